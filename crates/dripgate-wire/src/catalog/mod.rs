@@ -1,0 +1,277 @@
+//! The catalog: which models exist, which of them share limits, and what they cost.
+
+mod model;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::LazyLock;
+
+use dripgate_core::Money;
+use serde::Deserialize;
+
+pub use model::{LongPrompt, Model, ModelPatch, Price, Tokenizer, dollars};
+
+/// The pool that all unknown models share.
+pub const UNKNOWN_POOL: &str = "*";
+/// The pool of `count_tokens` calls, whatever their model.
+pub const COUNT_TOKENS_POOL: &str = "count_tokens";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tier {
+    Start,
+    Build,
+    Scale,
+}
+
+impl Tier {
+    pub const ALL: [Tier; 3] = [Tier::Start, Tier::Build, Tier::Scale];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Tier::Start => "start",
+            Tier::Build => "build",
+            Tier::Scale => "scale",
+        }
+    }
+}
+
+/// Requests, input tokens and output tokens per minute.
+type TierLimits = BTreeMap<Tier, [u64; 3]>;
+
+/// A set of models that draw on the same buckets.
+#[derive(Clone, Debug)]
+pub struct Pool {
+    pub name: String,
+    /// For a fast-mode pool, the pool of the same models at standard speed.
+    pub fast_of: Option<String>,
+    /// The provider publishes no limits for this pool.
+    pub assumed: bool,
+    limits: TierLimits,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TierTerms {
+    #[serde(deserialize_with = "dollars")]
+    monthly_spend_usd: Money,
+    count_tokens_rpm: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Class {
+    pools: Vec<String>,
+    #[serde(default)]
+    assumed: Vec<String>,
+    limits: TierLimits,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct DataFile {
+    as_of: String,
+    tiers: BTreeMap<Tier, TierTerms>,
+    classes: Vec<Class>,
+    models: BTreeMap<String, ModelPatch>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Catalog {
+    as_of: String,
+    tiers: BTreeMap<Tier, TierTerms>,
+    pools: BTreeMap<String, Pool>,
+    models: Vec<Model>,
+    by_name: HashMap<String, usize>,
+    unknown: Model,
+}
+
+static BUILT_IN: LazyLock<Catalog> = LazyLock::new(|| {
+    let file = toml::from_str(include_str!("../../data/catalog.toml"));
+    Catalog::from_file(file.expect("the built-in catalog is valid"))
+});
+
+impl Catalog {
+    pub fn built_in() -> &'static Catalog {
+        &BUILT_IN
+    }
+
+    fn from_file(file: DataFile) -> Catalog {
+        let mut pools = BTreeMap::new();
+        let mut lowest = TierLimits::new();
+        for class in file.classes {
+            let published = class.pools.into_iter().map(|name| (name, false));
+            for (name, assumed) in published.chain(class.assumed.into_iter().map(|n| (n, true))) {
+                let limits = class.limits.clone();
+                pools.insert(name.clone(), Pool { name, fast_of: None, assumed, limits });
+            }
+            for (tier, limits) in class.limits {
+                let low = lowest.entry(tier).or_insert(limits);
+                *low = std::array::from_fn(|i| low[i].min(limits[i]));
+            }
+        }
+        for (name, limits) in [(UNKNOWN_POOL, lowest), (COUNT_TOKENS_POOL, TierLimits::new())] {
+            let pool = Pool { name: name.into(), fast_of: None, assumed: false, limits };
+            pools.insert(name.into(), pool);
+        }
+        let empty = Catalog {
+            as_of: file.as_of,
+            tiers: file.tiers,
+            pools,
+            models: Vec::new(),
+            by_name: HashMap::new(),
+            unknown: Model::named(UNKNOWN_POOL, Price::default()),
+        };
+        empty.with_models(file.models)
+    }
+
+    /// This catalog with models added or changed. A new pool gets each tier's lowest limits.
+    pub fn with_models(mut self, patches: BTreeMap<String, ModelPatch>) -> Catalog {
+        for (name, mut patch) in patches {
+            // `pool` may name any model of the pool.
+            if let Some(peer) = patch.pool.as_deref().and_then(|pool| self.model(pool)) {
+                patch.pool = Some(peer.pool.clone());
+            }
+            let index = self.by_name.get(&name).copied().unwrap_or_else(|| {
+                self.models.push(Model::named(&name, self.unknown.price));
+                self.models.len() - 1
+            });
+            let model = self.models[index].clone().patched(patch);
+            self.by_name.extend(model.names().map(|name| (name.to_owned(), index)));
+            self.add_pools_of(&model);
+            self.models[index] = model;
+        }
+        let highest = |part: fn(&Price) -> Money| {
+            self.models.iter().map(|model| part(&model.price)).max().unwrap_or_default()
+        };
+        let input = highest(|price| price.input);
+        let (cache_read, output) = (highest(|p| p.cache_read), highest(|p| p.output));
+        self.unknown.price = Price { input, cache_read, output };
+        self
+    }
+
+    fn add_pools_of(&mut self, model: &Model) {
+        let like = self.pools.get(&model.pool).or(self.pools.get(UNKNOWN_POOL));
+        let limits = like.map(|pool| pool.limits.clone()).unwrap_or_default();
+        let fast = model.fast_mode.then(|| (fast_pool(&model.pool), Some(model.pool.clone())));
+        for (name, fast_of) in std::iter::once((model.pool.clone(), None)).chain(fast) {
+            let pool = Pool { name: name.clone(), fast_of, assumed: true, limits: limits.clone() };
+            self.pools.entry(name).or_insert(pool);
+        }
+    }
+
+    /// The day on which the built-in data was read from its sources.
+    pub fn as_of(&self) -> &str {
+        &self.as_of
+    }
+
+    /// The model with this id or alias.
+    pub fn model(&self, name: &str) -> Option<&Model> {
+        self.models.get(*self.by_name.get(name)?)
+    }
+
+    /// As [`Catalog::model`], with a stand-in at the highest price for a name that is unknown.
+    pub fn model_or_unknown(&self, name: &str) -> &Model {
+        self.model(name).unwrap_or(&self.unknown)
+    }
+
+    pub fn models(&self) -> &[Model] {
+        &self.models
+    }
+
+    pub fn pools(&self) -> impl Iterator<Item = &Pool> {
+        self.pools.values()
+    }
+
+    /// The pool that a model name, or a pool's own name, stands for.
+    pub fn pool(&self, name: &str) -> Option<&Pool> {
+        self.pools.get(self.model(name).map_or(name, |model| &model.pool))
+    }
+
+    /// The name of the pool that a request for `model` draws on.
+    pub fn pool_of<'a>(&'a self, model: &'a Model, fast: bool) -> &'a str {
+        let pool = fast.then(|| self.pools.get(&fast_pool(&model.pool))).flatten();
+        pool.map_or(&model.pool, |pool| &pool.name)
+    }
+
+    /// A tier's requests, input tokens and output tokens per minute for a pool.
+    pub fn tier_limits(&self, tier: Tier, pool: &Pool) -> [Option<u64>; 3] {
+        match pool.limits.get(&tier) {
+            Some(limits) => limits.map(Some),
+            None => [self.tiers.get(&tier).map(|terms| terms.count_tokens_rpm), None, None],
+        }
+    }
+
+    pub fn tier_spend_cap(&self, tier: Tier) -> Option<Money> {
+        self.tiers.get(&tier).map(|terms| terms.monthly_spend_usd)
+    }
+}
+
+fn fast_pool(pool: &str) -> String {
+    format!("{pool}-fast")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pool_name(catalog: &Catalog, model: &str) -> String {
+        catalog.pool(model).unwrap().name.clone()
+    }
+
+    fn patched(text: &str) -> Catalog {
+        Catalog::built_in().clone().with_models(toml::from_str(text).unwrap())
+    }
+
+    #[test]
+    fn aliases_and_relatives_share_a_pool() {
+        let catalog = Catalog::built_in();
+        let pool = pool_name(catalog, "claude-sonnet-4-5-20250929");
+        assert_eq!(pool_name(catalog, "claude-sonnet-4-5"), pool);
+        assert_eq!(pool_name(catalog, "claude-sonnet-4-6"), pool);
+        assert_ne!(pool_name(catalog, "claude-sonnet-5"), pool);
+    }
+
+    #[test]
+    fn tiers_give_the_published_limits() {
+        let catalog = Catalog::built_in();
+        let limits = |tier, name| catalog.tier_limits(tier, catalog.pool(name).unwrap());
+        assert_eq!(limits(Tier::Start, "claude-opus-4-7"), [1_000, 2_000_000, 400_000].map(Some));
+        assert_eq!(limits(Tier::Scale, "claude-fable-5-1"), [13_000, 4_000_000, 800_000].map(Some));
+        assert_eq!(limits(Tier::Build, COUNT_TOKENS_POOL), [Some(10_000), None, None]);
+        assert_eq!(limits(Tier::Start, UNKNOWN_POOL), [1_000, 100_000, 20_000].map(Some));
+    }
+
+    #[test]
+    fn an_unknown_model_is_never_cheaper_than_a_known_one() {
+        let catalog = Catalog::built_in();
+        let unknown = catalog.model_or_unknown("claude-next");
+        assert_eq!(unknown.pool, UNKNOWN_POOL);
+        for model in catalog.models() {
+            assert!(model.price.input > Money::ZERO, "{} has no price", model.id);
+            assert!(model.price.input <= unknown.price.input);
+            assert!(model.price.output <= unknown.price.output);
+        }
+    }
+
+    #[test]
+    fn fast_mode_has_its_own_pool_where_it_exists() {
+        let catalog = Catalog::built_in();
+        let fast = |name| catalog.pool_of(catalog.model_or_unknown(name), true);
+        assert_eq!(fast("claude-opus-5-5"), "claude-opus-5-5-fast");
+        assert_eq!(fast("claude-haiku-4-5"), "claude-haiku-4-5");
+    }
+
+    #[test]
+    fn a_patch_changes_only_its_keys_and_may_name_an_alias() {
+        let catalog = patched("claude-haiku-4-5.cache_minimum = 7");
+        let model = catalog.model("claude-haiku-4-5-20251001").unwrap();
+        assert_eq!((model.cache_minimum, model.max_output), (7, 64_000));
+    }
+
+    #[test]
+    fn a_new_model_joins_a_pool_or_gets_its_own() {
+        let catalog = patched("joins.pool = 'claude-sonnet-4-6'\nalone.max_output = 9");
+        assert_eq!(pool_name(&catalog, "joins"), "claude-sonnet-4-5");
+        assert_eq!(pool_name(&catalog, "alone"), "alone");
+    }
+}
