@@ -1,7 +1,31 @@
 //! The limit engine of dripgate. **Internal:** this crate offers no stable Rust API.
+//!
+//! A request passes a chain of limits (workspace, organization, upstream), all or none. The answer
+//! is *admit*, *wait until T because of limit L*, or *never fits*. Nothing here reads a clock or
+//! does I/O: the engine is given `now`, and returns decisions and its next deadline.
 
+mod bucket;
+mod ids;
+mod limits;
+mod mean;
+mod meter;
 mod money;
+mod policy;
+mod request;
+mod snapshot;
 mod time;
+mod upstream;
+mod verdict;
 
+pub use ids::{AccountId, FlowId, LaneId, OrgId, PoolId, Ticket, WorkspaceId};
+pub use meter::{Meter, PerMeter, Tokens};
 pub use money::Money;
+pub use policy::{
+    Amount, Fence, LaunchPolicy, Limits, OrgPolicy, PoolLimits, Priority, QueueLimits, RampPolicy,
+    Share, SpendCap, WorkspacePolicy,
+};
+pub use request::{Admission, Certainty, Decision, Outcome, Request};
+pub use snapshot::{Level, Levels, Snapshot};
 pub use time::{MINUTE, Time};
+pub use upstream::{ReadAt, Setback, Throttle};
+pub use verdict::{Cause, Limit, Obstacle, Origin, Rule, Scope, Verdict};

@@ -1,0 +1,190 @@
+//! A continuously refilled token bucket that can go into debt.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use crate::snapshot::Level;
+use crate::time::{MINUTE_MICROS, Time, micros};
+
+/// Levels are kept in sixty-millionths of a unit. A microsecond then refills exactly
+/// `per_minute` of them, so no remainder is ever lost, however often the bucket is touched.
+const UNIT: i128 = MINUTE_MICROS as i128;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Bucket {
+    per_minute: u64,
+    capacity: i128,
+    level: i128,
+    updated: Time,
+    last_full: Time,
+}
+
+impl Bucket {
+    /// A full bucket that holds `burst` worth of refill, and at least one unit.
+    pub fn new(now: Time, per_minute: u64, burst: Duration) -> Bucket {
+        let mut bucket = Bucket { per_minute, capacity: 0, level: 0, updated: now, last_full: now };
+        bucket.resize(now, per_minute, burst);
+        bucket.level = bucket.capacity;
+        bucket
+    }
+
+    /// The same bucket with `level` units in it.
+    pub fn holding(self, level: i64) -> Bucket {
+        let level = (i128::from(level) * UNIT).min(self.capacity);
+        Bucket { level, last_full: Time::EPOCH, ..self }
+    }
+
+    /// Changes the rate and the capacity. The level stays, so a change grants no fresh burst.
+    pub fn resize(&mut self, now: Time, per_minute: u64, burst: Duration) {
+        self.advance(now);
+        self.per_minute = per_minute;
+        self.capacity = self.refill(burst).max(UNIT * i128::from(per_minute.min(1)));
+        self.level = self.level.min(self.capacity);
+    }
+
+    pub fn per_minute(&self) -> u64 {
+        self.per_minute
+    }
+
+    pub fn capacity(&self) -> i64 {
+        whole(self.capacity)
+    }
+
+    /// How long the bucket takes to fill from empty.
+    pub fn burst(&self) -> Duration {
+        self.time_for(self.capacity)
+    }
+
+    /// Whole units at `now`; negative in debt.
+    pub fn level(&self, now: Time) -> i64 {
+        whole(self.scaled_level(now))
+    }
+
+    /// Whole units refilled in `span`.
+    pub fn refilled_in(&self, span: Duration) -> i64 {
+        whole(self.refill(span))
+    }
+
+    /// When the bucket will hold `need`, or be full if it cannot hold that much, and `beyond`
+    /// more. `None` if it already does.
+    pub fn ready_at(&self, now: Time, need: i64, beyond: i64) -> Option<Time> {
+        let target = (i128::from(need) * UNIT).min(self.capacity) + i128::from(beyond) * UNIT;
+        let missing = target - self.scaled_level(now);
+        (missing > 0).then(|| now.max(self.updated) + self.time_for(missing))
+    }
+
+    /// Debits `amount`, into debt if need be. A negative amount is a refund.
+    pub fn take(&mut self, now: Time, amount: i64) {
+        self.advance(now);
+        self.level = self.level.saturating_sub(i128::from(amount) * UNIT).min(self.capacity);
+    }
+
+    /// Sets the bucket back by `span` worth of refill.
+    pub fn delay(&mut self, span: Duration) {
+        self.level = self.level.saturating_sub(self.refill(span));
+    }
+
+    /// Moves the level as little as agrees with a level within `known` at the earlier time
+    /// `then`, and returns by how many units it moved.
+    pub fn reconcile(&mut self, now: Time, then: Time, known: RangeInclusive<i64>) -> u64 {
+        self.advance(now);
+        let (before, refill) = (self.level, self.refill(now - then));
+        let carried = |level: i64| (i128::from(level) * UNIT).saturating_add(refill);
+        // Refill that met a full bucket was lost, so an old level no longer gives a lower bound.
+        if self.last_full <= then {
+            self.level = self.level.max(carried(*known.start()));
+        }
+        self.level = self.level.min(carried(*known.end())).min(self.capacity);
+        whole(self.level.saturating_sub(before)).unsigned_abs()
+    }
+
+    pub fn read(&self, now: Time) -> Level {
+        Level {
+            limit: self.per_minute,
+            remaining: self.level(now).max(0).unsigned_abs(),
+            full_at: self.ready_at(now, i64::MAX, 0).filter(|_| self.per_minute > 0).unwrap_or(now),
+        }
+    }
+
+    fn advance(&mut self, now: Time) {
+        self.level = self.scaled_level(now);
+        self.updated = self.updated.max(now);
+        if self.level == self.capacity {
+            self.last_full = self.updated;
+        }
+    }
+
+    fn scaled_level(&self, now: Time) -> i128 {
+        self.level.saturating_add(self.refill(now - self.updated)).min(self.capacity)
+    }
+
+    fn refill(&self, span: Duration) -> i128 {
+        let refill = u128::from(self.per_minute) * u128::from(micros(span));
+        refill.min(1 << 120) as i128
+    }
+
+    fn time_for(&self, scaled: i128) -> Duration {
+        if self.per_minute == 0 {
+            return Duration::MAX;
+        }
+        let micros = scaled.unsigned_abs().div_ceil(u128::from(self.per_minute));
+        Duration::from_micros(u64::try_from(micros).unwrap_or(u64::MAX))
+    }
+}
+
+/// Rounds down, and stays far enough from the ends of `i64` that callers can add freely.
+fn whole(scaled: i128) -> i64 {
+    const BOUND: i128 = 1 << 60;
+    scaled.div_euclid(UNIT).clamp(-BOUND, BOUND) as i64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::time::MINUTE;
+
+    const START: Time = Time::from_secs(1_000);
+
+    fn drained(per_minute: u64) -> Bucket {
+        Bucket::new(START, per_minute, MINUTE).holding(0)
+    }
+
+    #[test]
+    fn frequent_touches_lose_no_refill() {
+        let mut bucket = drained(7);
+        for step in 1..=60_000 {
+            bucket.take(START + Duration::from_millis(step), 0);
+        }
+        assert_eq!(bucket.level(START + MINUTE), 7);
+    }
+
+    #[test]
+    fn a_clock_that_steps_back_refills_nothing_twice() {
+        let mut bucket = drained(60);
+        let later = START + Duration::from_secs(10);
+        bucket.take(later, 10);
+        bucket.take(START, 0);
+        assert_eq!(bucket.level(later), 0);
+        assert_eq!(bucket.ready_at(START, 1, 0), Some(later + Duration::from_secs(1)));
+    }
+
+    #[test]
+    fn a_cost_above_the_capacity_waits_for_a_full_bucket() {
+        let bucket = Bucket::new(START, 600, Duration::from_secs(1)).holding(0);
+        assert_eq!(bucket.ready_at(START, 500, 0), Some(START + Duration::from_secs(1)));
+    }
+
+    #[test]
+    fn a_refund_stops_at_the_capacity() {
+        let mut bucket = drained(60);
+        bucket.take(START, -1_000);
+        assert_eq!(bucket.level(START), 60);
+    }
+
+    #[test]
+    fn the_largest_limit_survives_the_longest_idle() {
+        let mut bucket = drained(u64::MAX);
+        bucket.take(Time::NEVER, i64::MAX);
+        assert!(bucket.level(Time::NEVER) > 0);
+    }
+}

@@ -1,0 +1,109 @@
+//! How much must be free before a request may go: its cost, headroom, and output still to come.
+
+use std::time::Duration;
+
+use crate::bucket::Bucket;
+use crate::meter::{Load, Meter, signed};
+use crate::policy::{Priority, Share};
+use crate::time::{MINUTE, Time};
+use crate::verdict::Scope;
+
+/// A request as the limits see it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Demand {
+    pub load: Load,
+    /// The input that it surely has, by which it may be refused for good.
+    pub least_input: i64,
+    pub priority: Priority,
+    /// It may wait. Guesses and courtesies delay only such requests, and never refuse one.
+    pub patient: bool,
+    /// Others have kept it from its turn for too long.
+    pub overdue: bool,
+    pub free: bool,
+    /// How long its kind of request usually stays in flight.
+    pub duration: Duration,
+}
+
+impl Demand {
+    /// What the bucket must hold. Output is debited later, so one token is enough.
+    pub fn cost(&self, meter: Meter) -> i64 {
+        if meter == Meter::Output { 1 } else { self.load[meter] }
+    }
+
+    /// The share of a bucket that is left for more urgent traffic. A bucket that is never full
+    /// wastes no refill, so this costs no steady throughput.
+    fn headroom(&self, scope: Scope) -> Share {
+        match (scope, self.priority) {
+            (Scope::Workspace, _) => Share::NONE,
+            (_, Priority::Low) => Share::percent(15),
+            (Scope::Upstream, Priority::Normal) if self.patient => Share::percent(8),
+            (Scope::Upstream, Priority::High) if self.patient => Share::percent(2),
+            _ => Share::NONE,
+        }
+    }
+
+    /// When `bucket` has room, given the output still `expected` from requests in flight.
+    /// `None` if it has room now.
+    pub fn ready_at(
+        &self,
+        now: Time,
+        scope: Scope,
+        meter: Meter,
+        bucket: &Bucket,
+        expected: i64,
+    ) -> Option<Time> {
+        let (cost, capacity) = (self.cost(meter), bucket.capacity());
+        let need = match self.overdue && scope != Scope::Workspace {
+            // Only debt gets a large request past traffic that never lets the bucket fill.
+            true if cost > capacity / 16 => 1,
+            true => cost,
+            false => cost + signed(self.headroom(scope).of(capacity.unsigned_abs())),
+        };
+        let owed = if meter == Meter::Output { self.uncovered(bucket, expected) } else { 0 };
+        bucket.ready_at(now, need, owed)
+    }
+
+    /// The part of the expected output that refill will not cover as it is generated. Requests in
+    /// flight are half done on average; a small bucket must count on more, or it would stand full.
+    fn uncovered(&self, bucket: &Bucket, expected: i64) -> i64 {
+        if expected == 0 {
+            return 0;
+        }
+        let refill = bucket.refilled_in(self.duration.min(MINUTE));
+        (expected - (refill / 2).max(refill - bucket.capacity() / 2)).max(0)
+    }
+}
+
+/// Requests in flight under a concurrency cap.
+#[derive(Debug, Default)]
+pub(crate) struct Slots {
+    pub taken: u32,
+    last_seen: [Option<Time>; 3],
+}
+
+impl Slots {
+    /// How long a priority counts as present after its last request.
+    const PRESENCE: Duration = MINUTE;
+
+    pub fn take(&mut self, now: Time, priority: Priority) {
+        self.taken += 1;
+        self.last_seen[priority as usize] = Some(now);
+    }
+
+    pub fn release(&mut self) {
+        self.taken = self.taken.saturating_sub(1);
+    }
+
+    /// An idle slot does cost throughput, so slots are kept free only while more urgent traffic
+    /// is about.
+    pub fn kept_from(&self, now: Time, priority: Priority, cap: u32) -> u32 {
+        let mut higher = self.last_seen[..priority as usize].iter().flatten();
+        let about = higher.any(|&seen| now - seen < Slots::PRESENCE);
+        if about { (1 + cap / 16).min(cap.saturating_sub(1)) } else { 0 }
+    }
+
+    pub fn is_full(&self, now: Time, demand: &Demand, cap: u32) -> bool {
+        let kept = if demand.patient { self.kept_from(now, demand.priority, cap) } else { 0 };
+        self.taken.saturating_add(kept) >= cap
+    }
+}

@@ -1,0 +1,71 @@
+//! The acceleration limit: a minute may use one step more than the busiest recent minute.
+
+use std::collections::VecDeque;
+
+use crate::meter::Meter;
+use crate::policy::RampPolicy;
+use crate::time::Time;
+use crate::verdict::{Obstacle, Rule, Scope};
+
+/// Use by clock minute, for one pool's input or output.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Ramp {
+    /// Minute numbers and their use, oldest first.
+    pub minutes: VecDeque<(u64, u64)>,
+    /// The minute of the latest admission.
+    pub last_admitted: Option<u64>,
+}
+
+impl Ramp {
+    /// `cost` is what must still fit in this minute, under a rate limit of `limit`.
+    pub fn check(
+        &self,
+        now: Time,
+        policy: &RampPolicy,
+        meter: Meter,
+        limit: Option<u64>,
+        cost: u64,
+    ) -> Option<Obstacle> {
+        let minute = now.minute();
+        // Without this, a request larger than the allowance could never raise it.
+        if self.last_admitted != Some(minute) {
+            return None;
+        }
+        let (start, step) = (policy.start.resolve(limit)?, policy.step.resolve(limit)?);
+        let allowance = |minute| start.max(self.peak_before(minute, policy).saturating_add(step));
+        let (allowed, limit) = (allowance(minute), limit.unwrap_or(u64::MAX));
+        if allowed >= limit || self.used(minute).saturating_add(cost) <= allowed {
+            return None;
+        }
+        let rule = Rule::Ramp { meter, allowed, next: allowance(minute + 1).min(limit) };
+        Some(Obstacle { scope: Scope::Organization, rule, until: Some(now.next_minute()) })
+    }
+
+    /// Adds to, or with a negative amount corrects, the use of the minute that holds `at`.
+    pub fn add(&mut self, at: Time, policy: &RampPolicy, amount: i64) {
+        let minute = at.minute();
+        let place = self.minutes.partition_point(|&(number, _)| number < minute);
+        match self.minutes.get_mut(place) {
+            Some((number, used)) if *number == minute => *used = used.saturating_add_signed(amount),
+            _ => self.minutes.insert(place, (minute, amount.max(0).unsigned_abs())),
+        }
+        let oldest = minute.saturating_sub(window_minutes(policy));
+        while self.minutes.front().is_some_and(|&(number, _)| number < oldest) {
+            self.minutes.pop_front();
+        }
+    }
+
+    fn used(&self, minute: u64) -> u64 {
+        self.minutes.iter().rfind(|&&(number, _)| number == minute).map_or(0, |&(_, used)| used)
+    }
+
+    fn peak_before(&self, minute: u64, policy: &RampPolicy) -> u64 {
+        let window = minute.saturating_sub(window_minutes(policy))..minute;
+        let recent = self.minutes.iter().filter(|(number, _)| window.contains(number));
+        recent.map(|&(_, used)| used).max().unwrap_or(0)
+    }
+}
+
+fn window_minutes(policy: &RampPolicy) -> u64 {
+    policy.window.as_secs().div_ceil(60)
+}

@@ -1,0 +1,188 @@
+//! What an operator sets: limits for organizations and workspaces.
+
+use std::time::Duration;
+
+use crate::ids::PoolId;
+use crate::meter::PerMeter;
+use crate::money::Money;
+use crate::time::MINUTE;
+
+/// A fraction, in millionths.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Share(u32);
+
+impl Share {
+    pub const NONE: Share = Share(0);
+    pub const ALL: Share = Share(1_000_000);
+
+    pub const fn percent(percent: u32) -> Share {
+        Share(percent * 10_000)
+    }
+
+    /// `None` unless the percentage is above 0 and at most 100.
+    pub fn from_percent(percent: f64) -> Option<Share> {
+        let millionths = (percent * 10_000.0).round();
+        (1.0..=1e6).contains(&millionths).then_some(Share(millionths as u32))
+    }
+
+    pub fn as_percent(self) -> f64 {
+        f64::from(self.0) / 10_000.0
+    }
+
+    pub fn of(self, whole: u64) -> u64 {
+        (u128::from(whole) * u128::from(self.0) / 1_000_000) as u64
+    }
+
+    /// A share of a limit. It never rounds down to zero, which would shut everything out.
+    pub fn of_limit(self, limit: u64) -> u64 {
+        self.of(limit).max(limit.min(1))
+    }
+}
+
+/// A per-minute figure, or a share of the limit above it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Amount {
+    PerMinute(u64),
+    Share(Share),
+}
+
+impl Amount {
+    /// `None` for a share of a limit that is not known.
+    pub fn resolve(self, above: Option<u64>) -> Option<u64> {
+        match self {
+            Amount::PerMinute(amount) => Some(amount),
+            Amount::Share(share) => above.map(|limit| share.of_limit(limit)),
+        }
+    }
+}
+
+/// One scope's limits for one pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub amounts: PerMeter<Option<Amount>>,
+    /// How much refill each bucket holds.
+    pub burst: Duration,
+}
+
+impl Limits {
+    /// Requests, input and output per minute, with the default burst.
+    pub fn per_minute(figures: [Option<u64>; 3]) -> Limits {
+        Limits { amounts: figures.map(|f| f.map(Amount::PerMinute)).into(), burst: MINUTE }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Limits {
+        Limits::per_minute([None; 3])
+    }
+}
+
+/// One scope's limits for every pool.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PoolLimits {
+    pub listed: Vec<(PoolId, Limits)>,
+    /// For each pool that is not listed.
+    pub others: Limits,
+}
+
+impl PoolLimits {
+    pub fn get(&self, pool: PoolId) -> &Limits {
+        self.listed.iter().find(|(id, _)| *id == pool).map_or(&self.others, |(_, limits)| limits)
+    }
+}
+
+impl From<Limits> for PoolLimits {
+    fn from(others: Limits) -> PoolLimits {
+        PoolLimits { listed: Vec::new(), others }
+    }
+}
+
+/// The acceleration limit. The provider documents its shape; the default figures are assumed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RampPolicy {
+    pub start: Amount,
+    pub step: Amount,
+    pub window: Duration,
+}
+
+impl Default for RampPolicy {
+    fn default() -> RampPolicy {
+        let third = Amount::Share(Share::percent(30));
+        RampPolicy { start: third, step: third, window: 10 * MINUTE }
+    }
+}
+
+/// The shares of its limits through which a cold workspace climbs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LaunchPolicy {
+    pub steps: Vec<Share>,
+    pub soak: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SpendCap {
+    pub amount: Money,
+    /// The API refuses in one shape for a tier's cap and in another for a self-set one.
+    pub set_by_tier: bool,
+}
+
+/// Ordered as the queue serves them: `High` is least.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    High,
+    #[default]
+    Normal,
+    Low,
+}
+
+impl Priority {
+    pub const ALL: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low];
+
+    pub fn name(self) -> &'static str {
+        ["high", "normal", "low"][self as usize]
+    }
+}
+
+/// The limits that an organization and a workspace can both have.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Fence {
+    pub limits: PoolLimits,
+    pub max_concurrent: Option<u32>,
+    pub spend_cap: Option<SpendCap>,
+    /// Note what these limits would stop, but stop nothing.
+    pub shadow: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct OrgPolicy {
+    pub fence: Fence,
+    pub ramp: Option<RampPolicy>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WorkspacePolicy {
+    pub fence: Fence,
+    pub priority: Priority,
+    pub weight: u32,
+    pub launch: Option<LaunchPolicy>,
+}
+
+impl Default for WorkspacePolicy {
+    fn default() -> WorkspacePolicy {
+        let (fence, priority) = Default::default();
+        WorkspacePolicy { fence, priority, weight: 1, launch: None }
+    }
+}
+
+/// Bounds on everything that waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueLimits {
+    pub requests: usize,
+    pub bytes: u64,
+}
+
+impl Default for QueueLimits {
+    fn default() -> QueueLimits {
+        QueueLimits { requests: 20_000, bytes: 1 << 30 }
+    }
+}

@@ -1,0 +1,131 @@
+//! What holds for all the pools of one credential: concurrency, health, retries and the clock.
+
+use std::time::Duration;
+
+use crate::bucket::Bucket;
+use crate::limits::{Demand, Slots};
+use crate::meter::signed;
+use crate::policy::Priority;
+use crate::time::{MINUTE, Time};
+use crate::verdict::{Obstacle, Rule, Scope};
+
+/// A retry costs this much budget and a first attempt earns one, so retries add at most a fifth...
+const RETRY_COST: i64 = 5;
+/// ...beyond a floor of one a second, of which twenty can be saved up.
+const RETRY_FLOOR_PER_MINUTE: u64 = 60 * RETRY_COST as u64;
+const RETRY_BURST: Duration = Duration::from_secs(20);
+/// How long an upstream that was overloaded or unreachable is second choice.
+const SHUNNED_FOR: Duration = Duration::from_secs(5);
+/// A cap that has not been met for this long is forgotten.
+const FORGET_CAP: Duration = MINUTE.saturating_mul(10);
+
+#[derive(Debug)]
+pub(crate) struct Account {
+    pub slots: Slots,
+    cap: Option<Cap>,
+    retry_budget: Bucket,
+    shunned_until: Time,
+    /// The upstream's clock less ours, in microseconds.
+    clock_offset: i64,
+}
+
+/// A concurrency cap, learned from 429s and probed upward.
+#[derive(Debug)]
+struct Cap {
+    slots: u32,
+    met_at: Time,
+    /// Requests served at the cap since it last moved.
+    served: u32,
+    /// How many of those earn one more slot.
+    probe_after: u32,
+}
+
+impl Account {
+    pub fn new() -> Account {
+        Account {
+            slots: Slots::default(),
+            cap: None,
+            retry_budget: Bucket::new(Time::EPOCH, RETRY_FLOOR_PER_MINUTE, RETRY_BURST),
+            shunned_until: Time::EPOCH,
+            clock_offset: 0,
+        }
+    }
+
+    pub fn check(&self, now: Time, demand: &Demand) -> Option<Obstacle> {
+        let cap = self.cap.as_ref().filter(|cap| now - cap.met_at < FORGET_CAP)?.slots;
+        let full = demand.patient && !demand.free && self.slots.is_full(now, demand, cap);
+        let rule = Rule::Concurrency { cap };
+        full.then_some(Obstacle { scope: Scope::Upstream, rule, until: None })
+    }
+
+    /// A request that was sent beside `others` has met the concurrency cap.
+    pub fn on_crowded(&mut self, now: Time, sent_at: Time, others: u32) {
+        let known = self.cap.take().filter(|cap| now - cap.met_at < FORGET_CAP);
+        let slots = known.as_ref().map_or(others, |cap| cap.slots.min(others)).max(1);
+        let probe_after = match known {
+            Some(cap) if sent_at <= cap.met_at => cap.probe_after,
+            Some(cap) => cap.probe_after.saturating_mul(4),
+            None => slots,
+        };
+        let probe_after = probe_after.min(slots.saturating_mul(4).saturating_add(20));
+        self.cap = Some(Cap { slots, met_at: now, served: 0, probe_after });
+    }
+
+    /// A request that was sent beside `others` has been accepted.
+    pub fn on_accepted(&mut self, now: Time, priority: Priority, others: u32) {
+        let Some(cap) = &mut self.cap else { return };
+        let kept = self.slots.kept_from(now, priority, cap.slots);
+        cap.served += u32::from(others + 1 + kept >= cap.slots);
+        // A failed probe would fall on the urgent traffic for which slots are kept.
+        if cap.served >= cap.probe_after * if kept > 0 { 4 } else { 1 } {
+            (cap.slots, cap.served) = (cap.slots + 1, 0);
+            cap.probe_after = (cap.probe_after / 2).max(1);
+        }
+    }
+
+    pub fn earn_retry(&mut self, now: Time) {
+        self.retry_budget.take(now, -1);
+    }
+
+    pub fn spend_retry(&mut self, now: Time) -> bool {
+        let affordable = self.retry_budget.level(now) >= RETRY_COST;
+        if affordable {
+            self.retry_budget.take(now, RETRY_COST);
+        }
+        affordable
+    }
+
+    pub fn shun(&mut self, now: Time) {
+        self.shunned_until = now + SHUNNED_FOR;
+    }
+
+    pub fn is_shunned(&self, now: Time) -> bool {
+        now < self.shunned_until
+    }
+
+    /// Moves the offset as little as agrees with a reply dated `date`, which is cut to the second
+    /// and was written between `sent_at` and `now`.
+    pub fn set_clock(&mut self, now: Time, sent_at: Time, date: Time) {
+        let (low, high) = (between(now, date), between(sent_at, date + Duration::from_secs(1)));
+        self.clock_offset = self.clock_offset.min(high).max(low);
+    }
+
+    pub fn their_time(&self, ours: Time) -> Time {
+        Time::from_micros(ours.as_micros().saturating_add_signed(self.clock_offset))
+    }
+
+    pub fn our_time(&self, theirs: Time) -> Time {
+        Time::from_micros(theirs.as_micros().saturating_add_signed(-self.clock_offset))
+    }
+
+    /// Microseconds from `ours` until the upstream's `reset`; `None` for a reset in the far past.
+    pub fn micros_until(&self, ours: Time, reset: Time) -> Option<i64> {
+        let theirs = self.their_time(ours);
+        (theirs - reset < 10 * MINUTE).then(|| between(theirs, reset).min(signed(u64::MAX)))
+    }
+}
+
+fn between(from: Time, to: Time) -> i64 {
+    let difference = i128::from(to.as_micros()) - i128::from(from.as_micros());
+    difference.clamp(-(1 << 62), 1 << 62) as i64
+}

@@ -1,0 +1,131 @@
+//! One upstream bucket, kept running between the snapshots that correct it.
+
+use std::time::Duration;
+
+use super::Mark;
+use crate::bucket::Bucket;
+use crate::mean::Mean;
+use crate::meter::{Load, Meter, signed};
+use crate::snapshot::{Level, TOKEN_ROUNDING};
+use crate::time::{MINUTE, Time, micros};
+
+const SECOND: Duration = Duration::from_secs(1);
+/// How far our idea of a snapshot's time may be off.
+const TIMING_ERROR: Duration = Duration::from_millis(250);
+/// Added after a request that needed the whole bucket, since the next may travel faster.
+const JITTER_GUARD: Duration = Duration::from_millis(40);
+/// An inferred burst of this length or more is taken to be the usual minute.
+const NEARLY_A_MINUTE: Duration = Duration::from_secs(50);
+
+/// One header family, placed in our own time and sending order.
+#[derive(Clone, Copy)]
+pub(super) struct Reading {
+    pub level: Level,
+    /// The point at which the upstream read its bucket.
+    pub mark: Mark,
+    /// What we have sent after that point.
+    pub sent_since: Load,
+    /// From that point to the reset, which is cut to the second; `None` if it tells nothing.
+    pub until_full: Option<i64>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Gauge {
+    pub meter: Meter,
+    pub bucket: Bucket,
+    /// The burst in microseconds. It may be far below a minute: 60 RPM as one a second.
+    burst: Mean,
+    last_read: Option<Mark>,
+}
+
+impl Gauge {
+    /// A gauge whose level is known from elsewhere than a snapshot.
+    pub fn new(meter: Meter, bucket: Bucket) -> Gauge {
+        Gauge { meter, bucket, burst: Mean::default(), last_read: None }
+    }
+
+    pub fn from_reading(now: Time, meter: Meter, reading: &Reading) -> Gauge {
+        let Reading { level, mark, .. } = *reading;
+        let mut gauge = Gauge::new(meter, Bucket::new(mark.at, level.limit, MINUTE));
+        gauge.infer_capacity(mark.at, reading);
+        gauge.bucket = gauge.bucket.holding(signed(level.remaining));
+        gauge.bucket.take(now, reading.sent_since[meter]);
+        gauge.observe(now, reading);
+        gauge
+    }
+
+    /// Level now = snapshot + refill since - what was sent since. Other users of the same
+    /// organization need no special case. Returns by how much the gauge was off.
+    pub fn observe(&mut self, now: Time, reading: &Reading) -> u64 {
+        if self.last_read.is_some_and(|last| reading.mark.order() < last.order()) {
+            return 0;
+        }
+        self.last_read = Some(reading.mark);
+        self.infer_capacity(now, reading);
+
+        let remaining = signed(reading.level.remaining);
+        let (mut low, mut high) = match self.meter {
+            Meter::Requests => (remaining, remaining + 1),
+            _ => (remaining - rounding(), remaining + rounding()),
+        };
+        // Zero hides a debt, which only the reset shows.
+        if remaining == 0 {
+            let level_if_full_in = |micros: i64| {
+                let span = Duration::from_micros(micros.max(0).unsigned_abs());
+                self.bucket.capacity() - self.bucket.refilled_in(span.min(10 * MINUTE))
+            };
+            let (second, error) = (signed(micros(SECOND)), signed(micros(TIMING_ERROR)));
+            low = reading.until_full.map_or(i64::MIN / 2, |t| level_if_full_in(t + second + error));
+            high = reading.until_full.map_or(high, |t| high.min(level_if_full_in(t - error)));
+        }
+        let since = reading.sent_since[self.meter];
+        self.bucket.reconcile(now, reading.mark.at, low.min(high) - since..=high - since)
+    }
+
+    /// Capacity = remaining + rate x time until full.
+    fn infer_capacity(&mut self, now: Time, reading: &Reading) {
+        let Level { limit, remaining, .. } = reading.level;
+        let Some(until_full) = reading.until_full.filter(|_| limit > 0) else { return };
+        let left = remaining.saturating_mul(micros(MINUTE)) / limit;
+        // The cut takes half a second on average. We add less, as too large a capacity does harm.
+        let sample = left.saturating_add((until_full + 400_000).max(0).unsigned_abs());
+        let may_be_in_debt = remaining == 0 && self.meter != Meter::Requests;
+        if !may_be_in_debt {
+            self.burst.add(sample);
+        } else if self.last_read.is_some() {
+            return;
+        }
+        let burst = if self.burst.is_empty() { sample } else { self.burst.get() };
+        let burst = Duration::from_micros(burst);
+        self.bucket.resize(now, limit, if burst >= NEARLY_A_MINUTE { MINUTE } else { burst });
+    }
+
+    pub fn on_sent(&mut self, now: Time, load: Load) {
+        self.bucket.take(now, load[self.meter]);
+        if load[self.meter] >= self.bucket.capacity() {
+            self.bucket.delay(JITTER_GUARD);
+        }
+    }
+
+    /// Corrects the charge of the request sent at `mark`, unless a snapshot already has.
+    pub fn correct(&mut self, now: Time, mark: &Mark, change: Load) {
+        let seen = self.last_read.is_some_and(|read| match self.meter {
+            Meter::Output => read.at > mark.at,
+            _ => read.number >= mark.number,
+        });
+        if !seen {
+            self.bucket.take(now, change[self.meter]);
+        }
+    }
+
+    /// The upstream had no room for `cost`, and will have none for `wait`, rounded up.
+    pub fn on_refused(&mut self, now: Time, cost: i64, wait: Duration) {
+        let short_by = self.bucket.refilled_in(wait.min(MINUTE).saturating_sub(SECOND)).max(1);
+        let at_most = cost.min(self.bucket.capacity()) - short_by;
+        self.bucket.reconcile(now, now, i64::MIN / 2..=at_most);
+    }
+}
+
+fn rounding() -> i64 {
+    signed(TOKEN_ROUNDING / 2)
+}

@@ -1,0 +1,309 @@
+//! One pool of one upstream credential: its mirrored buckets, and what has been sent to it.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::climb::Climb;
+use super::gauge::{Gauge, Reading};
+use super::guess::Guess;
+use super::unnamed::Unnamed;
+use super::{Account, ReadAt, Throttle};
+use crate::bucket::Bucket;
+use crate::ids::AccountId;
+use crate::limits::Demand;
+use crate::meter::{Load, Meter, PerMeter};
+use crate::policy::Priority;
+use crate::snapshot::{Level, Snapshot};
+use crate::time::{MINUTE, Time};
+use crate::verdict::{Cause, Longest, Obstacle, Rule, Scope};
+
+/// Until the first reply, four requests may go at once and ten more each second.
+const BLIND_PER_MINUTE: u64 = 600;
+const BLIND_BURST: Duration = Duration::from_millis(400);
+/// Requests sent within this time of an unstreamed reply are assumed to be missing from it.
+const ROUND_TRIP: Duration = Duration::from_millis(100);
+/// A workspace limit that has not shown for this long is forgotten.
+const FORGET_UNNAMED: Duration = MINUTE.saturating_mul(10);
+
+/// A point in the order of sending.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Mark {
+    pub at: Time,
+    /// How many requests had been sent.
+    pub number: u64,
+    /// Their load as first estimated, with the output seen. Corrections are left out.
+    sent: Load,
+}
+
+impl Mark {
+    pub(super) fn order(&self) -> (Time, u64) {
+        (self.at, self.number)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Lane {
+    pub account: AccountId,
+    /// Output still expected from the requests in flight.
+    pub expected_output: i64,
+    /// False once a request that should have written to the cache reported no cache use.
+    pub caches: bool,
+    gauges: PerMeter<Option<Gauge>>,
+    unnamed: Vec<Unnamed>,
+    input_climb: Climb,
+    output_climb: Climb,
+    guess: Option<Guess>,
+    blind: Option<Bucket>,
+    latest: Mark,
+    /// The marks of the last round trip, and one before it.
+    recent: VecDeque<Mark>,
+}
+
+impl Lane {
+    pub fn new(account: AccountId) -> Lane {
+        Lane {
+            account,
+            expected_output: 0,
+            caches: true,
+            gauges: PerMeter::default(),
+            unnamed: Vec::new(),
+            input_climb: Climb::default(),
+            output_climb: Climb::default(),
+            guess: None,
+            blind: Some(Bucket::new(Time::EPOCH, BLIND_PER_MINUTE, BLIND_BURST)),
+            latest: Mark::default(),
+            recent: VecDeque::from([Mark::default()]),
+        }
+    }
+
+    /// Sets a bucket from something other than a reply. One of that size keeps its level.
+    pub fn inform(&mut self, meter: Meter, bucket: Bucket) {
+        let known = self.gauges[meter].as_ref().map(|gauge| gauge.bucket.per_minute());
+        if known != Some(bucket.per_minute()) {
+            self.gauges[meter] = Some(Gauge::new(meter, bucket));
+        }
+        self.blind = None;
+    }
+
+    /// The buckets of the three plain header families.
+    pub fn family_buckets(&self) -> impl Iterator<Item = (Meter, &Bucket)> {
+        self.gauges.present().map(|(meter, gauge)| (meter, &gauge.bucket))
+    }
+
+    /// Every bucket that is believed, with the rule that it enforces.
+    pub fn buckets(&self) -> impl Iterator<Item = (Meter, &Bucket, Rule)> {
+        let families = self.family_buckets().map(|(meter, bucket)| {
+            (meter, bucket, Rule::Rate { meter, per_minute: bucket.per_minute() })
+        });
+        let unnamed =
+            self.unnamed.iter().map(Unnamed::believed).map(|Gauge { meter, bucket, .. }| {
+                let rule =
+                    Rule::UpstreamWorkspace { meter: *meter, per_minute: bucket.per_minute() };
+                (*meter, bucket, rule)
+            });
+        // A limit of zero is the upstream's to refuse, and may be lifted at any time.
+        families.chain(unnamed).filter(|(_, bucket, _)| bucket.per_minute() > 0)
+    }
+
+    /// The lowest known limit of each kind.
+    pub fn limits(&self) -> PerMeter<Option<u64>> {
+        PerMeter::from_fn(|wanted| {
+            let of_kind = self.buckets().filter(|(meter, ..)| *meter == wanted);
+            of_kind.map(|(_, bucket, _)| bucket.per_minute()).min()
+        })
+    }
+
+    /// Brings the ramp's minutes up to `now`.
+    pub fn roll(&mut self, now: Time, account: &Account) {
+        let limit = |meter| self.gauges[meter].as_ref().map(|g: &Gauge| g.bucket.per_minute());
+        self.input_climb.roll(account.their_time(now), limit(Meter::Input));
+        self.output_climb.roll(account.their_time(now), limit(Meter::Output));
+    }
+
+    pub fn check(&self, now: Time, account: &Account, demand: &Demand) -> Option<Obstacle> {
+        let mut found = Longest(account.check(now, demand));
+        for (meter, bucket, rule) in self.buckets() {
+            let until = demand.ready_at(now, Scope::Upstream, meter, bucket, self.expected_output);
+            found.add_wait(Scope::Upstream, rule, until);
+        }
+        if !demand.patient {
+            return found.0;
+        }
+        let paced = demand.priority != Priority::High;
+        // About half of what is expected has been generated unseen, or will be within moments.
+        for (meter, climb, cost) in [
+            (Meter::Input, &self.input_climb, demand.load[Meter::Input]),
+            (Meter::Output, &self.output_climb, 1 + self.expected_output / 2),
+        ] {
+            let ramp = climb.check(account.their_time(now), meter, cost.unsigned_abs(), paced);
+            found.add(ramp.map(|o| Obstacle { until: o.until.map(|t| account.our_time(t)), ..o }));
+        }
+        found.add(self.guess.as_ref().and_then(|guess| guess.check(now, paced)));
+        if let Some(blind) = self.blind.as_ref().filter(|_| paced) {
+            found.add_wait(Scope::Upstream, Rule::Easing, blind.ready_at(now, 1, 0));
+        }
+        found.0
+    }
+
+    pub fn on_sent(&mut self, now: Time, account: &Account, load: Load) -> Mark {
+        self.all_gauges().for_each(|gauge| gauge.on_sent(now, load));
+        self.input_climb.add(account.their_time(now), load[Meter::Input]);
+        self.guess.take_if(|guess| !guess.on_sent(now));
+        if let Some(blind) = self.blind.as_mut().filter(|blind| blind.level(now) > 0) {
+            blind.take(now, 1);
+        }
+        self.latest.number += 1;
+        self.extend(now, load)
+    }
+
+    /// Output that was seen as it was generated.
+    pub fn on_output(&mut self, now: Time, account: &Account, tokens: i64) {
+        let load = Load::from_fn(|meter| if meter == Meter::Output { tokens } else { 0 });
+        self.all_gauges().for_each(|gauge| gauge.bucket.take(now, load[gauge.meter]));
+        self.output_climb.add(account.their_time(now), tokens);
+        self.extend(now, load);
+    }
+
+    /// Changes the charge of the request that was sent at `mark`.
+    pub fn correct(&mut self, now: Time, account: &Account, mark: &Mark, change: Load) {
+        self.all_gauges().for_each(|gauge| gauge.correct(now, mark, change));
+        self.input_climb.add(account.their_time(mark.at), change[Meter::Input]);
+        self.output_climb.add(account.their_time(now), change[Meter::Output]);
+    }
+
+    /// Learns from the headers of the reply to the request that was sent at `sent`.
+    pub fn observe(
+        &mut self,
+        now: Time,
+        account: &Account,
+        sent: &Mark,
+        snapshot: &Snapshot,
+        read_at: ReadAt,
+    ) {
+        self.blind = None;
+        let token_mark = if read_at == ReadAt::End { self.mark_at_end(now, sent) } else { *sent };
+        let total = self.latest.sent;
+        let reading = |level: Level, mark: Mark| Reading {
+            level,
+            mark,
+            sent_since: total.minus(mark.sent),
+            until_full: account.micros_until(mark.at, level.full_at),
+        };
+        let families = snapshot.families();
+        for (meter, &level) in families.present() {
+            let reading = reading(level, if meter == Meter::Requests { *sent } else { token_mark });
+            match &mut self.gauges[meter] {
+                Some(gauge) if gauge.bucket.per_minute() == level.limit => {
+                    gauge.observe(now, &reading);
+                }
+                slot => *slot = Some(Gauge::from_reading(now, meter, &reading)),
+            }
+        }
+        self.unnamed.retain(|unnamed| now - unnamed.last_seen < FORGET_UNNAMED);
+        let is_named = |level: &Level| families.present().any(|(_, named)| named == level);
+        if let Some(level) = snapshot.workspace_tokens().filter(|level| !is_named(level)) {
+            let reading = reading(level, token_mark);
+            let new = |meter| Gauge::from_reading(now, meter, &reading);
+            self.unnamed_of(now, level.limit, new).observe(now, &reading);
+        }
+    }
+
+    /// Learns from a 429, after its headers have been observed and its charge taken back.
+    pub fn on_throttled(
+        &mut self,
+        now: Time,
+        account: &Account,
+        sent_at: Time,
+        demand: &Demand,
+        throttle: &Throttle,
+    ) {
+        let meter = throttle.limit.and_then(|limit| limit.meter());
+        let wait = throttle.retry_after.unwrap_or_default();
+        if throttle.cause == Cause::Acceleration {
+            let is_output = meter == Some(Meter::Output);
+            let climb = if is_output { &mut self.output_climb } else { &mut self.input_climb };
+            return climb.on_refused(
+                account.their_time(now),
+                account.their_time(sent_at),
+                throttle,
+            );
+        }
+        match meter.and_then(|meter| self.gauge_named_by(now, meter, throttle.stated)) {
+            // No bucket explains a wait of minutes.
+            Some(gauge) if wait <= 2 * MINUTE => {
+                gauge.on_refused(now, demand.cost(gauge.meter), wait)
+            }
+            _ => {
+                let rule = Rule::Told { cause: throttle.cause, limit: throttle.limit };
+                let known = self.guess.take();
+                self.guess =
+                    Some(Guess::on_refused(known, now, sent_at, rule, throttle.retry_after));
+            }
+        }
+    }
+
+    /// The gauge that a 429 speaks of. A limit that only its message states gets one too.
+    fn gauge_named_by(
+        &mut self,
+        now: Time,
+        meter: Meter,
+        stated: Option<u64>,
+    ) -> Option<&mut Gauge> {
+        let known = self.gauges[meter].as_ref().map(|gauge| gauge.bucket.per_minute());
+        let Some(limit) = stated.filter(|&limit| Some(limit) != known) else {
+            return self.gauges[meter].as_mut();
+        };
+        let new = |meter| Gauge::new(meter, Bucket::new(now, limit, MINUTE));
+        let shows_in_tokens = self.unnamed.iter().any(|unnamed| unnamed.limit() == limit);
+        if known.is_none() && !shows_in_tokens {
+            return Some(self.gauges[meter].insert(new(meter)));
+        }
+        if meter == Meter::Requests {
+            return None;
+        }
+        let unnamed = self.unnamed_of(now, limit, new);
+        (unnamed.named, unnamed.last_seen) = (Some(meter), now);
+        unnamed.candidates.iter_mut().find(|gauge| gauge.meter == meter)
+    }
+
+    /// A workspace has at most two token limits, so a third replaces the oldest.
+    fn unnamed_of(
+        &mut self,
+        now: Time,
+        limit: u64,
+        new: impl FnMut(Meter) -> Gauge,
+    ) -> &mut Unnamed {
+        let place = self.unnamed.iter().position(|unnamed| unnamed.limit() == limit);
+        let place = place.unwrap_or_else(|| {
+            self.unnamed.sort_by_key(|unnamed| std::cmp::Reverse(unnamed.last_seen));
+            self.unnamed.truncate(1);
+            self.unnamed.push(Unnamed::new(now, new));
+            self.unnamed.len() - 1
+        });
+        &mut self.unnamed[place]
+    }
+
+    /// Where in our sending order an unstreamed reply's token buckets were read.
+    fn mark_at_end(&self, now: Time, sent: &Mark) -> Mark {
+        let at = (now - ROUND_TRIP).max(sent.at + Duration::from_micros(1));
+        let before = self.recent.iter().rfind(|mark| mark.at < at && mark.number >= sent.number);
+        Mark { at, ..*before.unwrap_or(sent) }
+    }
+
+    fn extend(&mut self, now: Time, load: Load) -> Mark {
+        self.latest = Mark { at: now, sent: self.latest.sent.plus(load), ..self.latest };
+        // Marks a millisecond apart are enough, which bounds the list.
+        let is_close = |last: &mut Mark| last.at.as_micros() / 1_000 == now.as_micros() / 1_000;
+        self.recent.pop_back_if(is_close);
+        self.recent.push_back(self.latest);
+        while self.recent.get(1).is_some_and(|next| next.at < now - ROUND_TRIP) {
+            self.recent.pop_front();
+        }
+        self.latest
+    }
+
+    fn all_gauges(&mut self) -> impl Iterator<Item = &mut Gauge> {
+        let unnamed = self.unnamed.iter_mut().flat_map(|unnamed| &mut unnamed.candidates);
+        self.gauges.present_mut().map(|(_, gauge)| gauge).chain(unnamed)
+    }
+}

@@ -1,0 +1,207 @@
+//! Why a request was held back: the rule in its way, and the verdict that names it.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::meter::Meter;
+use crate::policy::SpendCap;
+use crate::time::Time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    Quota,
+    Workspace,
+    Acceleration,
+    Concurrency,
+    Spend,
+    TooLarge,
+    Overloaded,
+    Unknown,
+}
+
+impl Cause {
+    pub fn name(self) -> &'static str {
+        match self {
+            Cause::Quota => "quota",
+            Cause::Workspace => "workspace",
+            Cause::Acceleration => "acceleration",
+            Cause::Concurrency => "concurrency",
+            Cause::Spend => "spend",
+            Cause::TooLarge => "too_large",
+            Cause::Overloaded => "overloaded",
+            Cause::Unknown => "unknown",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Limit {
+    Rpm,
+    Itpm,
+    Otpm,
+    /// Input and output combined.
+    Tpm,
+    /// A named limit that we do not model.
+    Other,
+}
+
+impl Limit {
+    pub fn name(self) -> &'static str {
+        ["rpm", "itpm", "otpm", "tpm", "other"][self as usize]
+    }
+
+    pub(crate) fn meter(self) -> Option<Meter> {
+        Meter::ALL.into_iter().find(|&meter| Limit::from(meter) == self)
+    }
+}
+
+impl From<Meter> for Limit {
+    fn from(meter: Meter) -> Limit {
+        match meter {
+            Meter::Requests => Limit::Rpm,
+            Meter::Input | Meter::TotalInput => Limit::Itpm,
+            Meter::Output => Limit::Otpm,
+        }
+    }
+}
+
+/// Who said no.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    Gateway,
+    Upstream,
+}
+
+impl Origin {
+    pub fn name(self) -> &'static str {
+        ["gateway", "upstream"][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Verdict {
+    pub cause: Cause,
+    pub limit: Option<Limit>,
+    pub origin: Origin,
+}
+
+/// The value of the `dripgate-verdict` header.
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cause={}", self.cause.name())?;
+        if let Some(limit) = self.limit {
+            write!(f, ", limit={}", limit.name())?;
+        }
+        write!(f, ", origin={}", self.origin.name())
+    }
+}
+
+/// A link of the chain that a request passes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Workspace,
+    Organization,
+    Upstream,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// The bucket holds too little.
+    Rate {
+        meter: Meter,
+        per_minute: u64,
+    },
+    /// As `Rate`, for the limit of the upstream's own workspace.
+    UpstreamWorkspace {
+        meter: Meter,
+        per_minute: u64,
+    },
+    /// No wait can make room for this request.
+    NeverFits {
+        meter: Meter,
+        per_minute: u64,
+    },
+    /// This minute's allowance is used; the next minute allows `next`.
+    Ramp {
+        meter: Meter,
+        allowed: u64,
+        next: u64,
+    },
+    Concurrency {
+        cap: u32,
+    },
+    /// The cap is spent until `resets`.
+    SpendCap {
+        cap: SpendCap,
+        resets: Time,
+    },
+    /// The requests in flight could spend what is left under the cap.
+    SpendHeld {
+        cap: SpendCap,
+    },
+    /// The upstream said to wait, for a reason that no mirrored bucket shows.
+    Told {
+        cause: Cause,
+        limit: Option<Limit>,
+    },
+    QueueFull,
+    /// No limit, only care: a blind start, a cache being warmed, a backlog leaving as a slope.
+    Easing,
+}
+
+/// What stands in a request's way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Obstacle {
+    pub scope: Scope,
+    pub rule: Rule,
+    /// When it clears. `None` if that takes another request's end, or if it is final.
+    pub until: Option<Time>,
+}
+
+impl Obstacle {
+    /// Waiting cannot help.
+    pub fn is_final(&self) -> bool {
+        matches!(self.rule, Rule::NeverFits { .. } | Rule::SpendCap { .. })
+    }
+
+    pub fn wait(&self, now: Time) -> Option<Duration> {
+        self.until.map(|until| until - now)
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        let (cause, limit) = match self.rule {
+            Rule::Rate { meter, .. } if self.scope != Scope::Workspace => {
+                (Cause::Quota, Some(meter.into()))
+            }
+            Rule::Rate { meter, .. } | Rule::UpstreamWorkspace { meter, .. } => {
+                (Cause::Workspace, Some(meter.into()))
+            }
+            Rule::NeverFits { meter, .. } => (Cause::TooLarge, Some(meter.into())),
+            Rule::Ramp { meter, .. } => (Cause::Acceleration, Some(meter.into())),
+            Rule::Concurrency { .. } => (Cause::Concurrency, None),
+            Rule::SpendCap { .. } | Rule::SpendHeld { .. } => (Cause::Spend, None),
+            Rule::Told { cause, limit } => (cause, limit),
+            Rule::QueueFull | Rule::Easing => (Cause::Overloaded, None),
+        };
+        Verdict { cause, limit, origin: Origin::Gateway }
+    }
+}
+
+/// Of the obstacles in a request's way, the one that holds it longest.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Longest(pub Option<Obstacle>);
+
+impl Longest {
+    pub fn add(&mut self, obstacle: Option<Obstacle>) {
+        let Some(new) = obstacle else { return };
+        let rank = |obstacle: &Obstacle| (obstacle.is_final(), obstacle.until);
+        if self.0.is_none_or(|old| rank(&new) > rank(&old)) {
+            self.0 = Some(new);
+        }
+    }
+
+    /// Adds `rule` if it is in the way until some time.
+    pub fn add_wait(&mut self, scope: Scope, rule: Rule, until: Option<Time>) {
+        self.add(until.map(|_| Obstacle { scope, rule, until }));
+    }
+}
