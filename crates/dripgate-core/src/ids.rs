@@ -33,11 +33,15 @@ ids! {
     pub AccountId;
     /// One pool of an account.
     pub LaneId;
-    /// A workspace's traffic for one pool over one list of lanes.
+    /// A workspace's traffic for one pool over one lane.
     pub FlowId;
     pub(crate) OrgPoolId;
     pub(crate) WorkspacePoolId;
     pub(crate) LineId;
+}
+
+impl FlowId {
+    pub(crate) const FIRST: FlowId = FlowId(0);
 }
 
 /// Models that share buckets. The caller numbers its pools as it likes.
@@ -58,8 +62,11 @@ impl<I: Id, T> Table<I, T> {
         I::new(self.0.len() - 1)
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = I> + use<I, T> {
-        (0..self.0.len()).map(I::new)
+    pub fn push_default(&mut self) -> I
+    where
+        T: Default,
+    {
+        self.push(T::default())
     }
 }
 

@@ -5,18 +5,23 @@
 //! does I/O: the engine is given `now`, and returns decisions and its next deadline.
 
 mod bucket;
+mod chain;
+mod engine;
+mod flight;
 mod ids;
 mod limits;
 mod mean;
 mod meter;
 mod money;
 mod policy;
+mod queue;
 mod request;
 mod snapshot;
 mod time;
 mod upstream;
 mod verdict;
 
+pub use engine::Engine;
 pub use ids::{AccountId, FlowId, LaneId, OrgId, PoolId, Ticket, WorkspaceId};
 pub use meter::{Meter, PerMeter, Tokens};
 pub use money::Money;

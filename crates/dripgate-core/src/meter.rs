@@ -65,6 +65,11 @@ impl<T> IndexMut<Meter> for PerMeter<T> {
 pub(crate) type Load = PerMeter<i64>;
 
 impl Load {
+    pub(crate) fn with(mut self, meter: Meter, amount: i64) -> Load {
+        self[meter] = amount;
+        self
+    }
+
     pub(crate) fn plus(self, other: Load) -> Load {
         Load::from_fn(|meter| self[meter].wrapping_add(other[meter]))
     }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use crate::ids::LaneId;
 use crate::meter::Tokens;
 use crate::money::Money;
 use crate::verdict::Obstacle;
@@ -47,8 +46,6 @@ pub enum Decision {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Admission {
-    /// Where to send the request; `None` for a flow with no upstream.
-    pub lane: Option<LaneId>,
     /// The limit that it last waited for.
     pub waited_for: Option<Obstacle>,
     /// What a limit in shadow mode would have done to it.

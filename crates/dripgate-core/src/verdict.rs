@@ -192,6 +192,12 @@ impl Obstacle {
 pub(crate) struct Longest(pub Option<Obstacle>);
 
 impl Longest {
+    pub fn of(first: Option<Obstacle>, second: Option<Obstacle>) -> Option<Obstacle> {
+        let mut found = Longest(first);
+        found.add(second);
+        found.0
+    }
+
     pub fn add(&mut self, obstacle: Option<Obstacle>) {
         let Some(new) = obstacle else { return };
         let rank = |obstacle: &Obstacle| (obstacle.is_final(), obstacle.until);

@@ -11,9 +11,12 @@ use crate::verdict::Scope;
 /// A request as the limits see it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demand {
+    /// Its output is what is expected of it.
     pub load: Load,
-    /// The input that it surely has, by which it may be refused for good.
-    pub least_input: i64,
+    /// What will be served before it.
+    pub ahead: Load,
+    /// Where `load` is an estimate, the input that it surely has.
+    pub least_input: Option<i64>,
     pub priority: Priority,
     /// It may wait. Guesses and courtesies delay only such requests, and never refuse one.
     pub patient: bool,
@@ -60,7 +63,7 @@ impl Demand {
             false => cost + signed(self.headroom(scope).of(capacity.unsigned_abs())),
         };
         let owed = if meter == Meter::Output { self.uncovered(bucket, expected) } else { 0 };
-        bucket.ready_at(now, need, owed)
+        bucket.ready_at(now, need, owed + self.ahead[meter])
     }
 
     /// The part of the expected output that refill will not cover as it is generated. Requests in

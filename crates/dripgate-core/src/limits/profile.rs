@@ -44,6 +44,11 @@ impl Profile {
         within_a_minute.min(max_tokens)
     }
 
+    /// What is usually generated in `span`.
+    pub fn output_in(&self, span: Duration) -> Option<u64> {
+        (self.micros.get() > 0).then(|| self.output.ratio_to(&self.micros, micros(span)))
+    }
+
     pub fn duration(&self) -> Duration {
         Duration::from_micros(self.micros.get())
     }

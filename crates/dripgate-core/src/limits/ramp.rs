@@ -43,6 +43,9 @@ impl Ramp {
 
     /// Adds to, or with a negative amount corrects, the use of the minute that holds `at`.
     pub fn add(&mut self, at: Time, policy: &RampPolicy, amount: i64) {
+        if amount == 0 {
+            return;
+        }
         let minute = at.minute();
         let place = self.minutes.partition_point(|&(number, _)| number < minute);
         match self.minutes.get_mut(place) {

@@ -67,7 +67,9 @@ impl Ration {
         for (meter, bucket) in self.buckets.present() {
             let least = match meter {
                 Meter::Requests | Meter::Output => 1,
-                Meter::Input | Meter::TotalInput => demand.least_input,
+                Meter::Input | Meter::TotalInput => {
+                    demand.least_input.unwrap_or(demand.load[meter])
+                }
             };
             let per_minute = bucket.per_minute();
             match self.stated[meter] {

@@ -1,4 +1,4 @@
-//! What holds for all the pools of one credential: concurrency, health, retries and the clock.
+//! What holds for all the pools of one credential: concurrency, retries and the clock.
 
 use std::time::Duration;
 
@@ -14,8 +14,6 @@ const RETRY_COST: i64 = 5;
 /// ...beyond a floor of one a second, of which twenty can be saved up.
 const RETRY_FLOOR_PER_MINUTE: u64 = 60 * RETRY_COST as u64;
 const RETRY_BURST: Duration = Duration::from_secs(20);
-/// How long an upstream that was overloaded or unreachable is second choice.
-const SHUNNED_FOR: Duration = Duration::from_secs(5);
 /// A cap that has not been met for this long is forgotten.
 const FORGET_CAP: Duration = MINUTE.saturating_mul(10);
 
@@ -24,7 +22,6 @@ pub(crate) struct Account {
     pub slots: Slots,
     cap: Option<Cap>,
     retry_budget: Bucket,
-    shunned_until: Time,
     /// The upstream's clock less ours, in microseconds.
     clock_offset: i64,
 }
@@ -46,7 +43,6 @@ impl Account {
             slots: Slots::default(),
             cap: None,
             retry_budget: Bucket::new(Time::EPOCH, RETRY_FLOOR_PER_MINUTE, RETRY_BURST),
-            shunned_until: Time::EPOCH,
             clock_offset: 0,
         }
     }
@@ -93,14 +89,6 @@ impl Account {
             self.retry_budget.take(now, RETRY_COST);
         }
         affordable
-    }
-
-    pub fn shun(&mut self, now: Time) {
-        self.shunned_until = now + SHUNNED_FOR;
-    }
-
-    pub fn is_shunned(&self, now: Time) -> bool {
-        now < self.shunned_until
     }
 
     /// Moves the offset as little as agrees with a reply dated `date`, which is cut to the second

@@ -48,6 +48,8 @@ pub(crate) struct Lane {
     pub expected_output: i64,
     /// False once a request that should have written to the cache reported no cache use.
     pub caches: bool,
+    /// The lowest known limit of each kind.
+    pub limits: PerMeter<Option<u64>>,
     gauges: PerMeter<Option<Gauge>>,
     unnamed: Vec<Unnamed>,
     input_climb: Climb,
@@ -65,6 +67,7 @@ impl Lane {
             account,
             expected_output: 0,
             caches: true,
+            limits: PerMeter::default(),
             gauges: PerMeter::default(),
             unnamed: Vec::new(),
             input_climb: Climb::default(),
@@ -83,6 +86,7 @@ impl Lane {
             self.gauges[meter] = Some(Gauge::new(meter, bucket));
         }
         self.blind = None;
+        self.note_limits();
     }
 
     /// The buckets of the three plain header families.
@@ -105,12 +109,21 @@ impl Lane {
         families.chain(unnamed).filter(|(_, bucket, _)| bucket.per_minute() > 0)
     }
 
-    /// The lowest known limit of each kind.
-    pub fn limits(&self) -> PerMeter<Option<u64>> {
-        PerMeter::from_fn(|wanted| {
+    fn note_limits(&mut self) {
+        self.limits = PerMeter::from_fn(|wanted| {
             let of_kind = self.buckets().filter(|(meter, ..)| *meter == wanted);
             of_kind.map(|(_, bucket, _)| bucket.per_minute()).min()
-        })
+        });
+    }
+
+    /// Every bucket is clear of the headroom that the lowest priority leaves.
+    pub fn has_room(&self, now: Time) -> bool {
+        self.buckets().all(|(_, bucket, _)| bucket.level(now) >= bucket.capacity() / 5)
+    }
+
+    /// Until the first reply, when the next request may go; `None` if it may go now.
+    pub fn blind_until(&self, now: Time) -> Option<Time> {
+        self.blind.as_ref()?.ready_at(now, 1, 0)
     }
 
     /// Brings the ramp's minutes up to `now`.
@@ -139,9 +152,6 @@ impl Lane {
             found.add(ramp.map(|o| Obstacle { until: o.until.map(|t| account.our_time(t)), ..o }));
         }
         found.add(self.guess.as_ref().and_then(|guess| guess.check(now, paced)));
-        if let Some(blind) = self.blind.as_ref().filter(|_| paced) {
-            found.add_wait(Scope::Upstream, Rule::Easing, blind.ready_at(now, 1, 0));
-        }
         found.0
     }
 
@@ -175,12 +185,15 @@ impl Lane {
     pub fn observe(
         &mut self,
         now: Time,
-        account: &Account,
+        account: &mut Account,
         sent: &Mark,
         snapshot: &Snapshot,
         read_at: ReadAt,
     ) {
         self.blind = None;
+        if let Some(date) = snapshot.date {
+            account.set_clock(now, sent.at, date);
+        }
         let token_mark = if read_at == ReadAt::End { self.mark_at_end(now, sent) } else { *sent };
         let total = self.latest.sent;
         let reading = |level: Level, mark: Mark| Reading {
@@ -206,6 +219,7 @@ impl Lane {
             let new = |meter| Gauge::from_reading(now, meter, &reading);
             self.unnamed_of(now, level.limit, new).observe(now, &reading);
         }
+        self.note_limits();
     }
 
     /// Learns from a 429, after its headers have been observed and its charge taken back.
@@ -240,6 +254,7 @@ impl Lane {
                     Some(Guess::on_refused(known, now, sent_at, rule, throttle.retry_after));
             }
         }
+        self.note_limits();
     }
 
     /// The gauge that a 429 speaks of. A limit that only its message states gets one too.

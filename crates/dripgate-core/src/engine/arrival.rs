@@ -1,0 +1,150 @@
+//! A request arrives, and is sent, refused or made to wait.
+
+use super::Engine;
+use super::job::Job;
+use crate::chain::{Ahead, Outlook};
+use crate::flight::Flight;
+use crate::ids::{FlowId, Ticket};
+use crate::limits::Demand;
+use crate::meter::{Load, Meter};
+use crate::policy::Priority;
+use crate::queue::{Binding, Waiter};
+use crate::request::{Admission, Decision, Request};
+use crate::time::Time;
+use crate::verdict::{Obstacle, Rule, Scope};
+
+impl Engine {
+    /// Decides at once where it can. Otherwise the request waits, and [`Engine::poll`] decides.
+    pub fn submit(
+        &mut self,
+        now: Time,
+        flow: FlowId,
+        request: Request,
+    ) -> (Ticket, Option<Decision>) {
+        self.arrivals += 1;
+        self.chain.refresh(now, flow);
+        if let Some((_, account)) = self.chain.upstream(flow) {
+            account.earn_retry(now);
+        }
+        let ticket = self.jobs.insert(Job::new(now, flow, self.arrivals, request));
+        (ticket, self.arrive(now, ticket))
+    }
+
+    fn arrive(&mut self, now: Time, ticket: Ticket) -> Option<Decision> {
+        let job = &self.jobs[ticket];
+        let (flow, demand) = (job.flow, job.demand(now, &self.chain));
+        let (outlook, is_next) = self.foresee(now, flow, &demand);
+        let obstacle = outlook.obstacle();
+        let hopeless = obstacle.filter(|obstacle| job.cannot_outwait(obstacle));
+
+        if !obstacle.is_some_and(|obstacle| obstacle.is_final()) && self.follow(now, ticket) {
+            self.shed(now);
+            return None;
+        }
+        if let Some(obstacle) = hopeless {
+            return Some(self.refuse(now, ticket, obstacle));
+        }
+        let unhindered = is_next && self.blind_until(now, flow, &demand).is_none();
+        if obstacle.is_none() && (unhindered || !demand.patient) {
+            return Some(self.send(now, ticket, demand, &outlook));
+        }
+        self.jobs[ticket].held_by = obstacle.or(self.queue.line_of(flow).obstacle);
+        self.enqueue(now, ticket, None);
+        self.shed(now);
+        None
+    }
+
+    /// What a request would meet behind those who wait already, and whether that is nobody.
+    pub(super) fn foresee(&self, now: Time, flow: FlowId, demand: &Demand) -> (Outlook, bool) {
+        let ahead = self.queue.ahead(flow, demand.load);
+        // Their output may not have been known when they came, so each is taken to be like this.
+        let with_output = |load: Load| {
+            load.with(Meter::Output, load[Meter::Requests] * demand.load[Meter::Output])
+        };
+        let Ahead { own, all } = ahead.unwrap_or_default();
+        let loads = Ahead { own: with_output(own), all: with_output(all) };
+        (self.chain.check(now, flow, demand, loads), ahead.is_none())
+    }
+
+    /// A blind start only ever delays callers who may wait, and never urgent ones.
+    pub(super) fn blind_until(&self, now: Time, flow: FlowId, demand: &Demand) -> Option<Time> {
+        self.chain.lane(flow).filter(|_| demand.priority != Priority::High)?.blind_until(now)
+    }
+
+    /// Makes a request wait for its turn, or first stand `aside` until some time.
+    pub(super) fn enqueue(&mut self, now: Time, ticket: Ticket, aside: Option<Time>) {
+        self.dequeue(ticket);
+        let job = &mut self.jobs[ticket];
+        let waiter = Waiter {
+            ticket,
+            flow: job.flow,
+            arrival: job.arrival,
+            load: job.demand(now, &self.chain).load,
+            bytes: job.request.bytes,
+            aside: aside.is_some(),
+            due: aside.unwrap_or(Time::NEVER).min(job.deadline()),
+        };
+        self.queue.insert(job.waiter.insert(waiter));
+    }
+
+    pub(super) fn dequeue(&mut self, ticket: Ticket) {
+        if let Some(waiter) = self.jobs.get_mut(ticket).and_then(|job| job.waiter.take()) {
+            self.queue.remove(&waiter);
+        }
+    }
+
+    fn shed(&mut self, now: Time) {
+        while let Some(ticket) = self.queue.excess(&self.queue_limits) {
+            let job = &self.jobs[ticket];
+            let (outlook, _) = self.foresee(now, job.flow, &job.demand(now, &self.chain));
+            let until = outlook.obstacle().and_then(|obstacle| obstacle.until);
+            let full = Obstacle { scope: Scope::Organization, rule: Rule::QueueFull, until };
+            let decision = self.refuse(now, ticket, full);
+            self.decided.push_back((ticket, decision));
+        }
+    }
+
+    pub(super) fn send(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        demand: Demand,
+        outlook: &Outlook,
+    ) -> Decision {
+        let job = &mut self.jobs[ticket];
+        let (flow, held) = (job.flow, job.request.worst_cost);
+        let line = self.queue.line_of(flow);
+        let (binding, priority) = (line.binding, self.chain.policy(flow).priority);
+        let price = binding.price(demand.load, demand.duration);
+        line.on_served(now, priority, price);
+        if let Some(waiter) = job.waiter.take() {
+            self.queue.remove(&waiter);
+            self.queue.charge_turn(flow, price);
+            job.turn = Some((binding, price));
+        }
+        let demand = Demand { priority, ..demand };
+        job.flight = Some(Flight::start(&mut self.chain, now, flow, demand, held, outlook));
+        (job.attempts, job.overdue_at) = (job.attempts + 1, None);
+        let admission = Admission { waited_for: job.held_by, would_refuse: outlook.would_refuse() };
+        self.lead(now, ticket);
+        Decision::Admitted(admission)
+    }
+
+    pub(super) fn refuse(&mut self, now: Time, ticket: Ticket, mut obstacle: Obstacle) -> Decision {
+        let patient = self.remove(now, ticket).filter(Job::is_patient);
+        if let (Some(job), Some(until)) = (patient, &mut obstacle.until) {
+            let (demand, line) = (job.demand(now, &self.chain), self.queue.line_of(job.flow));
+            let binding = Binding::of(obstacle.rule).unwrap_or(line.binding);
+            let price = binding.price(demand.load, demand.duration);
+            *until = line.spread(*until, price);
+        }
+        Decision::Refused(obstacle)
+    }
+
+    /// The one way in which a ticket is spent.
+    pub(super) fn remove(&mut self, now: Time, ticket: Ticket) -> Option<Job> {
+        self.dequeue(ticket);
+        self.hand_over(now, ticket);
+        self.jobs.remove(ticket)
+    }
+}

@@ -1,0 +1,164 @@
+//! What an admitted request holds along the chain, from its admission until it is released.
+
+use crate::chain::{Chain, Outlook};
+use crate::ids::FlowId;
+use crate::limits::{Demand, Tally};
+use crate::meter::{Load, Meter};
+use crate::money::Money;
+use crate::time::Time;
+use crate::upstream::Mark;
+
+#[derive(Debug)]
+pub(crate) struct Flight {
+    pub flow: FlowId,
+    pub sent_at: Time,
+    pub demand: Demand,
+    /// Its place in the order of sending to the upstream.
+    pub mark: Mark,
+    /// How many others were in flight at the upstream when it left.
+    pub others: u32,
+    /// What the buckets have been debited so far.
+    pub charged: Load,
+    /// The output that is still expected of it.
+    expected: i64,
+    held: Money,
+    debits: Debits,
+}
+
+/// A scope in shadow mode is not debited for a request that it would have refused.
+#[derive(Clone, Copy, Debug)]
+struct Debits {
+    workspace: bool,
+    org: bool,
+}
+
+impl Flight {
+    /// Debits every link.
+    pub fn start(
+        chain: &mut Chain,
+        now: Time,
+        flow: FlowId,
+        demand: Demand,
+        held: Money,
+        outlook: &Outlook,
+    ) -> Flight {
+        let debits = Debits {
+            workspace: outlook.workspace_shadow.is_none(),
+            org: outlook.org_shadow.is_none(),
+        };
+        let charged = demand.load.with(Meter::Output, 0);
+        let (mut mark, mut others) = (Mark::default(), 0);
+        if let Some((lane, account)) = chain.upstream(flow) {
+            (mark, others) = (lane.on_sent(now, account, charged), account.slots.taken);
+            if !demand.free {
+                account.slots.take(now, demand.priority);
+            }
+        }
+        if !demand.free {
+            for tally in chain.tallies(flow) {
+                tally.slots.take(now, demand.priority);
+                tally.held += held;
+            }
+        }
+        chain.own(flow).launch.on_sent(now);
+        chain.debit(now, now, flow, debits, charged);
+        let mut flight =
+            Flight { flow, sent_at: now, demand, mark, others, charged, expected: 0, held, debits };
+        flight.expect(chain, demand.load[Meter::Output]);
+        flight
+    }
+
+    /// Debits output that was seen as it was generated, up to `total` in all.
+    pub fn see_output(&mut self, chain: &mut Chain, now: Time, total: i64) {
+        let new = total - self.charged[Meter::Output];
+        if new <= 0 {
+            return;
+        }
+        self.charged[Meter::Output] = total;
+        chain.debit(now, now, self.flow, self.debits, Load::default().with(Meter::Output, new));
+        if let Some((lane, account)) = chain.upstream(self.flow) {
+            lane.on_output(now, account, new);
+        }
+        self.expect(chain, (self.expected - new).max(0));
+    }
+
+    /// Changes the charge to `load` on every link.
+    pub fn correct(&mut self, chain: &mut Chain, now: Time, load: Load) {
+        let change = load.minus(self.charged);
+        if change == Load::default() {
+            return;
+        }
+        self.charged = load;
+        chain.debit(now, self.sent_at, self.flow, self.debits, change);
+        if let Some((lane, account)) = chain.upstream(self.flow) {
+            lane.correct(now, account, &self.mark, change);
+        }
+    }
+
+    /// Counts a request that the upstream turned down against our own request buckets.
+    pub fn count_attempt(&self, chain: &mut Chain, now: Time) {
+        chain.debit(now, now, self.flow, self.debits, Load::default().with(Meter::Requests, 1));
+    }
+
+    /// Gives up its slots and holds, and adds `cost` to the month's spend.
+    pub fn release(&mut self, chain: &mut Chain, cost: Money) {
+        self.expect(chain, 0);
+        if self.demand.free {
+            return;
+        }
+        for tally in chain.tallies(self.flow) {
+            tally.slots.release();
+            tally.held -= self.held;
+            tally.spent += cost;
+        }
+        if let Some((_, account)) = chain.upstream(self.flow) {
+            account.slots.release();
+        }
+    }
+
+    fn expect(&mut self, chain: &mut Chain, output: i64) {
+        let change = output - std::mem::replace(&mut self.expected, output);
+        let route = &chain.routes[self.flow];
+        if self.debits.workspace {
+            chain.workspace_pools[route.workspace_pool].ration.expected_output += change;
+        }
+        if self.debits.org {
+            chain.org_pools[route.org_pool].ration.expected_output += change;
+        }
+        if let Some(lane) = route.lane {
+            chain.lanes[lane].expected_output += change;
+        }
+    }
+}
+
+impl Chain {
+    /// Debits our own buckets for tokens that belong to no request of this flow.
+    pub fn surcharge(&mut self, now: Time, flow: FlowId, load: Load) {
+        self.debit(now, now, flow, Debits { workspace: true, org: true }, load);
+    }
+
+    /// A ramp counts input in the minute of `admitted`, and output in the minute it is generated.
+    fn debit(&mut self, now: Time, admitted: Time, flow: FlowId, debits: Debits, load: Load) {
+        let route = &self.routes[flow];
+        if debits.workspace {
+            self.workspace_pools[route.workspace_pool].ration.take(now, load);
+        }
+        if !debits.org {
+            return;
+        }
+        let pool = &mut self.org_pools[route.org_pool];
+        pool.ration.take(now, load);
+        let Some(policy) = &self.orgs[route.org].policy.ramp else { return };
+        pool.input_ramp.add(admitted, policy, load[Meter::Input]);
+        pool.output_ramp.add(now, policy, load[Meter::Output]);
+        if load[Meter::Requests] > 0 {
+            pool.input_ramp.last_admitted = Some(now.minute());
+            pool.output_ramp.last_admitted = Some(now.minute());
+        }
+    }
+
+    fn tallies(&mut self, flow: FlowId) -> [&mut Tally; 2] {
+        let route = &self.routes[flow];
+        [&mut self.workspaces[route.workspace].tally, &mut self.orgs[route.org].tally]
+    }
+}
