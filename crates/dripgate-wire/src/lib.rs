@@ -3,3 +3,5 @@
 //! Nothing here opens a socket or reads a clock.
 
 pub mod catalog;
+pub mod price;
+pub mod usage;

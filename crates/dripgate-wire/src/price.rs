@@ -1,0 +1,145 @@
+//! What usage costs, in integers.
+
+use dripgate_core::{Money, Tokens};
+
+use crate::catalog::{Catalog, Model};
+use crate::usage::{Pass, Usage};
+
+/// $10 per 1,000 searches.
+const WEB_SEARCH_NANOS: u64 = 10_000_000;
+const TOKENS_PER_PRICE: u128 = 1_000_000;
+
+// Multiples of a listed price, in percent.
+const LISTED: u128 = 100;
+const WRITE_5M: u128 = 125;
+const WRITE_1H: u128 = 200;
+const FAST: u128 = 200;
+const US_ONLY: u128 = 110;
+
+/// The options of a request that raise its price, on models that have them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Modifiers {
+    pub fast: bool,
+    pub us_only: bool,
+}
+
+impl Modifiers {
+    /// What the reply reports wins over what was asked for.
+    pub fn as_served(self, usage: &Usage) -> Modifiers {
+        Modifiers {
+            fast: usage.fast.unwrap_or(self.fast),
+            us_only: usage.us_only.unwrap_or(self.us_only),
+        }
+    }
+}
+
+/// The cost of a whole reply to a request for `model`.
+pub fn cost(catalog: &Catalog, model: &Model, usage: &Usage, asked: Modifiers) -> Money {
+    let served = asked.as_served(usage);
+    let passes: Money = usage.passes().map(|pass| pass_cost(catalog, model, &pass, served)).sum();
+    passes + Money::from_nanos(usage.web_searches.saturating_mul(WEB_SEARCH_NANOS))
+}
+
+/// The cost of one pass: under its own model if it names one, else under `model`.
+pub fn pass_cost(catalog: &Catalog, model: &Model, pass: &Pass, modifiers: Modifiers) -> Money {
+    let model = pass.model.map_or(model, |name| catalog.model_or_unknown(name));
+    token_cost(model, pass.tokens, pass.write_1h, modifiers)
+}
+
+/// The cost of a request with this prompt that generates all it may.
+pub fn worst_case(
+    model: &Model,
+    prompt: Tokens,
+    write_1h: u64,
+    max_tokens: u64,
+    modifiers: Modifiers,
+) -> Money {
+    token_cost(model, Tokens { output: max_tokens, ..prompt }, write_1h, modifiers)
+}
+
+/// Rounded once, and up, to a billionth of a dollar.
+fn token_cost(model: &Model, tokens: Tokens, write_1h: u64, modifiers: Modifiers) -> Money {
+    let long_prompt = model.long_prompt.filter(|long| tokens.prompt() > long.above);
+    let price = long_prompt.map_or(model.price, |long| long.price);
+    let write_1h = write_1h.min(tokens.cache_write);
+    let items = [
+        (tokens.input, price.input, LISTED),
+        (tokens.cache_write - write_1h, price.input, WRITE_5M),
+        (write_1h, price.input, WRITE_1H),
+        (tokens.cache_read, price.cache_read, LISTED),
+        (tokens.output, price.output, LISTED),
+    ];
+    let amounts = items.map(|(count, price, percent)| {
+        u128::from(count.min(Tokens::MAX)) * u128::from(price.as_nanos()) * percent
+    });
+    let speed = if modifiers.fast && model.fast_mode { FAST } else { LISTED };
+    let place = if modifiers.us_only && model.geo_priced { US_ONLY } else { LISTED };
+    let total = amounts.iter().sum::<u128>().saturating_mul(speed * place);
+    let nanos = total.div_ceil(TOKENS_PER_PRICE * LISTED.pow(3));
+    Money::from_nanos(nanos.try_into().unwrap_or(u64::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const PLAIN: Modifiers = Modifiers { fast: false, us_only: false };
+    const BOTH: Modifiers = Modifiers { fast: true, us_only: true };
+
+    fn dollars(model: &str, report: Value, asked: Modifiers) -> String {
+        let catalog = Catalog::built_in();
+        cost(catalog, catalog.model(model).unwrap(), &Usage::reported(&[report]), asked).to_string()
+    }
+
+    #[test]
+    fn cache_writes_are_priced_by_lifetime() {
+        let hour = json!({"cache_creation_input_tokens": 344_139,
+                          "cache_creation": {"ephemeral_1h_input_tokens": 344_139}});
+        assert_eq!(dollars("claude-opus-4-5", hour, PLAIN), "3.44139");
+        let unsplit = json!({"cache_creation_input_tokens": 1_000_000});
+        assert_eq!(dollars("claude-opus-4-5", unsplit, PLAIN), "6.25");
+    }
+
+    #[test]
+    fn reads_have_their_own_price_and_searches_a_flat_one() {
+        let report = json!({"cache_read_input_tokens": 1_000_000,
+                            "server_tool_use": {"web_search_requests": 3}});
+        assert_eq!(dollars("claude-opus-5-5", report, PLAIN), "0.23");
+    }
+
+    #[test]
+    fn a_long_prompt_reprices_the_whole_request() {
+        let report = |input| json!({"input_tokens": input, "cache_read_input_tokens": 90_000});
+        assert_eq!(dollars("claude-haiku-5-5", report(10_000), PLAIN), "0.0019");
+        assert_eq!(dollars("claude-haiku-5-5", report(10_001), PLAIN), "0.0095005");
+    }
+
+    #[test]
+    fn modifiers_stack_where_the_model_has_them_and_the_reply_agrees() {
+        let silent = json!({"output_tokens": 1_000_000});
+        assert_eq!(dollars("claude-opus-5-5", silent.clone(), BOTH), "44.00");
+        assert_eq!(dollars("claude-haiku-4-5", silent, BOTH), "5.00");
+        let told = json!({"output_tokens": 1_000_000, "speed": "standard", "inference_geo": "us"});
+        let asked = Modifiers { fast: true, us_only: false };
+        assert_eq!(dollars("claude-opus-5-5", told, asked), "22.00");
+    }
+
+    #[test]
+    fn each_iteration_is_priced_under_its_own_model() {
+        let report = json!({"iterations": [
+            {"input_tokens": 1_000_000},
+            {"input_tokens": 1_000_000, "model": "claude-opus-4-8"}]});
+        assert_eq!(dollars("claude-sonnet-5", report, PLAIN), "7.00");
+    }
+
+    #[test]
+    fn the_worst_case_generates_max_tokens_and_never_overflows() {
+        let model = Catalog::built_in().model("claude-sonnet-4-5").unwrap();
+        let prompt = Tokens { input: 2_000, ..Tokens::default() };
+        assert_eq!(worst_case(model, prompt, 0, 500, PLAIN).to_string(), "0.0135");
+        let huge = worst_case(model, prompt, u64::MAX, u64::MAX, BOTH);
+        assert_eq!(huge.to_string(), "15000000.006");
+    }
+}
