@@ -3,5 +3,7 @@
 //! Nothing here opens a socket or reads a clock.
 
 pub mod catalog;
+pub mod headers;
 pub mod price;
+pub mod tap;
 pub mod usage;

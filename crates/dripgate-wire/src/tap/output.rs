@@ -1,0 +1,126 @@
+//! Estimates output tokens from a stream's deltas, which carry no counts.
+
+use std::iter;
+
+use memchr::{memchr, memchr2};
+
+use crate::catalog::Tokenizer;
+
+/// Thousandths of a token for each thing seen, fitted to recorded streams.
+struct Fit {
+    reply: u64,
+    text_char: u64,
+    json_char: u64,
+    tool_call: u64,
+}
+
+const OLDER: Fit = Fit { reply: 14_000, text_char: 217, json_char: 323, tool_call: 26_000 };
+const NEWER: Fit = Fit { reply: 22_000, text_char: 333, json_char: 385, tool_call: 14_000 };
+
+/// The recorded streams are nearly all English, so this weight comes from recorded prompts.
+/// Counted by the character, Chinese would be taken for a fifth of its tokens.
+const NON_ASCII_BYTE: u64 = 340;
+
+pub(super) struct OutputEstimate {
+    fit: &'static Fit,
+    millitokens: u64,
+}
+
+impl OutputEstimate {
+    pub fn new(tokenizer: Tokenizer) -> OutputEstimate {
+        let fit = match tokenizer {
+            Tokenizer::Older => &OLDER,
+            Tokenizer::Newer => &NEWER,
+        };
+        OutputEstimate { fit, millitokens: 0 }
+    }
+
+    pub fn tokens(&self) -> u64 {
+        match self.millitokens {
+            0 => 0,
+            seen => (self.fit.reply + seen) / 1_000,
+        }
+    }
+
+    pub fn add_tool_call(&mut self) {
+        self.millitokens += self.fit.tool_call;
+    }
+
+    /// Takes the data of a `content_block_delta`. Nearly every event is one, so it is only skimmed.
+    pub fn add_delta(&mut self, json: &[u8]) {
+        for (key, text) in string_members(json) {
+            let per_char = match key {
+                // `content` is the summary that compaction writes.
+                b"text" | b"thinking" | b"content" => self.fit.text_char,
+                b"partial_json" => self.fit.json_char,
+                _ => continue,
+            };
+            let non_ascii = text.iter().filter(|byte| !byte.is_ascii()).count();
+            let ascii = unescaped_len(text).saturating_sub(non_ascii);
+            self.millitokens += ascii as u64 * per_char + non_ascii as u64 * NON_ASCII_BYTE;
+            return;
+        }
+    }
+}
+
+/// Each `"key": "value"` pair at any depth, still escaped.
+fn string_members(mut json: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    iter::from_fn(move || {
+        loop {
+            let key = take_string(&mut json)?;
+            let value = json.trim_ascii_start().strip_prefix(b":");
+            if value.is_some_and(|value| value.trim_ascii_start().starts_with(b"\"")) {
+                return Some((key, take_string(&mut json)?));
+            }
+        }
+    })
+}
+
+/// Moves past the next string, and returns what is between its quotes.
+fn take_string<'a>(json: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let inside = &json[memchr(b'"', json)? + 1..];
+    let mut end = 0;
+    loop {
+        end += memchr2(b'"', b'\\', inside.get(end..)?)?;
+        if inside[end] == b'"' {
+            *json = &inside[end + 1..];
+            return Some(&inside[..end]);
+        }
+        end += 2;
+    }
+}
+
+/// The length of a string with each escape counted as one.
+fn unescaped_len(mut text: &[u8]) -> usize {
+    let mut len = 0;
+    while let Some(backslash) = memchr(b'\\', text) {
+        len += backslash + 1;
+        let escape = if text.get(backslash + 1) == Some(&b'u') { 6 } else { 2 };
+        text = text.get(backslash + escape..).unwrap_or_default();
+    }
+    len + text.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn millitokens(delta: &str) -> u64 {
+        let mut estimate = OutputEstimate::new(Tokenizer::Older);
+        estimate.add_delta(format!(r#"{{"p":"text","index":0,"delta":{{{delta}}}  }}"#).as_bytes());
+        estimate.millitokens
+    }
+
+    #[test]
+    fn counts_characters_and_not_their_escapes() {
+        assert_eq!(millitokens(r#""text" : "a\n\"\u0007\\""#), 5 * OLDER.text_char);
+        assert_eq!(millitokens(r#""partial_json":"{\"text\": 1}""#), 11 * OLDER.json_char);
+        assert_eq!(millitokens(r#""thinking":"a語""#), OLDER.text_char + 3 * NON_ASCII_BYTE);
+    }
+
+    #[test]
+    fn signatures_and_citations_are_not_output() {
+        assert_eq!(millitokens(r#""type":"signature_delta","signature":"abc""#), 0);
+        assert_eq!(millitokens(r#""citation":{"cited_text":"say \"text\": \"x\""}"#), 0);
+    }
+}

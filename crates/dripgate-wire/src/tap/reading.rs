@@ -1,0 +1,123 @@
+//! What a reply's events, or its one JSON message, have told us.
+
+use serde::Deserialize;
+
+use super::StreamError;
+use super::output::OutputEstimate;
+use super::sse::Event;
+use crate::catalog::Tokenizer;
+use crate::usage::{Report, Usage};
+
+pub(super) struct Reading {
+    pub usage: Option<Usage>,
+    pub error: Option<StreamError>,
+    pub has_event: bool,
+    pub is_complete: bool,
+    pub is_thinking: bool,
+    /// The usage holds the output's total, and not just the first few tokens.
+    has_total: bool,
+    estimate: OutputEstimate,
+}
+
+impl Reading {
+    pub fn new(tokenizer: Tokenizer) -> Reading {
+        Reading {
+            usage: None,
+            error: None,
+            has_event: false,
+            is_complete: false,
+            is_thinking: false,
+            has_total: false,
+            estimate: OutputEstimate::new(tokenizer),
+        }
+    }
+
+    pub fn output_so_far(&self) -> u64 {
+        let reported = self.usage.as_ref().map_or(0, |usage| usage.tokens().output);
+        if self.has_total { reported } else { reported.max(self.estimate.tokens()) }
+    }
+
+    pub fn whole_message(&mut self, json: &[u8]) {
+        self.take_total(json);
+        self.is_complete = self.has_total;
+    }
+
+    pub fn event(&mut self, event: &Event<'_>) {
+        let data = &*event.data;
+        let name = match event.name {
+            b"" => parse::<Typed>(data).unwrap_or_default().kind.as_bytes(),
+            name => name,
+        };
+        match name {
+            b"" | b"ping" => return,
+            b"content_block_delta" => self.estimate.add_delta(data),
+            b"content_block_start" => self.start_block(data),
+            b"content_block_stop" => self.is_thinking = false,
+            b"message_start" => self.start_message(data),
+            b"message_delta" => self.take_total(data),
+            b"message_stop" => self.is_complete = self.has_total,
+            b"error" => self.fail(data),
+            _ => {}
+        }
+        self.has_event = true;
+    }
+
+    fn start_message(&mut self, data: &[u8]) {
+        if let Some(MessageStart { message }) = parse(data) {
+            self.usage.get_or_insert_default().overlay(message.usage);
+        }
+    }
+
+    fn take_total(&mut self, data: &[u8]) {
+        if let Some(Metered { usage }) = parse(data) {
+            self.usage.get_or_insert_default().overlay(usage);
+            self.has_total = true;
+        }
+    }
+
+    fn start_block(&mut self, data: &[u8]) {
+        let kind = parse::<BlockStart>(data).map_or("", |start| start.content_block.kind);
+        self.is_thinking = matches!(kind, "thinking" | "redacted_thinking");
+        // Server and MCP tools too.
+        if kind.ends_with("tool_use") {
+            self.estimate.add_tool_call();
+        }
+    }
+
+    fn fail(&mut self, data: &[u8]) {
+        let kind = parse::<Failure>(data).map_or("api_error", |failure| failure.error.kind);
+        self.error.get_or_insert(StreamError { kind: kind.to_owned(), first: !self.has_event });
+    }
+}
+
+fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Option<T> {
+    serde_json::from_slice(json).ok()
+}
+
+#[derive(Default, Deserialize)]
+struct Typed<'a> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+}
+
+#[derive(Deserialize)]
+struct Metered {
+    usage: Report,
+}
+
+#[derive(Deserialize)]
+struct MessageStart {
+    message: Metered,
+}
+
+#[derive(Deserialize)]
+struct BlockStart<'a> {
+    #[serde(borrow)]
+    content_block: Typed<'a>,
+}
+
+#[derive(Deserialize)]
+struct Failure<'a> {
+    #[serde(borrow)]
+    error: Typed<'a>,
+}
