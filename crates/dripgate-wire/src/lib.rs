@@ -3,7 +3,10 @@
 //! Nothing here opens a socket or reads a clock.
 
 pub mod catalog;
+pub mod classify;
+pub mod error;
 pub mod headers;
 pub mod price;
+pub mod refusal;
 pub mod tap;
 pub mod usage;

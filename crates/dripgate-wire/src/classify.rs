@@ -1,0 +1,203 @@
+//! Tells why an upstream refused a request.
+//!
+//! Status, type and code decide first. Wording has changed several times, so it comes second, and
+//! the headers speak only when the message does not.
+
+use std::io::Read;
+
+use dripgate_core::{Cause, Level, Limit, Snapshot, Throttle, Time};
+use flate2::read::MultiGzDecoder;
+use http::{HeaderMap, StatusCode};
+use serde_json::Value;
+
+use crate::error::{OVERLOADED, RAMP_CODE, TIER_SPEND_CODE};
+use crate::headers;
+use crate::tap::Encoding;
+
+/// No more of an error body is read. Real ones are under 1 KiB.
+const MAX_BODY: usize = 64 << 10;
+
+/// How a message begins when money has run out.
+const SPENT: [&str; 4] = [
+    "you have reached your api usage limits",
+    "you have reached your specified api usage limits",
+    "you have reached your specified workspace api usage limits",
+    "your credit balance is too low",
+];
+
+/// Phrases that give away the cause of a 429. The first match wins.
+const CAUSES: [(&str, Cause); 9] = [
+    ("you configured in workspace", Cause::Workspace),
+    ("workspace rate limit", Cause::Workspace),
+    ("usage increase rate", Cause::Acceleration),
+    ("acceleration limit", Cause::Acceleration),
+    ("concurrent requests", Cause::Concurrency),
+    ("spend limit", Cause::Spend),
+    ("overloaded", Cause::Overloaded),
+    ("queue is full", Cause::Overloaded),
+    ("let through gradually", Cause::Overloaded),
+];
+
+/// Phrases that name a limit. The first match wins.
+const LIMITS: [(&str, Limit); 12] = [
+    ("input tokens per minute", Limit::Itpm),
+    ("output tokens per minute", Limit::Otpm),
+    ("tokens per minute", Limit::Tpm),
+    ("requests per minute", Limit::Rpm),
+    // Foundry
+    ("byminuteuncachedinputtokens", Limit::Itpm),
+    ("byminuteoutputtokens", Limit::Otpm),
+    // Bedrock
+    ("too many tokens, please wait", Limit::Tpm),
+    ("too many requests, please wait", Limit::Rpm),
+    // Named, but in a unit that we do not model
+    (" per hour", Limit::Other),
+    (" per day", Limit::Other),
+    ("rate limit of ", Limit::Other),
+    ("rate limit on ", Limit::Other),
+];
+
+/// `None` if the reply is a success, or an error that has nothing to do with limits.
+pub fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Option<Throttle> {
+    if status.as_u16() < 400 {
+        return None;
+    }
+    let error = ErrorBody::read(headers, body);
+    let mut throttle = if status == OVERLOADED || error.kind == "overloaded_error" {
+        because(Cause::Overloaded)
+    } else if error.is_out_of_money(status) {
+        Throttle { retryable: false, ..because(Cause::Spend) }
+    } else if status == StatusCode::TOO_MANY_REQUESTS {
+        rate_limited(&error, headers)
+    } else {
+        return None;
+    };
+    throttle.retryable &= headers::should_retry(headers) != Some(false);
+    throttle.retry_after = headers::retry_after(headers);
+    Some(throttle)
+}
+
+fn because(cause: Cause) -> Throttle {
+    Throttle { cause, limit: None, retry_after: None, retryable: true, stated: None, next: None }
+}
+
+fn rate_limited(error: &ErrorBody, headers: &HeaderMap) -> Throttle {
+    let claim = error.claim();
+    let named = first_match(&LIMITS, claim);
+    let cause = match error.code.as_str() {
+        RAMP_CODE => Some(Cause::Acceleration),
+        "schema_compilation_rate_limit_exceeded" => {
+            return Throttle { limit: Some(Limit::Other), ..because(Cause::Quota) };
+        }
+        _ => first_match(&CAUSES, claim),
+    };
+    match cause {
+        Some(Cause::Acceleration) => Throttle {
+            limit: named,
+            stated: figure_after("current limit is ", &error.message),
+            next: figure_after("increase to ", &error.message),
+            ..because(Cause::Acceleration)
+        },
+        Some(Cause::Workspace) => bucket_refused(Cause::Workspace, named, claim, headers),
+        Some(cause) => because(cause),
+        None => bucket_refused(Cause::Quota, named, claim, headers),
+    }
+}
+
+fn bucket_refused(
+    cause: Cause,
+    named: Option<Limit>,
+    claim: &str,
+    headers: &HeaderMap,
+) -> Throttle {
+    let shown = headers::read(headers);
+    let limit = named.or_else(|| drained(&shown)).or_else(|| drained(&headers::read_fast(headers)));
+    let stated = figure_after(" of ", claim).filter(|_| named.is_some_and(|n| n != Limit::Other));
+    // Before the API had `x-should-retry: false` for a request over the whole limit, it asked for
+    // a retry while showing that very bucket full and never drawn on.
+    let untouched = stated.map(|limit| Level { limit, remaining: limit, full_at: Time::EPOCH });
+    let refused_when_full =
+        named == Some(Limit::Itpm) && untouched.is_some_and(|level| shown.input == Some(level));
+
+    let cause = match (cause, limit) {
+        _ if refused_when_full || headers::should_retry(headers) == Some(false) => Cause::TooLarge,
+        (Cause::Quota, None) => Cause::Unknown,
+        _ => cause,
+    };
+    let retryable = cause != Cause::TooLarge && stated != Some(0);
+    Throttle { limit, stated, retryable, ..because(cause) }
+}
+
+/// Of the buckets that show nothing left, the one that is full last.
+fn drained(shown: &Snapshot) -> Option<Limit> {
+    let families = [
+        (Limit::Tpm, shown.workspace_tokens()),
+        (Limit::Rpm, shown.requests),
+        (Limit::Otpm, shown.output),
+        (Limit::Itpm, shown.input),
+    ];
+    let levels = families.into_iter().filter_map(|(limit, level)| Some((limit, level?)));
+    let empty = levels.filter(|(_, level)| level.remaining == 0);
+    empty.max_by_key(|(_, level)| level.full_at).map(|(limit, _)| limit)
+}
+
+fn first_match<T: Copy>(phrases: &[(&str, T)], text: &str) -> Option<T> {
+    phrases.iter().find(|(phrase, _)| text.contains(phrase)).map(|&(_, meaning)| meaning)
+}
+
+/// The last number, such as `58,276`, that follows `lead`. Names come before figures, and may
+/// look like them.
+fn figure_after(lead: &str, text: &str) -> Option<u64> {
+    text.rmatch_indices(lead).find_map(|(at, _)| {
+        let mut words = text[at + lead.len()..].split(|c: char| !c.is_ascii_digit() && c != ',');
+        words.next()?.replace(',', "").parse().ok()
+    })
+}
+
+/// The parts of an error that tell its cause, in lower case. What is missing is empty.
+struct ErrorBody {
+    kind: String,
+    code: String,
+    message: String,
+}
+
+impl ErrorBody {
+    fn read(headers: &HeaderMap, body: &[u8]) -> ErrorBody {
+        let parsed = match Encoding::of(headers) {
+            Encoding::Gzip => {
+                serde_json::from_reader(MultiGzDecoder::new(body).take(MAX_BODY as u64))
+            }
+            _ => serde_json::from_slice(&body[..body.len().min(MAX_BODY)]),
+        };
+        let json: Value = parsed.unwrap_or_default();
+        // Vertex sometimes wraps the envelope in an array, and Bedrock has no envelope.
+        let envelope = json.get(0).unwrap_or(&json);
+        let error = envelope.get("error").unwrap_or(envelope);
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_ascii_lowercase();
+        ErrorBody {
+            kind: text(&error["type"]),
+            code: text(&error["details"]["error_code"]),
+            // Vertex names its limits in snake case.
+            message: text(&error["message"]).replace('_', " "),
+        }
+    }
+
+    /// The message up to where it repeats the model's name, which the caller chose.
+    fn claim(&self) -> &str {
+        self.message.split_once("(org: ").map_or(&self.message, |(claim, _)| claim)
+    }
+
+    fn is_out_of_money(&self, status: StatusCode) -> bool {
+        let says_so = SPENT.iter().any(|opening| self.message.starts_with(opening));
+        let by_status = match status {
+            StatusCode::PAYMENT_REQUIRED => true,
+            StatusCode::TOO_MANY_REQUESTS => says_so,
+            // A validation error reads `field: problem`, and the caller chose the field's name.
+            StatusCode::BAD_REQUEST => says_so && !self.message.contains(": "),
+            _ => false,
+        };
+        by_status
+            || self.kind == "billing_error"
+            || matches!(self.code.as_str(), TIER_SPEND_CODE | "contract_spend_limit_reached")
+    }
+}
