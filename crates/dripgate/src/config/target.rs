@@ -1,0 +1,58 @@
+//! Where an upstream's requests go.
+
+use std::fmt;
+use std::str::FromStr;
+
+use url::Url;
+
+const ANTHROPIC_URL: &str = "https://api.anthropic.com";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// A server that speaks the Messages API, perhaps under a path prefix.
+    Url(Url),
+    /// The emulator inside this process.
+    Emulator,
+}
+
+impl Target {
+    /// The server at `url`, or else the Claude API. An error never repeats the URL, which may
+    /// hold a password.
+    pub(super) fn server(url: Option<&str>) -> Result<Target, String> {
+        const EXPECTED: &str = "expected a URL that starts with http:// or https://";
+        let url = Url::parse(url.unwrap_or(ANTHROPIC_URL))
+            .map_err(|error| format!("{EXPECTED} ({error})"))?;
+        if !matches!(url.scheme(), "http" | "https") {
+            Err(EXPECTED.into())
+        } else if !url.username().is_empty() || url.password().is_some() {
+            Err("the URL may not hold credentials".into())
+        } else if url.query().is_some() || url.fragment().is_some() {
+            Err("the URL may not have a query or a fragment".into())
+        } else {
+            Ok(Target::Url(url))
+        }
+    }
+}
+
+/// `anthropic`, `emulator` or a URL.
+impl FromStr for Target {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Target, String> {
+        match text {
+            "anthropic" => Target::server(None),
+            "emulator" => Ok(Target::Emulator),
+            url if url.contains("://") => Target::server(Some(url)),
+            _ => Err("expected `anthropic`, `emulator`, or an http:// or https:// URL".into()),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Target::Url(url) => f.write_str(url.as_str().trim_end_matches('/')),
+            Target::Emulator => f.write_str("the embedded emulator"),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Single values, as flags and the file spell them.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use dripgate_core::{Priority, Share};
+use dripgate_wire::catalog::Tier;
+use jiff::{SignedDuration, Span, SpanRelativeTo};
+
+/// Reads a duration such as `50s`, `4m` or `2500ms`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let span = text.trim().parse::<Span>();
+    let signed = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let duration = signed.ok().and_then(|signed| Duration::try_from(signed).ok());
+    duration.ok_or_else(|| r#"expected a duration such as "50s", "4m" or "2500ms""#.into())
+}
+
+/// Writes a duration in a form that [`parse_duration`] reads.
+pub fn format_duration(duration: Duration) -> String {
+    format!("{:#}", SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX))
+}
+
+/// Reads a percentage such as `40%`.
+pub fn parse_share(text: &str) -> Result<Share, String> {
+    let percent = text.trim().strip_suffix('%').and_then(|number| number.trim().parse().ok());
+    let share = percent.and_then(Share::from_percent);
+    share.ok_or_else(|| r#"expected a share above 0% and at most 100%, such as "40%""#.into())
+}
+
+/// Reads an IP address and a port. `localhost` is 127.0.0.1; no other name is looked up.
+pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let address = match text.trim().strip_prefix("localhost:") {
+        Some(port) => format!("127.0.0.1:{port}").parse(),
+        None => text.trim().parse(),
+    };
+    address.map_err(|_| r#"expected an IP address and a port, such as "127.0.0.1:8787""#.into())
+}
+
+pub fn parse_tier(text: &str) -> Result<Tier, String> {
+    parse_choice(text, Tier::ALL, Tier::name)
+}
+
+pub(super) fn parse_priority(text: &str) -> Result<Priority, String> {
+    parse_choice(text, Priority::ALL, Priority::name)
+}
+
+fn parse_choice<T: Copy>(
+    text: &str,
+    choices: [T; 3],
+    name: fn(T) -> &'static str,
+) -> Result<T, String> {
+    let found = choices.into_iter().find(|&choice| text.trim().eq_ignore_ascii_case(name(choice)));
+    found.ok_or_else(|| {
+        let names @ [first, second, third] = choices.map(name);
+        let hint = nearest(text, names).map(|near| format!("; did you mean `{near}`?"));
+        format!("expected `{first}`, `{second}` or `{third}`{}", hint.unwrap_or_default())
+    })
+}
+
+/// The name that `wrong` is most likely a slip for.
+pub(super) fn nearest<'a>(
+    wrong: &str,
+    names: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
+    // Comparing takes quadratic time, and no name is this long.
+    let wrong = wrong.chars().take(100).collect::<String>().to_lowercase();
+    let likeness = |name| strsim::normalized_damerau_levenshtein(&wrong, name);
+    let scored = names.into_iter().map(|name| (likeness(name), name));
+    let close = scored.filter(|&(score, name)| score >= 0.5 || name.starts_with(&wrong));
+    close.min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, name)| name)
+}

@@ -1,0 +1,4 @@
+//! The dripgate program. **Internal:** this crate offers no stable Rust API.
+
+pub mod cli;
+pub mod config;
