@@ -1,0 +1,204 @@
+//! `dripgate check`: validates a configuration and shows the limits that follow from it.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+
+use anyhow::Context;
+use comfy_table::{CellAlignment, Table, presets};
+use dripgate_core::{Amount, Limits, MINUTE, Share};
+use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Pool, UNKNOWN_POOL};
+
+use crate::config::{
+    Config, DEFAULT_PATH, FenceSpec, METERS, Org, Upstream, Workspace, format_duration,
+};
+
+/// The most pools that the largest row lists by name.
+const NAMED_POOLS: usize = 12;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file to check [default: dripgate.toml]
+    path: Option<PathBuf>,
+    /// The same, spelled as for `serve`
+    #[arg(long, value_name = "PATH", conflicts_with = "path")]
+    config: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let path = args.config.or(args.path).unwrap_or_else(|| DEFAULT_PATH.into());
+    let config = Config::load_for_either_role(&path)?;
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    match report(&mut out, &config).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        printed => printed.context("cannot print the report"),
+    }
+}
+
+fn report(out: &mut impl Write, config: &Config) -> io::Result<()> {
+    writeln!(out, "listen {}, status on {}", config.listen, config.status_listen)?;
+    for Upstream { name, target, key, .. } in &config.upstreams {
+        let key = if key.is_some() { "its own key" } else { "the caller's key" };
+        writeln!(out, "upstream {name}: {target}, with {key}")?;
+    }
+    for org in &config.orgs {
+        writeln!(out, "\norganization {}: {}", org.name, org_terms(org))?;
+        for workspace in &org.workspaces {
+            writeln!(out, "\n  workspace {}: {}", workspace.name, terms(config, workspace))?;
+            for line in limits_table(config, org, workspace).lines() {
+                writeln!(out, "   {}", line.trim_end())?;
+            }
+        }
+    }
+    writeln!(out)?;
+    for warning in &config.warnings {
+        writeln!(out, "warning: {warning}")?;
+    }
+    let path = config.path.clone().unwrap_or_default();
+    let valid = match config.upstreams.is_empty() {
+        true => "is valid for `dripgate emulate`; `dripgate serve` needs an upstream",
+        false => "is valid",
+    };
+    writeln!(out, "{} {valid}.", path.display())
+}
+
+fn org_terms(org: &Org) -> String {
+    let mut terms = vec![org.tier.map_or("no tier".into(), |tier| format!("{} tier", tier.name()))];
+    terms.extend(fence_terms(&org.fence));
+    let zone = org.time_zone.iana_name().filter(|&zone| zone != "UTC");
+    terms.extend(zone.map(|zone| format!("months in {zone}")));
+    terms.extend(org.ramp.map(|ramp| {
+        let (start, step) = (amount(ramp.start), amount(ramp.step));
+        format!("ramp from {start} by {step} (window {})", format_duration(ramp.window))
+    }));
+    terms.join(", ")
+}
+
+fn terms(config: &Config, workspace: &Workspace) -> String {
+    let mut terms = vec![match workspace.keys.len() {
+        0 if !config.has_keys() => "any caller".to_owned(),
+        1 => "1 key".to_owned(),
+        count => format!("{count} keys"),
+    }];
+    let upstream = workspace.upstream.and_then(|index| config.upstreams.get(index));
+    terms.extend(upstream.map(|upstream| format!("upstream {}", upstream.name)));
+    terms.push(format!("{} priority", workspace.priority.name()));
+    terms.extend((workspace.weight != 1).then(|| format!("weight {}", workspace.weight)));
+    terms.push(format!("max_wait {}", format_duration(workspace.max_wait)));
+    terms.extend(fence_terms(&workspace.fence));
+    terms.extend(workspace.launch.as_ref().map(|launch| {
+        let steps: Vec<String> = launch.steps.iter().copied().map(percent).collect();
+        format!("launch {} (soak {})", steps.join(" > "), format_duration(launch.soak))
+    }));
+    terms.join(", ")
+}
+
+fn fence_terms(fence: &FenceSpec) -> impl Iterator<Item = String> {
+    let spend = fence.spend_cap.map(|cap| {
+        let origin = if cap.set_by_tier { " (the tier's cap)" } else { "" };
+        format!("${} a month{origin}", cap.amount)
+    });
+    let concurrent = fence.max_concurrent.map(|count| format!("{count} at once"));
+    let shadow = fence.shadow.then(|| "shadow (its limits refuse nothing)".to_owned());
+    [spend, concurrent, shadow].into_iter().flatten()
+}
+
+/// A row for each set of pools in which the workspace has the same limits.
+fn limits_table(config: &Config, org: &Org, workspace: &Workspace) -> Table {
+    let mut groups: Vec<([String; 3], Vec<&Pool>)> = Vec::new();
+    for pool in config.catalog.pools() {
+        let scopes = [&org.fence, &workspace.fence].map(|fence| fence.limits(&pool.name));
+        let cells = cells(pool, scopes, workspace.upstream.is_some());
+        match groups.iter_mut().find(|(others, _)| *others == cells) {
+            Some((_, pools)) => pools.push(pool),
+            None => groups.push((cells, vec![pool])),
+        }
+    }
+    // The largest group needs no list: it follows the other models as "the rest".
+    let rest = groups.iter().map(|(_, pools)| pools.len()).max().filter(|&n| n > NAMED_POOLS);
+    let rest = groups.iter().position(|(_, pools)| Some(pools.len()) == rest);
+    let mut rows: Vec<(u8, String, &[String; 3])> = Vec::new();
+    for (index, (cells, pools)) in groups.iter().enumerate() {
+        rows.push(match pools.as_slice() {
+            [only] if only.name == COUNT_TOKENS_POOL => (2, only.name.clone(), cells),
+            _ if rest == Some(index) && groups.len() <= 2 => (1, "each model".into(), cells),
+            _ if rest == Some(index) => (1, "each other model".into(), cells),
+            _ => (0, pool_names(pools), cells),
+        });
+    }
+    rows.sort_by_key(|&(rank, ..)| rank);
+
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(["pool", "rpm", "itpm", "otpm"]);
+    table.add_rows(rows.iter().map(|(_, pools, [rpm, itpm, otpm])| [pools, rpm, itpm, otpm]));
+    table.column_iter_mut().skip(1).for_each(|c| c.set_cell_alignment(CellAlignment::Right));
+    table
+}
+
+/// A fast pool is left out where it goes with its model's.
+fn pool_names(pools: &[&Pool]) -> String {
+    let is_listed = |name: &String| pools.iter().any(|pool| pool.name == *name);
+    let named = pools.iter().filter(|pool| !pool.fast_of.as_ref().is_some_and(is_listed));
+    let names = named.map(|pool| match pool.name.as_str() {
+        UNKNOWN_POOL => "unknown models",
+        name => name,
+    });
+    let lines: Vec<String> = names.collect::<Vec<_>>().chunks(2).map(|n| n.join(", ")).collect();
+    lines.join(",\n")
+}
+
+/// What holds on each meter under both the organization's and the workspace's limits.
+fn cells(pool: &Pool, [org, workspace]: [&Limits; 2], has_upstream: bool) -> [String; 3] {
+    METERS.map(|(meter, key)| {
+        if pool.name == COUNT_TOKENS_POOL && key != "rpm" {
+            return "-".into();
+        }
+        let limit = match (org.amounts[meter], workspace.amounts[meter]) {
+            (Some(Amount::Share(share)), Some(Amount::PerMinute(own))) if has_upstream => {
+                format!("{}, at most {} of upstream's", grouped(own), percent(share))
+            }
+            (above, own) => match (effective(above, own), has_upstream) {
+                (Some(Amount::PerMinute(figure)), _) => grouped(figure),
+                (Some(Amount::Share(share)), true) => format!("{} of upstream's", percent(share)),
+                (None, true) => "upstream's".into(),
+                (_, false) => "no limit".into(),
+            },
+        };
+        let limited = [org, workspace].into_iter().filter(|scope| scope.amounts[meter].is_some());
+        match limited.map(|scope| scope.burst).next_back() {
+            Some(burst) if burst != MINUTE => format!("{limit} (burst {})", format_duration(burst)),
+            _ => limit,
+        }
+    })
+}
+
+/// A workspace's limit under its organization's. A share that remains is of the upstream's.
+fn effective(org: Option<Amount>, own: Option<Amount>) -> Option<Amount> {
+    match (org, own) {
+        (Some(Amount::PerMinute(ceiling)), Some(own)) => {
+            own.resolve(Some(ceiling)).map(|own| Amount::PerMinute(own.min(ceiling)))
+        }
+        (Some(Amount::Share(outer)), Some(Amount::Share(inner))) => {
+            let product = Share::from_percent(outer.as_percent() * inner.as_percent() / 100.0);
+            Some(Amount::Share(product.unwrap_or(Share::NONE)))
+        }
+        _ => own.or(org),
+    }
+}
+
+fn amount(amount: Amount) -> String {
+    match amount {
+        Amount::PerMinute(figure) => grouped(figure),
+        Amount::Share(share) => percent(share),
+    }
+}
+
+fn percent(share: Share) -> String {
+    format!("{}%", share.as_percent())
+}
+
+fn grouped(figure: u64) -> String {
+    match figure {
+        0..1_000 => figure.to_string(),
+        _ => format!("{},{:03}", grouped(figure / 1_000), figure % 1_000),
+    }
+}
