@@ -202,3 +202,41 @@ fn grouped(figure: u64) -> String {
         _ => format!("{},{:03}", grouped(figure / 1_000), figure % 1_000),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Role;
+
+    /// The report, with the table's padding taken out.
+    fn printed(text: &str, role: Role) -> String {
+        let mut out = Vec::new();
+        report(&mut out, &Config::parse(text, "a.toml".as_ref(), role).unwrap()).unwrap();
+        String::from_utf8(out).unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn shows_the_limit_that_holds() {
+        let text = "[upstreams.main]
+            [orgs.a]
+            limits.'*' = { rpm = 2_000, otpm = '50%' }
+            workspaces.w.limits.'*' = { rpm = 3_000, itpm = '40%', otpm = '50%' }
+            workspaces.w.limits.claude-haiku-4-5 = { rpm = '10%', burst = '1s' }";
+        let report = printed(text, Role::Gateway);
+        for expected in [
+            "workspace w: any caller, upstream main, normal priority, max_wait 50s",
+            "claude-haiku-4-5 200 (burst 1s) upstream's 50% of upstream's",
+            "each other model 2,000 40% of upstream's 25% of upstream's",
+            "count_tokens upstream's - -",
+            "warning: orgs.a.workspaces.w.limits: rpm 3000",
+            "a.toml is valid.",
+        ] {
+            assert!(report.contains(expected), "expected {expected:?} in {report}");
+        }
+    }
+
+    #[test]
+    fn says_when_a_file_is_only_for_the_emulator() {
+        assert!(printed("", Role::Emulator).contains("is valid for `dripgate emulate`"));
+    }
+}
