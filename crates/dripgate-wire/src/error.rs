@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use http::StatusCode;
+use http::{HeaderMap, HeaderValue, StatusCode};
 use serde::Serialize;
+
+use crate::headers;
+use crate::refusal::Speaker;
 
 pub(crate) const RAMP_CODE: &str = "ramp_limit_exceeded";
 pub(crate) const TIER_SPEND_CODE: &str = "enforced_spend_limit_reached";
@@ -36,6 +39,17 @@ impl ApiError {
 
     pub fn overloaded() -> ApiError {
         ApiError { should_retry: Some(true), ..ApiError::new(OVERLOADED, "Overloaded") }
+    }
+
+    /// Sets the headers that say whether and when to try again.
+    pub fn write_advice(&self, head: &mut HeaderMap, speaker: Speaker) {
+        if let Some(wait) = self.retry_after {
+            headers::set_retry_after(head, wait, speaker == Speaker::Gateway);
+        }
+        if let Some(retry) = self.should_retry {
+            let value = HeaderValue::from_static(if retry { "true" } else { "false" });
+            head.insert("x-should-retry", value);
+        }
     }
 
     /// The JSON envelope.

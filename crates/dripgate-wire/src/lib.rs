@@ -8,5 +8,6 @@ pub mod error;
 pub mod headers;
 pub mod price;
 pub mod refusal;
+pub mod speed;
 pub mod tap;
 pub mod usage;

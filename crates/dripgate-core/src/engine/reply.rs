@@ -18,7 +18,7 @@ impl Engine {
         if let Some((lane, account)) = self.chain.upstream(flight.flow) {
             lane.observe(now, account, &flight.mark, snapshot, read_at);
             if !flight.demand.free {
-                account.on_accepted(now, flight.demand.priority, flight.others);
+                account.on_accepted(flight.others);
             }
         }
         self.chain.refresh(now, flight.flow);

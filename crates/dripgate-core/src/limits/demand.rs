@@ -8,6 +8,9 @@ use crate::policy::{Priority, Share};
 use crate::time::{MINUTE, Time};
 use crate::verdict::Scope;
 
+/// How much refill a mirrored level may be off by, from rounded headers and estimates.
+const MIRROR_ERROR: Duration = Duration::from_millis(600);
+
 /// A request as the limits see it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demand {
@@ -45,6 +48,13 @@ impl Demand {
         }
     }
 
+    /// The headroom in units. In a small mirrored bucket it must also cover the mirror's error.
+    fn margin(&self, scope: Scope, bucket: &Bucket) -> i64 {
+        let headroom = signed(self.headroom(scope).of(bucket.capacity().unsigned_abs()));
+        let is_paced = scope == Scope::Upstream && self.patient && self.priority != Priority::High;
+        if is_paced { headroom.max(bucket.refilled_in(MIRROR_ERROR)) } else { headroom }
+    }
+
     /// When `bucket` has room, given the output still `expected` from requests in flight.
     /// `None` if it has room now.
     pub fn ready_at(
@@ -60,7 +70,7 @@ impl Demand {
             // Only debt gets a large request past traffic that never lets the bucket fill.
             true if cost > capacity / 16 => 1,
             true => cost,
-            false => cost + signed(self.headroom(scope).of(capacity.unsigned_abs())),
+            false => cost + self.margin(scope, bucket),
         };
         let owed = if meter == Meter::Output { self.uncovered(bucket, expected) } else { 0 };
         bucket.ready_at(now, need, owed + self.ahead[meter])
@@ -99,7 +109,7 @@ impl Slots {
 
     /// An idle slot does cost throughput, so slots are kept free only while more urgent traffic
     /// is about.
-    pub fn kept_from(&self, now: Time, priority: Priority, cap: u32) -> u32 {
+    fn kept_from(&self, now: Time, priority: Priority, cap: u32) -> u32 {
         let mut higher = self.last_seen[..priority as usize].iter().flatten();
         let about = higher.any(|&seen| now - seen < Slots::PRESENCE);
         if about { (1 + cap / 16).min(cap.saturating_sub(1)) } else { 0 }

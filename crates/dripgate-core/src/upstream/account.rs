@@ -5,7 +5,6 @@ use std::time::Duration;
 use crate::bucket::Bucket;
 use crate::limits::{Demand, Slots};
 use crate::meter::signed;
-use crate::policy::Priority;
 use crate::time::{MINUTE, Time};
 use crate::verdict::{Obstacle, Rule, Scope};
 
@@ -14,8 +13,8 @@ const RETRY_COST: i64 = 5;
 /// ...beyond a floor of one a second, of which twenty can be saved up.
 const RETRY_FLOOR_PER_MINUTE: u64 = 60 * RETRY_COST as u64;
 const RETRY_BURST: Duration = Duration::from_secs(20);
-/// A cap that has not been met for this long is forgotten.
-const FORGET_CAP: Duration = MINUTE.saturating_mul(10);
+/// A cap that is not met gains a slot after this long, and twice as many after each such time.
+const CAP_LOOSENS: Duration = MINUTE.saturating_mul(2);
 
 #[derive(Debug)]
 pub(crate) struct Account {
@@ -37,6 +36,13 @@ struct Cap {
     probe_after: u32,
 }
 
+impl Cap {
+    fn at(&self, now: Time) -> u32 {
+        let periods = (now - self.met_at).as_secs() / CAP_LOOSENS.as_secs();
+        self.slots.saturating_add((1 << periods.min(31)) - 1)
+    }
+}
+
 impl Account {
     pub fn new() -> Account {
         Account {
@@ -48,7 +54,7 @@ impl Account {
     }
 
     pub fn check(&self, now: Time, demand: &Demand) -> Option<Obstacle> {
-        let cap = self.cap.as_ref().filter(|cap| now - cap.met_at < FORGET_CAP)?.slots;
+        let cap = self.cap.as_ref()?.at(now);
         let full = demand.patient && !demand.free && self.slots.is_full(now, demand, cap);
         let rule = Rule::Concurrency { cap };
         full.then_some(Obstacle { scope: Scope::Upstream, rule, until: None })
@@ -56,8 +62,8 @@ impl Account {
 
     /// A request that was sent beside `others` has met the concurrency cap.
     pub fn on_crowded(&mut self, now: Time, sent_at: Time, others: u32) {
-        let known = self.cap.take().filter(|cap| now - cap.met_at < FORGET_CAP);
-        let slots = known.as_ref().map_or(others, |cap| cap.slots.min(others)).max(1);
+        let known = self.cap.take();
+        let slots = known.as_ref().map_or(others, |cap| cap.at(now).min(others)).max(1);
         let probe_after = match known {
             Some(cap) if sent_at <= cap.met_at => cap.probe_after,
             Some(cap) => cap.probe_after.saturating_mul(4),
@@ -68,12 +74,10 @@ impl Account {
     }
 
     /// A request that was sent beside `others` has been accepted.
-    pub fn on_accepted(&mut self, now: Time, priority: Priority, others: u32) {
+    pub fn on_accepted(&mut self, others: u32) {
         let Some(cap) = &mut self.cap else { return };
-        let kept = self.slots.kept_from(now, priority, cap.slots);
-        cap.served += u32::from(others + 1 + kept >= cap.slots);
-        // A failed probe would fall on the urgent traffic for which slots are kept.
-        if cap.served >= cap.probe_after * if kept > 0 { 4 } else { 1 } {
+        cap.served += u32::from(others + 1 >= cap.slots);
+        if cap.served >= cap.probe_after {
             (cap.slots, cap.served) = (cap.slots + 1, 0);
             cap.probe_after = (cap.probe_after / 2).max(1);
         }

@@ -1,0 +1,12 @@
+//! How fast made-up answers come, in the emulator and the simulator. The figures are assumed.
+
+use std::time::Duration;
+
+pub const FIRST_TOKEN: Duration = Duration::from_millis(400);
+pub const PER_TOKEN: Duration = Duration::from_millis(12);
+
+/// The tokens of the next piece of an answer of `total` tokens, of which `done` have come. A very
+/// long answer comes in longer pieces, so that none has more than about a thousand.
+pub fn stretch(total: u64, done: u64) -> u64 {
+    (total / 1_000).max(25).min(total.saturating_sub(done))
+}
