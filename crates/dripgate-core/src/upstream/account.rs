@@ -62,6 +62,8 @@ impl Account {
 
     /// A request that was sent beside `others` has met the concurrency cap.
     pub fn on_crowded(&mut self, now: Time, sent_at: Time, others: u32) {
+        // Later requests may have overtaken it on the way.
+        let others = others.max(self.slots.taken);
         let known = self.cap.take();
         let slots = known.as_ref().map_or(others, |cap| cap.at(now).min(others)).max(1);
         let probe_after = match known {
