@@ -54,7 +54,7 @@ const LIMITS: [(&str, Limit); 12] = [
     (" per hour", Limit::Other),
     (" per day", Limit::Other),
     ("rate limit of ", Limit::Other),
-    ("rate limit on ", Limit::Other),
+    ("some other measure", Limit::Other),
 ];
 
 /// `None` if the reply is a success, or an error that has nothing to do with limits.
@@ -201,3 +201,6 @@ impl ErrorBody {
             || matches!(self.code.as_str(), TIER_SPEND_CODE | "contract_spend_limit_reached")
     }
 }
+
+#[cfg(test)]
+mod tests;
