@@ -29,7 +29,11 @@ impl ConfigError {
             let fault = KeyPath::default().fault(format!("invalid TOML: {}", error.message()));
             return ConfigError::render(path, &fault, Excerpt::of_broken_line(text, span.start));
         };
-        let fault = reworded(outline.key_at(&span), error.message());
+        let at = outline.key_at(&span);
+        let fault = match text.get(span.clone()) {
+            Some(header) if header.starts_with("[[") => at.fault("expected single brackets"),
+            _ => reworded(at, error.message()),
+        };
         ConfigError::render(path, &fault, outline.excerpt(span))
     }
 

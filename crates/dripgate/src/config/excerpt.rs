@@ -23,29 +23,37 @@ pub(super) struct Excerpt {
 }
 
 impl Excerpt {
-    /// Where the syntax is broken a secret cannot be told from the rest, so this keeps only a
-    /// table's header or the key that starts the line.
+    /// Broken syntax has no values to tell apart, so this stars out whatever follows the part
+    /// that is surely no secret. The punctuation, where the fault usually lies, stays.
     pub fn of_broken_line(text: &str, offset: usize) -> Option<Excerpt> {
         let (line_number, bounds) = line_around(text, offset)?;
-        let line = &text[bounds.clone()];
-        let is_header = line.trim_start().starts_with('[');
-        let end = line.find(if is_header { ']' } else { '=' });
-        let is_plain = |kept: &&str| {
-            let plain = |c: char| c.is_ascii_lowercase() || " \t0123456789_-.*=[]\"'".contains(c);
-            kept.trim_start_matches([' ', '\t', '[']).starts_with(char::is_lowercase)
-                && kept.chars().all(plain)
-        };
-        let kept = end.map(|end| &line[..=end]).filter(is_plain).unwrap_or_default();
-        let column = offset - bounds.start;
-        if column < kept.len() {
-            return Some(Excerpt { line_number, line: kept.to_owned(), mark: column..column });
-        }
-        Some(Excerpt {
-            line_number,
-            line: format!("{kept} …"),
-            mark: kept.len() + 1..kept.len() + 4,
-        })
+        let source = &text[bounds.clone()];
+        let (safe, rest) = source.split_at(safe_length(source));
+        let star = |c: char| if " \t=,{}[]\"'#".contains(c) { c } else { '*' };
+        let line: String = safe.chars().chain(rest.chars().map(star)).collect();
+        let column = text[bounds.start..offset].chars().count();
+        let at = line.chars().take(column).map(char::len_utf8).sum();
+        Some(Excerpt { line_number, line, mark: at..at })
     }
+}
+
+/// How much of a broken line is a table's header, a key, or the value of a harmless key.
+fn safe_length(line: &str) -> usize {
+    let code = line.split('#').next().unwrap_or_default();
+    let key = code.trim_start().split(['=', ':', ' ', '\t']).next().unwrap_or_default();
+    let key_end = code.len() - code.trim_start().len() + key.len();
+    let parts: Vec<&str> = key.trim_start_matches('[').split('.').collect();
+    match parts[..] {
+        _ if parts.contains(&"limits") => code.len(),
+        [.., last] if is_harmless(last) && !code.contains('{') => code.len(),
+        [.., last] if is_harmless(last) || SECRET_KEYS.contains(&last) => key_end,
+        ["orgs" | "upstreams" | "models" | "url" | "ramp" | "launch", ..] => key_end,
+        _ => 0,
+    }
+}
+
+fn is_harmless(key: &str) -> bool {
+    HARMLESS_KEYS.split(' ').any(|harmless| harmless == key)
 }
 
 /// Every key and list item of a well-formed file.
@@ -80,7 +88,7 @@ impl Outline<'_> {
         let hidden = match value.get_ref() {
             DeValue::Array(_) => false,
             _ if SECRET_KEYS.contains(&name) => true,
-            DeValue::String(_) => !HARMLESS_KEYS.split(' ').any(|harmless| harmless == name),
+            DeValue::String(_) => !is_harmless(name),
             _ => false,
         };
         self.entries.push(Entry { path: path.clone(), key, value: value.span(), hidden });

@@ -64,7 +64,11 @@ pub(super) fn nearest<'a>(
 ) -> Option<&'a str> {
     // Comparing takes quadratic time, and no name is this long.
     let wrong = wrong.chars().take(100).collect::<String>().to_lowercase();
-    let likeness = |name| strsim::normalized_damerau_levenshtein(&wrong, name);
+    let likeness = |name| {
+        let spelling = strsim::normalized_damerau_levenshtein(&wrong, name);
+        // `api_key` means `key`, though it is spelled more like `admin_key`.
+        if wrong.rsplit('_').next() == Some(name) { spelling.max(0.7) } else { spelling }
+    };
     let scored = names.into_iter().map(|name| (likeness(name), name));
     let close = scored.filter(|&(score, name)| score >= 0.5 || name.starts_with(&wrong));
     close.min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, name)| name)

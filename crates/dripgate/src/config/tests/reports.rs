@@ -26,6 +26,9 @@ fn a_wrong_value_is_told_what_is_expected() {
         ("data_dir = ''", "data_dir: expected a path"),
         ("shared_state = 'x'", "the keys here are listen,"),
         ("[orgs.'a b']", "orgs.\"a b\": a name is 1 to 64"),
+        ("upstreams.u.api_key = 'x'", "did you mean `key`?"),
+        ("[[upstreams.u]]", "upstreams.u: expected single brackets"),
+        ("max_wait = 4m", "1 | max_wait = 4m"),
         ("orgs.a = 1", "orgs.a: expected a table"),
         ("orgs.a.tier = 'biuld'", "did you mean `build`?"),
         ("orgs.a.time_zone = 'Europe/Pariss'", "time zone"),
@@ -55,7 +58,11 @@ fn a_wrong_value_is_told_what_is_expected() {
 #[test]
 fn nothing_shows_a_secret() {
     let texts = [
+        "sk-hush",
         "admin_key = sk-hush",
+        "admin_key: sk-hush",
+        "upstreams.u.key: sk-hush",
+        "orgs.a.admin_key sk-hush",
         "admin_key = 'sk-hush",
         "admin_key='a =sk-hush' x",
         "admin_key = 'sk-hush'\nadmin_key = 'sk-hush'",
