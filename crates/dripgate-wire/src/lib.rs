@@ -2,4 +2,7 @@
 //!
 //! Nothing here opens a socket or reads a clock.
 
+pub mod cache;
 pub mod catalog;
+pub mod estimate;
+pub mod request;

@@ -1,0 +1,98 @@
+//! An index of the prompt cache: which prefixes the API holds, by its published rules.
+//!
+//! The emulator answers from it, and the gateway predicts with it. It holds hashes only.
+
+mod entries;
+#[cfg(test)]
+mod tests;
+
+use dripgate_core::Time;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::estimate::{Prefix, Prompt, Ttl};
+use entries::{Entries, Entry};
+
+/// How a prompt's tokens divide. The parts add up to [`Prompt::tokens`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CacheUse {
+    pub read: u64,
+    pub write_5m: u64,
+    pub write_1h: u64,
+    pub uncached: u64,
+}
+
+/// Requests share entries only if they name the same model and the same `scope`.
+#[derive(Debug)]
+pub struct PromptCache {
+    entries: Entries,
+}
+
+impl PromptCache {
+    /// An index of at most `capacity` entries, which forgets those unused for longest.
+    pub fn new(capacity: usize) -> PromptCache {
+        PromptCache { entries: Entries::new(capacity) }
+    }
+
+    /// What a request that starts `now` would read and write.
+    pub fn lookup(&self, now: Time, scope: u64, prompt: &Prompt) -> CacheUse {
+        let (hit, beyond) = self.longest_hit(now, scope, prompt);
+        let read = hit.map_or(0, |prefix| prefix.tokens);
+        let end_of = |shortest_ttl: Ttl| {
+            let last = beyond.iter().rfind(|prefix| prefix.breakpoint >= Some(shortest_ttl));
+            last.map_or(read, |prefix| prefix.tokens)
+        };
+        let (hour_end, end) = (end_of(Ttl::OneHour), end_of(Ttl::FiveMinutes));
+        CacheUse {
+            read,
+            write_1h: hour_end - read,
+            write_5m: end - hour_end,
+            uncached: prompt.tokens() - end,
+        }
+    }
+
+    /// Refreshes the entry that a request read and writes one at each breakpoint.
+    ///
+    /// Call this when the reply begins, which is when entries become readable. Their lifetime
+    /// runs from `started`, the start of the request.
+    pub fn record(&mut self, started: Time, scope: u64, prompt: &Prompt) {
+        let (hit, _) = self.longest_hit(started, scope, prompt);
+        for prefix in hit.into_iter().chain(breakpoints(prompt.cacheable())) {
+            let key = key(scope, prefix);
+            // A live entry keeps the lifetime that was paid for.
+            let live = self.entries.live(started, key);
+            let Some(ttl) = live.map(|entry| entry.ttl).or(prefix.breakpoint) else { continue };
+            let used = live.map_or(started, |entry| entry.used.max(started));
+            self.entries.insert(key, Entry { used, ttl });
+        }
+    }
+
+    /// The entries that a request would write, shortest first: the key of each, and its tokens
+    /// beyond what the request reads.
+    pub fn cold_prefixes(&self, now: Time, scope: u64, prompt: &Prompt) -> Vec<(u64, u64)> {
+        let (hit, beyond) = self.longest_hit(now, scope, prompt);
+        let read = hit.map_or(0, |prefix| prefix.tokens);
+        breakpoints(beyond).map(|prefix| (key(scope, prefix), prefix.tokens - read)).collect()
+    }
+
+    /// The longest cached prefix, and the prefixes that are longer.
+    fn longest_hit<'a>(
+        &self,
+        now: Time,
+        scope: u64,
+        prompt: &'a Prompt,
+    ) -> (Option<&'a Prefix>, &'a [Prefix]) {
+        let prefixes = prompt.cacheable();
+        let is_cached = |prefix| self.entries.live(now, key(scope, prefix)).is_some();
+        let hit = prefixes.iter().rposition(is_cached);
+        let (read, beyond) = prefixes.split_at(hit.map_or(0, |index| index + 1));
+        (read.last(), beyond)
+    }
+}
+
+fn breakpoints(prefixes: &[Prefix]) -> impl Iterator<Item = &Prefix> {
+    prefixes.iter().filter(|prefix| prefix.breakpoint.is_some())
+}
+
+fn key(scope: u64, prefix: &Prefix) -> u64 {
+    xxh3_64_with_seed(&scope.to_le_bytes(), prefix.hash)
+}

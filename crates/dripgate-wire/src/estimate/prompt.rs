@@ -1,0 +1,85 @@
+//! A prompt's size, and the places where the cache may end.
+
+use std::time::Duration;
+
+pub(crate) const MAX_BREAKPOINTS: usize = 4;
+/// How many positions a read tests from each breakpoint, the breakpoint included.
+const LOOK_BACK: usize = 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Ttl {
+    #[default]
+    FiveMinutes,
+    OneHour,
+}
+
+impl Ttl {
+    pub fn duration(self) -> Duration {
+        match self {
+            Ttl::FiveMinutes => Duration::from_mins(5),
+            Ttl::OneHour => Duration::from_hours(1),
+        }
+    }
+}
+
+/// The prompt up to the end of one block.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Prefix {
+    pub hash: u64,
+    pub tokens: u64,
+    /// A run of tool calls, or of tool results, shares one position.
+    pub position: usize,
+    pub breakpoint: Option<Ttl>,
+}
+
+/// A request's prompt, as one model counts it.
+#[derive(Clone, Debug)]
+pub struct Prompt {
+    tokens: u64,
+    /// The prefixes that a cache read tests, shortest first. The last is a breakpoint.
+    prefixes: Vec<Prefix>,
+    cache_minimum: u64,
+}
+
+impl Prompt {
+    pub(crate) fn new(tokens: u64, all_prefixes: Vec<Prefix>, cache_minimum: u64) -> Prompt {
+        let mut prefixes = Vec::new();
+        let (mut breakpoints, mut next_breakpoint) = (0, None);
+        for mut prefix in all_prefixes.into_iter().rev() {
+            prefix.breakpoint.take_if(|_| breakpoints == MAX_BREAKPOINTS);
+            if prefix.breakpoint.is_some() {
+                breakpoints += 1;
+                next_breakpoint = Some(prefix.position);
+            }
+            if next_breakpoint.is_some_and(|position| position < prefix.position + LOOK_BACK) {
+                prefixes.push(prefix);
+            }
+        }
+        prefixes.reverse();
+        Prompt { tokens, prefixes, cache_minimum }
+    }
+
+    /// All input tokens, cached or not.
+    pub fn tokens(&self) -> u64 {
+        self.tokens
+    }
+
+    /// The tokens that no cache could hold: all of them, if there is no breakpoint.
+    pub fn after_last_breakpoint(&self) -> u64 {
+        self.tokens - self.prefixes.last().map_or(0, |prefix| prefix.tokens)
+    }
+
+    /// The same prompt with another size. Each prefix keeps its share.
+    pub fn scaled_to(mut self, tokens: u64) -> Prompt {
+        for prefix in &mut self.prefixes {
+            let scaled = u128::from(prefix.tokens) * u128::from(tokens);
+            prefix.tokens = (scaled / u128::from(self.tokens.max(1))) as u64;
+        }
+        Prompt { tokens, ..self }
+    }
+
+    /// The prefixes that a read tests and that are long enough to be cached, shortest first.
+    pub(crate) fn cacheable(&self) -> &[Prefix] {
+        &self.prefixes[self.prefixes.partition_point(|prefix| prefix.tokens < self.cache_minimum)..]
+    }
+}

@@ -1,0 +1,125 @@
+//! The things that are counted in a prompt, and what each weighs in tokens.
+
+use std::collections::HashMap;
+use std::ops::{AddAssign, Index};
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use crate::catalog::Tokenizer;
+
+macro_rules! terms {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// One kind of thing that costs tokens.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+        pub enum Term {
+            $($(#[$doc])* $name,)*
+        }
+
+        impl Term {
+            pub const ALL: [Term; [$(Term::$name),*].len()] = [$(Term::$name),*];
+        }
+    };
+}
+
+terms! {
+    /// Any ASCII letter.
+    Letter,
+    /// Counted on top of `Letter`.
+    Capital,
+    /// j, k, q, x and z, on top of `Letter`: a sign of words that are not English.
+    RareLetter,
+    Digit,
+    Punctuation,
+    /// A run of white space.
+    Gap,
+    /// Counted on top of `Gap`.
+    LineBreak,
+    /// White space after white space.
+    Indent,
+    AccentedLatin,
+    Cyrillic,
+    /// Greek, Armenian, Hebrew, Arabic and their neighbours.
+    OtherAlphabet,
+    /// The scripts of India, and Thai.
+    Indic,
+    /// U+1000 to U+1FFF: Vietnamese vowels, Burmese, Georgian, Ethiopic, Khmer.
+    ExtendedScript,
+    /// Typographic marks, arrows, box drawing.
+    Symbol,
+    /// Chinese, Japanese and Korean.
+    EastAsian,
+    /// Anything beyond U+FFFF.
+    Emoji,
+    Request,
+    System,
+    Message,
+    Tool,
+    ToolSchemaByte,
+    /// An earlier call, with the frame of its result.
+    ToolCall,
+    ThinkingEnabled,
+    /// A byte of encrypted thinking or search results.
+    SealedByte,
+    OutputSchema,
+    OutputSchemaByte,
+    Citations,
+    Document,
+    PdfPage,
+    Image,
+    /// An image's tokens on the models of the older tokenizer.
+    StandardPatch,
+    /// An image's tokens on the models of the newer tokenizer.
+    HighResolutionPatch,
+    /// A token of the tool prompt or of a built-in tool's definition.
+    FixedToken,
+}
+
+type Weights = [f64; Term::ALL.len()];
+
+/// For the older tokenizer, and for the newer.
+static WEIGHTS: LazyLock<[Weights; 2]> = LazyLock::new(|| {
+    let file: HashMap<Term, [f64; 2]> = toml::from_str(include_str!("../../data/estimator.toml"))
+        .expect("the built-in weights are valid");
+    [0, 1].map(|column| Term::ALL.map(|term| file[&term][column]))
+});
+
+/// How often each [`Term`] occurs.
+#[derive(Clone, Debug)]
+pub struct Tally([u32; Term::ALL.len()]);
+
+impl Tally {
+    pub(crate) fn add(&mut self, term: Term, count: usize) {
+        let total = &mut self.0[term as usize];
+        *total = total.saturating_add(u32::try_from(count).unwrap_or(u32::MAX));
+    }
+
+    pub(crate) fn tokens(&self, tokenizer: Tokenizer) -> u64 {
+        let [older, newer] = &*WEIGHTS;
+        let weights = if tokenizer == Tokenizer::Older { older } else { newer };
+        let terms = self.0.iter().zip(weights);
+        terms.map(|(&count, weight)| f64::from(count) * weight).sum::<f64>().round() as u64
+    }
+}
+
+impl Default for Tally {
+    fn default() -> Tally {
+        Tally([0; Term::ALL.len()])
+    }
+}
+
+impl Index<Term> for Tally {
+    type Output = u32;
+
+    fn index(&self, term: Term) -> &u32 {
+        &self.0[term as usize]
+    }
+}
+
+impl AddAssign<&Tally> for Tally {
+    fn add_assign(&mut self, other: &Tally) {
+        for (total, count) in self.0.iter_mut().zip(other.0) {
+            *total = total.saturating_add(count);
+        }
+    }
+}

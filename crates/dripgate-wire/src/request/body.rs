@@ -1,0 +1,178 @@
+//! Reads the top level of a request.
+
+use serde::de::MapAccess;
+
+use super::block::{Digest, Marker, push_bounded};
+use super::content::{Message, read_content};
+use super::json::{Reader, Shape, Text, Value};
+use super::tool::Tool;
+use super::{Request, ScanError};
+use crate::estimate::Term;
+
+/// The keys that decide what a request costs.
+const UNIQUE_KEYS: [&str; 8] =
+    ["model", "max_tokens", "stream", "speed", "inference_geo", "messages", "system", "tools"];
+
+/// The keys that are known to add nothing to the prompt.
+const FREE_KEYS: [&str; 12] = [
+    "anthropic_beta",
+    "anthropic_version",
+    "container",
+    "context_management",
+    "mcp_servers",
+    "metadata",
+    "service_tier",
+    "stop_sequences",
+    "temperature",
+    "thread",
+    "top_k",
+    "top_p",
+];
+
+#[derive(Default)]
+pub(super) struct Body {
+    request: Request,
+    seen: [bool; UNIQUE_KEYS.len()],
+    first_error: Option<ScanError>,
+}
+
+impl Body {
+    pub fn finish(mut self) -> Result<Request, ScanError> {
+        self.request.layout.finish(self.request.fast);
+        self.first_error.map_or(Ok(self.request), Err)
+    }
+
+    fn note_key(&mut self, key: &[u8]) {
+        if let Some(index) = UNIQUE_KEYS.iter().position(|unique| unique.as_bytes() == key)
+            && std::mem::replace(&mut self.seen[index], true)
+        {
+            self.first_error.get_or_insert(ScanError::RepeatedKey(UNIQUE_KEYS[index]));
+        }
+    }
+
+    fn require<T>(
+        &mut self,
+        key: &'static str,
+        expected: &'static str,
+        value: Option<T>,
+    ) -> Option<T> {
+        if value.is_none() {
+            self.first_error.get_or_insert(ScanError::WrongType { key, expected });
+        }
+        value
+    }
+
+    fn read_plain(&mut self, key: &[u8], is_string: bool, text: &[u8]) {
+        let literal = || str::from_utf8(text).ok().filter(|_| !is_string);
+        match key {
+            b"model" => {
+                let name = is_string.then(|| String::from_utf8_lossy(text).into_owned());
+                self.request.model = self.require("model", "a string", name);
+            }
+            b"max_tokens" => {
+                let count = literal().and_then(|digits| digits.parse().ok());
+                self.request.max_tokens =
+                    self.require("max_tokens", "a non-negative integer", count);
+            }
+            b"stream" => {
+                let flag = literal().and_then(|word| word.parse().ok());
+                self.request.stream = self.require("stream", "a boolean", flag) == Some(true);
+            }
+            b"speed" => self.request.fast = text == b"fast",
+            b"inference_geo" => self.request.us_only = text == b"us",
+            b"output_format" => self.add_output_schema(text),
+            _ if FREE_KEYS.iter().any(|free| free.as_bytes() == key) => {}
+            _ => self.request.layout.tail.add_text(text),
+        }
+    }
+
+    fn read_setting(&mut self, key: &[u8], setting: Setting) {
+        let layout = &mut self.request.layout;
+        match (key, &*setting.type_name) {
+            // These say what leaving the key out says.
+            (b"thinking", b"disabled") => return,
+            (b"tool_choice", b"auto") if setting.fields == 1 => return,
+            (b"thinking", b"enabled") => layout.messages.preamble.add(Term::ThinkingEnabled, 1),
+            (b"tool_choice", b"any" | b"tool") => layout.forces_tool = true,
+            _ => {}
+        }
+        layout.messages.settings.add_nested(key, setting.digest);
+        if let Some(format) = setting.format {
+            self.add_output_schema(&format);
+        }
+    }
+
+    fn add_output_schema(&mut self, format: &[u8]) {
+        let section = &mut self.request.layout.messages;
+        section.settings.add(b"format", format);
+        section.preamble.add(Term::OutputSchema, 1);
+        section.preamble.add_schema(Term::OutputSchemaByte, format);
+    }
+}
+
+impl<'de> Reader<'de> for Body {
+    /// A null also counts as a repeat of its key.
+    const READS_NULLS: bool = true;
+
+    fn read<A: MapAccess<'de>>(
+        &mut self,
+        key: &[u8],
+        value: Value<'_, 'de, A>,
+    ) -> Result<(), A::Error> {
+        self.note_key(key);
+        let layout = &mut self.request.layout;
+        match (key, value.shape) {
+            (_, Shape::Null) => value.skip()?,
+            (b"tools", Shape::Objects) => {
+                value
+                    .for_each(|tool: Tool| push_bounded(&mut layout.tools.blocks, tool.finish()))?;
+            }
+            (b"system", _) => {
+                read_content(value, |block| push_bounded(&mut layout.system.blocks, block))?;
+            }
+            (b"messages", Shape::Objects) => {
+                let count = self.request.messages.insert(0);
+                value.for_each(|message: Message| {
+                    *count += 1;
+                    if message.starts_turn() {
+                        layout.turn_start = layout.messages.blocks.len();
+                    }
+                    message.append_to(&mut layout.messages.blocks);
+                })?;
+            }
+            (b"cache_control", _) => layout.automatic = Some(value.object::<Marker>()?.0),
+            (b"thinking" | b"tool_choice" | b"output_config", _) => {
+                self.read_setting(key, value.object()?);
+            }
+            (_, shape) => self.read_plain(key, shape == Shape::String, &value.text()?),
+        }
+        Ok(())
+    }
+}
+
+/// `thinking`, `tool_choice` or `output_config`.
+#[derive(Default)]
+struct Setting<'de> {
+    digest: Digest,
+    fields: usize,
+    type_name: Text<'de>,
+    format: Option<Text<'de>>,
+}
+
+impl<'de> Reader<'de> for Setting<'de> {
+    fn read<A: MapAccess<'de>>(
+        &mut self,
+        key: &[u8],
+        value: Value<'_, 'de, A>,
+    ) -> Result<(), A::Error> {
+        let text = value.text()?;
+        self.digest.add(key, &text);
+        self.fields += 1;
+        match key {
+            b"type" => self.type_name = text,
+            b"format" => self.format = Some(text),
+            _ => {}
+        }
+        Ok(())
+    }
+}

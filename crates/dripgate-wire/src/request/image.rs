@@ -1,0 +1,30 @@
+//! Counts an image by the size in its header.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use crate::estimate::{Tally, Term};
+
+/// An image costs a token for each square of this many pixels a side.
+const PATCH_SIDE: usize = 28;
+/// Larger images are scaled down to these many tokens.
+const STANDARD_CAP: usize = 1_568;
+const HIGH_RESOLUTION_CAP: usize = 4_784;
+/// How much base64 to decode, try after try. A JPEG's size follows its thumbnail and profile.
+const HEADER_LENGTHS: [usize; 3] = [1 << 10, 1 << 15, 1 << 19];
+
+/// An image of unknown size, as behind a URL or a file id, is taken to reach the standard cap.
+pub(super) fn count(base64: &[u8], tally: &mut Tally) {
+    let patches = patches(base64).unwrap_or(STANDARD_CAP);
+    tally.add(Term::Image, 1);
+    tally.add(Term::StandardPatch, patches.min(STANDARD_CAP));
+    tally.add(Term::HighResolutionPatch, patches.min(HIGH_RESOLUTION_CAP));
+}
+
+fn patches(base64: &[u8]) -> Option<usize> {
+    let size = HEADER_LENGTHS.into_iter().find_map(|length| {
+        let header = STANDARD.decode(base64.get(..length).unwrap_or(base64)).ok()?;
+        imagesize::blob_size(&header).ok()
+    })?;
+    Some(size.width.div_ceil(PATCH_SIDE).saturating_mul(size.height.div_ceil(PATCH_SIDE)))
+}
