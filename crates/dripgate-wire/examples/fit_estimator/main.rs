@@ -45,7 +45,6 @@ struct Sample {
     newer: bool,
     counts: Weights,
     tokens: f64,
-    /// Most recordings are tiny, while it is large prompts that fill a bucket.
     importance: f64,
 }
 
@@ -58,12 +57,16 @@ impl Sample {
         let tokens = usage.input_tokens
             + usage.cache_creation_input_tokens.unwrap_or(0.0)
             + usage.cache_read_input_tokens.unwrap_or(0.0);
+        // Most recordings are tiny, while it is large prompts that fill a bucket. The
+        // translations are all one document, and would otherwise set the rates for English.
+        let importance =
+            if source == TRANSLATIONS { 0.15 } else { (tokens / 1_000.0).sqrt().min(1.0) };
         Ok(Sample {
             source,
             newer: model.tokenizer == Tokenizer::Newer,
             counts: Term::ALL.map(|term| tally[term].into()),
             tokens,
-            importance: (tokens / 1_000.0).sqrt().min(1.0),
+            importance,
         })
     }
 

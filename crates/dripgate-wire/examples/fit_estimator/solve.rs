@@ -8,7 +8,7 @@ pub type Weights = [f64; Term::ALL.len()];
 
 /// What it costs to move a weight by its whole starting value, in requests that are 100% off.
 /// It keeps terms that few requests have near their start.
-const STIFFNESS: f64 = 0.25;
+const STIFFNESS: f64 = 1.0;
 /// Relative errors count squared below this and linearly above, so odd recordings pull little.
 const OUTLIER: f64 = 0.05;
 const ROUNDS: usize = 12;
@@ -30,9 +30,9 @@ fn starting_weight(term: Term) -> f64 {
         HighResolutionPatch => 0.0,
         Indent => 0.05,
         Letter | SealedByte => 0.15,
-        Capital | Gap | ToolSchemaByte | OutputSchemaByte => 0.3,
+        UnspacedLetter | ToolSchemaByte | OutputSchemaByte => 0.3,
         Cyrillic => 0.4,
-        RareLetter | Digit | LineBreak => 0.6,
+        RareLetter | Capital | Digit | Gap | LineBreak => 0.6,
         Punctuation | OtherAlphabet | Indic => 0.8,
         ExtendedScript | Symbol | EastAsian | System | StandardPatch | FixedToken => 1.0,
         AccentedLatin | Emoji => 2.0,
@@ -41,7 +41,8 @@ fn starting_weight(term: Term) -> f64 {
         ToolCall => 50.0,
         OutputSchema => 120.0,
         Citations => 500.0,
-        PdfPage => 2_000.0,
+        // 1,577 for the picture of the page, and the rest for a page of ordinary text.
+        PdfPage => 2_300.0,
     }
 }
 
@@ -57,9 +58,10 @@ fn newer_start(term: Term, older: f64) -> f64 {
     }
 }
 
-/// These are counted in tokens to begin with.
+/// Most of these are counted in tokens to begin with. The recordings hold too few distinct PDFs.
 fn is_fixed(term: Term) -> bool {
-    matches!(term, Term::StandardPatch | Term::HighResolutionPatch | Term::FixedToken)
+    use Term::*;
+    matches!(term, StandardPatch | HighResolutionPatch | FixedToken | PdfPage)
 }
 
 /// Iteratively reweighted least squares, each round solved by coordinate descent.
@@ -73,7 +75,7 @@ fn solve(samples: &[&Sample], start: Weights) -> Weights {
                 let others = dot(&products[i], &weights) - products[i][i] * weights[i];
                 let best = (targets[i] - others + pull * start[i]) / (products[i][i] + pull);
                 // No kind of text may become free, or a prompt made of it would pass unmetered.
-                weights[i] = best.max(start[i] / 4.0);
+                weights[i] = best.max(start[i] / 2.0);
             }
         }
     }

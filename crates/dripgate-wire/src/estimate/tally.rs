@@ -23,15 +23,16 @@ macro_rules! terms {
 }
 
 terms! {
-    /// Any ASCII letter.
+    /// A small ASCII letter that is none of the next two.
     Letter,
-    /// Counted on top of `Letter`.
-    Capital,
-    /// j, k, q, x and z, on top of `Letter`: a sign of words that are not English.
+    /// A letter in a long stretch without white space: an id, a hash, base64.
+    UnspacedLetter,
+    /// j, k, q, x or z: a sign of words that are not English.
     RareLetter,
+    Capital,
     Digit,
     Punctuation,
-    /// A run of white space.
+    /// A run of white space. It stands for the start of a word, too.
     Gap,
     /// Counted on top of `Gap`.
     LineBreak,

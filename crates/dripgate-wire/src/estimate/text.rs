@@ -29,7 +29,7 @@ impl Tally {
         for (&byte, &previous) in chunk.iter().zip(before) {
             let within = |first: u8, last: u8| u8::from(byte.wrapping_sub(first) <= last - first);
             let is = |other: u8| u8::from(byte == other);
-            letters += within(b'a', b'z') | within(b'A', b'Z');
+            letters += within(b'a', b'z');
             capitals += within(b'A', b'Z');
             rare += within(b'j', b'k') + is(b'q') + is(b'x') + is(b'z');
             digits += within(b'0', b'9');
@@ -38,11 +38,15 @@ impl Tally {
             breaks += is(b'\n');
             indents += u8::from(byte.max(previous) <= b' ');
         }
-        self.add(Term::Letter, letters.into());
+        let unspaced = blanks == 0 && chunk.len() >= CHUNK / 4;
+        self.add(
+            if unspaced { Term::UnspacedLetter } else { Term::Letter },
+            (letters - rare).into(),
+        );
         self.add(Term::Capital, capitals.into());
         self.add(Term::RareLetter, rare.into());
         self.add(Term::Digit, digits.into());
-        self.add(Term::Punctuation, (ascii - letters - digits - blanks).into());
+        self.add(Term::Punctuation, (ascii - letters - capitals - digits - blanks).into());
         self.add(Term::Gap, (blanks - indents).into());
         self.add(Term::LineBreak, breaks.into());
         self.add(Term::Indent, indents.into());
