@@ -50,11 +50,6 @@ impl Bucket {
         whole(self.capacity)
     }
 
-    /// How long the bucket takes to fill from empty.
-    pub fn burst(&self) -> Duration {
-        self.time_for(self.capacity)
-    }
-
     /// Whole units at `now`; negative in debt.
     pub fn level(&self, now: Time) -> i64 {
         whole(self.scaled_level(now))

@@ -145,8 +145,6 @@ pub enum Rule {
         limit: Option<Limit>,
     },
     QueueFull,
-    /// No limit, only care: a blind start, a cache being warmed, a backlog leaving as a slope.
-    Easing,
 }
 
 /// What stands in a request's way.
@@ -181,7 +179,7 @@ impl Obstacle {
             Rule::Concurrency { .. } => (Cause::Concurrency, None),
             Rule::SpendCap { .. } | Rule::SpendHeld { .. } => (Cause::Spend, None),
             Rule::Told { cause, limit } => (cause, limit),
-            Rule::QueueFull | Rule::Easing => (Cause::Overloaded, None),
+            Rule::QueueFull => (Cause::Overloaded, None),
         };
         Verdict { cause, limit, origin: Origin::Gateway }
     }

@@ -47,7 +47,7 @@ impl Emulated {
             engine,
             clock_ahead: provider.clock_ahead,
             sends_headers: provider.sends_headers,
-hides_workspace_limits: provider.hides_workspace_limits,
+            hides_workspace_limits: provider.hides_workspace_limits,
             outage: start + provider.outage.start..start + provider.outage.end,
         }
     }
@@ -72,7 +72,11 @@ hides_workspace_limits: provider.hides_workspace_limits,
     }
 
     pub fn finish(&mut self, now: Time, ticket: Ticket, tokens: Tokens) {
-        self.engine.settle(now + self.clock_ahead, ticket, &Outcome { tokens, ..Outcome::default() });
+        self.engine.settle(
+            now + self.clock_ahead,
+            ticket,
+            &Outcome { tokens, ..Outcome::default() },
+        );
     }
 
     pub fn levels(&self, now: Time, team: usize) -> Levels {

@@ -27,7 +27,7 @@ impl Setting {
                 policy: provider,
                 timing: Timing::default(),
                 sends_headers: true,
- hides_workspace_limits: false,
+                hides_workspace_limits: false,
                 clock_ahead: Duration::ZERO,
                 outage: Range::default(),
             },

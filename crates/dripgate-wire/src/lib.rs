@@ -2,12 +2,15 @@
 //!
 //! Nothing here opens a socket or reads a clock.
 
+pub mod cache;
 pub mod catalog;
 pub mod classify;
 pub mod error;
+pub mod estimate;
 pub mod headers;
 pub mod price;
 pub mod refusal;
+pub mod request;
 pub mod speed;
 pub mod tap;
 pub mod usage;

@@ -75,8 +75,7 @@ pub fn refusal(obstacle: &Obstacle, now: Time, subject: &Subject) -> ApiError {
                 _ => passing(message),
             }
         }
-        Rule::QueueFull => passing(wording.crowded("the queue is full")),
-        Rule::Easing => passing(wording.crowded("requests are being let through gradually")),
+        Rule::QueueFull => passing(wording.crowded()),
     };
     if is_gateway {
         error.message.push_str(" Refused by dripgate.");
@@ -187,8 +186,11 @@ impl Wording<'_> {
         format!("The upstream {reason} {}.", self.names())
     }
 
-    fn crowded(&self, why: &str) -> String {
-        format!("This request cannot be sent within the allowed wait: {why} {}.", self.names())
+    fn crowded(&self) -> String {
+        format!(
+            "This request cannot be sent within the allowed wait: the queue is full {}.",
+            self.names()
+        )
     }
 
     fn whose(&self) -> String {
@@ -266,7 +268,6 @@ mod tests {
             spent(false),
             Rule::SpendHeld { cap: cap(false) },
             Rule::QueueFull,
-            Rule::Easing,
         ];
         for cause in [Cause::Concurrency, Cause::Spend, Cause::Overloaded, Cause::Unknown] {
             plain.push(Rule::Told { cause, limit: None });

@@ -112,7 +112,8 @@ impl World<'_> {
                 return;
             }
             self.now = due;
-            if let Some(Reverse((.., event, id))) = (next == due).then(|| self.events.pop()).flatten()
+            if let Some(Reverse((.., event, id))) =
+                (next == due).then(|| self.events.pop()).flatten()
             {
                 self.handle(event, id);
             }
@@ -141,7 +142,8 @@ impl World<'_> {
     }
 
     fn has_gateway(&self, id: CallId) -> bool {
-        self.strategy == Strategy::Dripgate && !self.setting.teams[self.calls[id].call.team].bypasses
+        self.strategy == Strategy::Dripgate
+            && !self.setting.teams[self.calls[id].call.team].bypasses
     }
 
     fn is_measured(&self) -> bool {
@@ -184,7 +186,8 @@ impl World<'_> {
 
     fn caller_is_refused(&mut self, id: CallId, advice: Advice) {
         let active = &mut self.calls[id];
-        match self.strategy.retry_at(self.now, active.began, active.retries, advice, &mut self.rng) {
+        match self.strategy.retry_at(self.now, active.began, active.retries, advice, &mut self.rng)
+        {
             Some(at) => {
                 active.retries += 1;
                 self.schedule(at - self.now, Event::Attempt, id);

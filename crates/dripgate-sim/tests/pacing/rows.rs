@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use dripgate_core::{
-    Amount, Fence, Limits, MINUTE, Meter, OrgPolicy, Priority, RampPolicy, Share,
-};
+use dripgate_core::{Amount, Fence, Limits, MINUTE, Meter, OrgPolicy, Priority, RampPolicy, Share};
 use dripgate_sim::{Arrival, Call, Crew, Report, Setting, Strategy, Team};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -97,8 +95,12 @@ fn limit(meter: Meter) -> u64 {
 
 /// Limits of which only `binding` can be reached.
 fn limits(binding: Option<Meter>, burst: Duration) -> Limits {
-    let figure = |meter| Some(if Some(meter) == binding { limit(meter) } else { 20 * limit(meter) });
-    Limits { burst, ..Limits::per_minute([Meter::Requests, Meter::Input, Meter::Output].map(figure)) }
+    let figure =
+        |meter| Some(if Some(meter) == binding { limit(meter) } else { 20 * limit(meter) });
+    Limits {
+        burst,
+        ..Limits::per_minute([Meter::Requests, Meter::Input, Meter::Output].map(figure))
+    }
 }
 
 /// Figures that differ by seed, and from the emulator's defaults.
@@ -170,9 +172,8 @@ impl Row {
     /// Even seeds stream, and odd ones do not.
     pub fn run(&self, sizes: &Sizes, seed: u64) -> Figures {
         let setting = self.setting(seed);
-        let call = |team, stream, (input, output)| {
-            Call { team, input, output, max_tokens: 4_096, stream }
-        };
+        let call =
+            |team, stream, (input, output)| Call { team, input, output, max_tokens: 4_096, stream };
         let batch = sizes.draws(seed).map(|size| call(0, seed.is_multiple_of(2), size));
         let crew = Crew { workers: WORKERS, calls: Box::new(batch) };
 

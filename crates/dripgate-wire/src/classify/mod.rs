@@ -26,7 +26,7 @@ const SPENT: [&str; 4] = [
 ];
 
 /// Phrases that give away the cause of a 429. The first match wins.
-const CAUSES: [(&str, Cause); 9] = [
+const CAUSES: [(&str, Cause); 8] = [
     ("you configured in workspace", Cause::Workspace),
     ("workspace rate limit", Cause::Workspace),
     ("usage increase rate", Cause::Acceleration),
@@ -35,7 +35,6 @@ const CAUSES: [(&str, Cause); 9] = [
     ("spend limit", Cause::Spend),
     ("overloaded", Cause::Overloaded),
     ("queue is full", Cause::Overloaded),
-    ("let through gradually", Cause::Overloaded),
 ];
 
 /// Phrases that name a limit. The first match wins.
