@@ -30,6 +30,7 @@ pub(crate) struct Flight {
 struct Debits {
     workspace: bool,
     org: bool,
+    ramp: bool,
 }
 
 impl Flight {
@@ -45,6 +46,7 @@ impl Flight {
         let debits = Debits {
             workspace: outlook.workspace_shadow.is_none(),
             org: outlook.org_shadow.is_none(),
+            ramp: !demand.free,
         };
         let charged = demand.load.with(Meter::Output, 0);
         let (mut mark, mut others) = (Mark::default(), 0);
@@ -71,7 +73,7 @@ impl Flight {
     /// Debits output that was seen as it was generated, up to `total` in all.
     pub fn see_output(&mut self, chain: &mut Chain, now: Time, total: i64) {
         let new = total - self.charged[Meter::Output];
-        if new <= 0 {
+        if new <= 0 || self.demand.free {
             return;
         }
         self.charged[Meter::Output] = total;
@@ -134,7 +136,7 @@ impl Flight {
 impl Chain {
     /// Debits our own buckets for tokens that belong to no request of this flow.
     pub fn surcharge(&mut self, now: Time, flow: FlowId, load: Load) {
-        self.debit(now, now, flow, Debits { workspace: true, org: true }, load);
+        self.debit(now, now, flow, Debits { workspace: true, org: true, ramp: true }, load);
     }
 
     /// A ramp counts input in the minute of `admitted`, and output in the minute it is generated.
@@ -148,7 +150,9 @@ impl Chain {
         }
         let pool = &mut self.org_pools[route.org_pool];
         pool.ration.take(now, load);
-        let Some(policy) = &self.orgs[route.org].policy.ramp else { return };
+        let Some(policy) = self.orgs[route.org].policy.ramp.as_ref().filter(|_| debits.ramp) else {
+            return;
+        };
         pool.input_ramp.add(admitted, policy, load[Meter::Input]);
         pool.output_ramp.add(now, policy, load[Meter::Output]);
         if load[Meter::Requests] > 0 {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::meter::Tokens;
+use crate::meter::{Load, Tokens};
 use crate::money::Money;
 use crate::verdict::Obstacle;
 
@@ -23,6 +23,13 @@ pub struct Request {
     pub bytes: u64,
     /// The cache entries that it would write, shortest first, with the tokens of each.
     pub cold_prefixes: Vec<(u64, u64)>,
+}
+
+impl Request {
+    /// What `tokens` come to on each meter, for this request.
+    pub(crate) fn load(&self, tokens: Tokens) -> Load {
+        if self.free { Tokens::default() } else { tokens }.load(self.counts_cache_reads)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

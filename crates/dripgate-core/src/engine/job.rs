@@ -70,7 +70,7 @@ impl Job {
             }
         };
         Demand {
-            load: tokens.load(request.counts_cache_reads),
+            load: request.load(tokens),
             ahead: Load::default(),
             least_input,
             priority: chain.policy(self.flow).priority,

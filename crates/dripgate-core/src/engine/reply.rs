@@ -28,7 +28,7 @@ impl Engine {
     pub fn began(&mut self, now: Time, ticket: Ticket, prompt: Tokens) {
         let Some(job) = self.jobs.get_mut(ticket) else { return };
         let Some(flight) = &mut job.flight else { return };
-        let load = prompt.load(job.request.counts_cache_reads);
+        let load = job.request.load(prompt);
         flight.correct(
             &mut self.chain,
             now,
@@ -49,7 +49,7 @@ impl Engine {
     pub fn settle(&mut self, now: Time, ticket: Ticket, outcome: &Outcome) {
         let Some(job) = self.remove(now, ticket) else { return };
         let Some(mut flight) = job.flight else { return };
-        let load = outcome.tokens.load(job.request.counts_cache_reads);
+        let load = job.request.load(outcome.tokens);
         let duration = now - flight.sent_at;
         flight.correct(&mut self.chain, now, load);
         flight.release(&mut self.chain, outcome.cost);

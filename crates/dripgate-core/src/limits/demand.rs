@@ -31,6 +31,11 @@ pub(crate) struct Demand {
 }
 
 impl Demand {
+    /// Whether buckets of this kind apply to it.
+    pub fn meets(&self, meter: Meter) -> bool {
+        !self.free || meter == Meter::Requests
+    }
+
     /// What the bucket must hold. Output is debited later, so one token is enough.
     pub fn cost(&self, meter: Meter) -> i64 {
         if meter == Meter::Output { 1 } else { self.load[meter] }

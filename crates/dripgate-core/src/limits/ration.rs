@@ -64,7 +64,7 @@ impl Ration {
     }
 
     pub fn check(&self, now: Time, scope: Scope, demand: &Demand, found: &mut Longest) {
-        for (meter, bucket) in self.buckets.present() {
+        for (meter, bucket) in self.buckets.present().filter(|&(meter, _)| demand.meets(meter)) {
             let least = match meter {
                 Meter::Requests | Meter::Output => 1,
                 Meter::Input | Meter::TotalInput => {

@@ -135,7 +135,7 @@ impl Lane {
 
     pub fn check(&self, now: Time, account: &Account, demand: &Demand) -> Option<Obstacle> {
         let mut found = Longest(account.check(now, demand));
-        for (meter, bucket, rule) in self.buckets() {
+        for (meter, bucket, rule) in self.buckets().filter(|&(meter, ..)| demand.meets(meter)) {
             let until = demand.ready_at(now, Scope::Upstream, meter, bucket, self.expected_output);
             found.add_wait(Scope::Upstream, rule, until);
         }
