@@ -41,6 +41,7 @@ impl Ration {
             // Nothing above counts cache reads, so shares are taken of plain input.
             let parent = if meter == Meter::TotalInput { Meter::Input } else { meter };
             let own = amount.and_then(|amount| amount.resolve(above.known[parent]));
+            let was_stated = self.stated[meter].is_some();
             self.stated[meter] = amount.and_then(|amount| amount.resolve(above.stated[parent]));
             below.stated[meter] = self.stated[meter].or(above.stated[meter]);
             below.known[meter] = own.or(above.known[meter]);
@@ -56,7 +57,7 @@ impl Ration {
                 (Some((limit, burst)), Some(bucket)) => bucket.resize(now, limit, burst),
                 (Some((limit, burst)), slot) => *slot = Some(Bucket::new(now, limit, burst)),
                 // A share of a limit that this route has not learned keeps the size it has.
-                (None, _) if amount.is_some() => {}
+                (None, _) if amount.is_some() && !was_stated => {}
                 (None, slot) => *slot = None,
             }
         }
