@@ -80,6 +80,7 @@ impl Engine {
             flow: job.flow,
             arrival: job.arrival,
             load: job.demand(now, &self.chain).load,
+            fenced_in: job.held_by.is_some_and(|obstacle| obstacle.scope == Scope::Workspace),
             bytes: job.request.bytes,
             aside: aside.is_some(),
             due: aside.unwrap_or(Time::NEVER).min(job.deadline()),

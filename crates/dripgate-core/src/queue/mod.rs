@@ -21,11 +21,19 @@ pub(crate) struct Waiter {
     /// Its number of arrival. A request that is retried keeps it, and so its place.
     pub arrival: u64,
     pub load: Load,
+    /// Its own workspace's limits hold it longest, so other flows will not wait behind it.
+    pub fenced_in: bool,
     pub bytes: u64,
     /// It waits for its own `due` time, out of everyone's way, and not for a turn.
     pub aside: bool,
     /// When it comes back from aside, or else gives up.
     pub due: Time,
+}
+
+impl Waiter {
+    fn contending(&self) -> Load {
+        if self.fenced_in { Load::default() } else { self.load }
+    }
 }
 
 #[derive(Debug)]
@@ -37,6 +45,8 @@ struct Flow {
     waiting: BTreeMap<u64, Ticket>,
     aside: BTreeMap<u64, Ticket>,
     backlog: Load,
+    /// The part of the backlog that is not fenced in.
+    contending: Load,
     tag: u64,
     /// By how much its finished requests cost more than they were charged.
     owed: i64,
@@ -71,10 +81,21 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub fn add_flow(&mut self, line: LineId, workspace: WorkspaceId) -> FlowId {
-        let (priority, waiting, aside, backlog) = Default::default();
+        let (priority, waiting, aside, backlog, contending) = Default::default();
         let (weight, tag, owed, parked) = (1, 0, 0, None);
-        let flow =
-            Flow { line, workspace, priority, weight, waiting, aside, backlog, tag, owed, parked };
+        let flow = Flow {
+            line,
+            workspace,
+            priority,
+            weight,
+            waiting,
+            aside,
+            backlog,
+            contending,
+            tag,
+            owed,
+            parked,
+        };
         self.flows.push(flow)
     }
 
@@ -124,6 +145,7 @@ impl Queue {
             } else {
                 flow.waiting.insert(waiter.arrival, waiter.ticket);
                 flow.backlog = flow.backlog.plus(waiter.load);
+                flow.contending = flow.contending.plus(waiter.contending());
             }
         });
     }
@@ -137,6 +159,7 @@ impl Queue {
                 flow.parked.take_if(|_| flow.waiting.keys().next() == Some(&waiter.arrival));
                 flow.waiting.remove(&waiter.arrival);
                 flow.backlog = flow.backlog.minus(waiter.load);
+                flow.contending = flow.contending.minus(waiter.contending());
             }
         });
     }
@@ -208,7 +231,7 @@ impl Queue {
         if let Some(place) = flow.place(id) {
             line.places.remove(&place);
             let class = &mut line.classes[flow.priority as usize];
-            class.backlog = class.backlog.minus(flow.backlog);
+            class.backlog = class.backlog.minus(flow.contending);
             class.weight -= u64::from(flow.weight);
         }
 
@@ -225,7 +248,7 @@ impl Queue {
         flow.tag = flow.tag.max(class.clock);
         if let Some(place) = flow.place(id) {
             line.places.insert(place);
-            class.backlog = class.backlog.plus(flow.backlog);
+            class.backlog = class.backlog.plus(flow.contending);
             class.weight += u64::from(flow.weight);
         }
         if line.places.is_empty() {
