@@ -48,6 +48,8 @@ impl Flight {
             org: outlook.org_shadow.is_none(),
             ramp: !demand.free,
         };
+        // A sum that saturated would lose the other holds when this one is released.
+        let held = held.min(Money::LARGEST_CAP);
         let charged = demand.load.with(Meter::Output, 0);
         let (mut mark, mut others) = (Mark::default(), 0);
         if let Some((lane, account)) = chain.upstream(flow) {
