@@ -121,6 +121,7 @@ impl Engine {
             let tally = &mut self.chain.workspaces[workspace].tally;
             (tally.spent, tally.resets) = (Money::ZERO, ends);
         }
+        org.flows.iter().for_each(|&flow| self.queue.unpark_peers(flow));
     }
 
     pub fn month_ends(&self, org: OrgId) -> Time {
