@@ -38,7 +38,7 @@ impl Engine {
         let hopeless = obstacle.filter(|obstacle| job.cannot_outwait(obstacle));
 
         if !obstacle.is_some_and(|obstacle| obstacle.is_final()) && self.follow(now, ticket) {
-            self.shed(now);
+            self.shed(now, ticket);
             return None;
         }
         if let Some(obstacle) = hopeless {
@@ -50,7 +50,7 @@ impl Engine {
         }
         self.jobs[ticket].held_by = obstacle.or(self.queue.line_of(flow).obstacle);
         self.enqueue(now, ticket, None);
-        self.shed(now);
+        self.shed(now, ticket);
         None
     }
 
@@ -94,8 +94,12 @@ impl Engine {
         }
     }
 
-    fn shed(&mut self, now: Time) {
-        while let Some(ticket) = self.queue.excess(&self.queue_limits) {
+    fn shed(&mut self, now: Time, newcomer: Ticket) {
+        // Evicting others cannot make room for one that is larger than the whole queue.
+        let is_oversized = self.jobs[newcomer].request.bytes > self.queue_limits.bytes;
+        let mut oversized = is_oversized.then_some(newcomer);
+        while let Some(ticket) = oversized.take().or_else(|| self.queue.excess(&self.queue_limits))
+        {
             let job = &self.jobs[ticket];
             let (outlook, _) = self.foresee(now, job.flow, &job.demand(now, &self.chain));
             let until = outlook.obstacle().and_then(|obstacle| obstacle.until);
