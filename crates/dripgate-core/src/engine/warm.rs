@@ -110,7 +110,7 @@ impl Engine {
             let mut followers = std::iter::from_fn(|| herd.followers.pop_front());
             if let Some((next, _)) = followers.find(|&(next, _)| self.following(next).is_some()) {
                 self.enqueue(now, next, Some(now));
-                self.herds.insert(key, Herd { leader: next, ..herd });
+                self.herds.insert(key, Herd { leader: next, left_at: None, ..herd });
             }
         }
     }
