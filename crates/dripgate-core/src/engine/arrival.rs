@@ -37,7 +37,8 @@ impl Engine {
         let obstacle = outlook.obstacle();
         let hopeless = obstacle.filter(|obstacle| job.cannot_outwait(obstacle));
 
-        if !obstacle.is_some_and(|obstacle| obstacle.is_final()) && self.follow(now, ticket) {
+        let is_final = obstacle.is_some_and(|obstacle| obstacle.is_final());
+        if !is_final && self.follow(now, ticket, hopeless.is_none()) {
             self.shed(now, ticket);
             return None;
         }

@@ -37,8 +37,8 @@ impl Herd {
 
 impl Engine {
     /// Sets a request aside behind another that warms its prefix, and says so. Where there is
-    /// none, it becomes the leader.
-    pub(super) fn follow(&mut self, now: Time, ticket: Ticket) -> bool {
+    /// none, it becomes the leader. One that `can_go` also replaces a less urgent leader.
+    pub(super) fn follow(&mut self, now: Time, ticket: Ticket, can_go: bool) -> bool {
         let job = &mut self.jobs[ticket];
         let caches = self.chain.lane(job.flow).is_some_and(|lane| lane.caches);
         job.request.cold_prefixes.retain(|&(_, tokens)| tokens >= WORTH_WARMING);
@@ -49,7 +49,7 @@ impl Engine {
         for &(key, tokens) in job.request.cold_prefixes.iter().rev() {
             let Some(herd) = self.herds.get_mut(&key) else { continue };
             let until = herd.wait_until(job, priority);
-            if herd.left_at.is_none() && priority < herd.priority {
+            if can_go && herd.left_at.is_none() && priority < herd.priority {
                 (herd.leader, herd.priority) = (ticket, priority);
             } else if until > now {
                 herd.followers.push_back((ticket, tokens));
