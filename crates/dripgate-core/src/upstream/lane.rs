@@ -24,6 +24,9 @@ const BLIND_BURST: Duration = Duration::from_millis(400);
 const ROUND_TRIP: Duration = Duration::from_millis(100);
 /// A workspace limit that has not shown for this long is forgotten.
 const FORGET_UNNAMED: Duration = MINUTE.saturating_mul(10);
+/// After this much silence one request goes whatever the mirror says. Only a reply can correct a
+/// mirror, so a false debt would otherwise shut the lane for good.
+const PROBE_AFTER: Duration = MINUTE.saturating_mul(10);
 
 /// A point in the order of sending.
 #[derive(Clone, Copy, Debug, Default)]
@@ -135,6 +138,9 @@ impl Lane {
 
     pub fn check(&self, now: Time, account: &Account, demand: &Demand) -> Option<Obstacle> {
         let mut found = Longest(account.check(now, demand));
+        if self.latest.number > 0 && now - self.latest.at >= PROBE_AFTER {
+            return found.0;
+        }
         for (meter, bucket, rule) in self.buckets().filter(|&(meter, ..)| demand.meets(meter)) {
             let until = demand.ready_at(now, Scope::Upstream, meter, bucket, self.expected_output);
             found.add_wait(Scope::Upstream, rule, until);
