@@ -36,8 +36,9 @@ struct Learned {
 impl Climb {
     /// Moves on to the minute of `now`. `limit` is the rate limit, at which the ramp ends.
     pub fn roll(&mut self, now: Time, limit: Option<u64>) {
-        let passed = now.minute().saturating_sub(self.minute);
-        if passed == 0 {
+        // A minute far ahead of `now` came from a false date, and is forgotten like an old one.
+        let passed = now.minute().abs_diff(self.minute);
+        if now.minute() <= self.minute && passed <= FORGET_MINUTES {
             return;
         }
         let peak = self.peak.max(self.used);
