@@ -15,6 +15,8 @@ const DOUBLING: Duration = Duration::from_secs(3);
 const PAUSE_REQUESTS: u32 = 8;
 /// So many requests without a 429 mean that the limit is gone.
 const FORGET_AFTER: u32 = 1_000;
+/// So long without a request means that the pace is out of date.
+const FORGET_IDLE: Duration = MINUTE.saturating_mul(5);
 /// A long wait is believed only this long, and then the upstream is asked again.
 const TRUST: Duration = Duration::from_secs(5);
 
@@ -56,12 +58,13 @@ impl Guess {
 
     /// Returns false when the guess has outlived its use.
     pub fn on_sent(&mut self, now: Time) -> bool {
+        let is_current = now - self.next_send < FORGET_IDLE;
         self.accepted += 1;
         self.spacing = self.spacing.map(|spacing| spacing - spacing / 500);
         let doublings = (now - self.refused_at).as_secs() / DOUBLING.as_secs();
         let spacing = self.spacing.unwrap_or(FIRST_SPACING / (1 << doublings.min(20)));
         self.next_send = self.next_send.max(now - spacing) + spacing;
-        self.accepted < FORGET_AFTER
+        is_current && self.accepted < FORGET_AFTER
     }
 
     /// `paced` is false for urgent traffic, which heeds only the upstream's own word.
