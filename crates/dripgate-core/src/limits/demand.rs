@@ -10,6 +10,8 @@ use crate::verdict::Scope;
 
 /// How much refill a mirrored level may be off by, from rounded headers and estimates.
 const MIRROR_ERROR: Duration = Duration::from_millis(600);
+/// The shortest wait on a bucket that only replies, and no refill, can make room in.
+const RECHECK: Duration = Duration::from_millis(20);
 
 /// A request as the limits see it.
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +80,8 @@ impl Demand {
             false => cost + self.margin(scope, bucket),
         };
         let owed = if meter == Meter::Output { self.uncovered(bucket, expected) } else { 0 };
-        bucket.ready_at(now, need, owed + self.ahead[meter])
+        let at = bucket.ready_at(now, need, owed + self.ahead[meter])?;
+        Some(if owed > 0 && need + owed > capacity { at.max(now + RECHECK) } else { at })
     }
 
     /// The part of the expected output that refill will not cover as it is generated. Requests in
