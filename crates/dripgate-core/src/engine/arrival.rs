@@ -37,8 +37,9 @@ impl Engine {
         let obstacle = outlook.obstacle();
         let hopeless = obstacle.filter(|obstacle| job.cannot_outwait(obstacle));
 
-        if !obstacle.is_some_and(|obstacle| obstacle.is_final()) && self.follow(now, ticket) {
-            self.shed(now);
+        let is_final = obstacle.is_some_and(|obstacle| obstacle.is_final());
+        if !is_final && self.follow(now, ticket, hopeless.is_none()) {
+            self.shed(now, ticket);
             return None;
         }
         if let Some(obstacle) = hopeless {
@@ -50,7 +51,7 @@ impl Engine {
         }
         self.jobs[ticket].held_by = obstacle.or(self.queue.line_of(flow).obstacle);
         self.enqueue(now, ticket, None);
-        self.shed(now);
+        self.shed(now, ticket);
         None
     }
 
@@ -80,6 +81,7 @@ impl Engine {
             flow: job.flow,
             arrival: job.arrival,
             load: job.demand(now, &self.chain).load,
+            fenced_in: job.held_by.is_some_and(|obstacle| obstacle.scope == Scope::Workspace),
             bytes: job.request.bytes,
             aside: aside.is_some(),
             due: aside.unwrap_or(Time::NEVER).min(job.deadline()),
@@ -93,8 +95,12 @@ impl Engine {
         }
     }
 
-    fn shed(&mut self, now: Time) {
-        while let Some(ticket) = self.queue.excess(&self.queue_limits) {
+    fn shed(&mut self, now: Time, newcomer: Ticket) {
+        // Evicting others cannot make room for one that is larger than the whole queue.
+        let is_oversized = self.jobs[newcomer].request.bytes > self.queue_limits.bytes;
+        let mut oversized = is_oversized.then_some(newcomer);
+        while let Some(ticket) = oversized.take().or_else(|| self.queue.excess(&self.queue_limits))
+        {
             let job = &self.jobs[ticket];
             let (outlook, _) = self.foresee(now, job.flow, &job.demand(now, &self.chain));
             let until = outlook.obstacle().and_then(|obstacle| obstacle.until);

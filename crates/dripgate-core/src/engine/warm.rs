@@ -37,8 +37,8 @@ impl Herd {
 
 impl Engine {
     /// Sets a request aside behind another that warms its prefix, and says so. Where there is
-    /// none, it becomes the leader.
-    pub(super) fn follow(&mut self, now: Time, ticket: Ticket) -> bool {
+    /// none, it becomes the leader. One that `can_go` also replaces a less urgent leader.
+    pub(super) fn follow(&mut self, now: Time, ticket: Ticket, can_go: bool) -> bool {
         let job = &mut self.jobs[ticket];
         let caches = self.chain.lane(job.flow).is_some_and(|lane| lane.caches);
         job.request.cold_prefixes.retain(|&(_, tokens)| tokens >= WORTH_WARMING);
@@ -49,7 +49,7 @@ impl Engine {
         for &(key, tokens) in job.request.cold_prefixes.iter().rev() {
             let Some(herd) = self.herds.get_mut(&key) else { continue };
             let until = herd.wait_until(job, priority);
-            if herd.left_at.is_none() && priority < herd.priority {
+            if can_go && herd.left_at.is_none() && priority < herd.priority {
                 (herd.leader, herd.priority) = (ticket, priority);
             } else if until > now {
                 herd.followers.push_back((ticket, tokens));
@@ -110,7 +110,7 @@ impl Engine {
             let mut followers = std::iter::from_fn(|| herd.followers.pop_front());
             if let Some((next, _)) = followers.find(|&(next, _)| self.following(next).is_some()) {
                 self.enqueue(now, next, Some(now));
-                self.herds.insert(key, Herd { leader: next, ..herd });
+                self.herds.insert(key, Herd { leader: next, left_at: None, ..herd });
             }
         }
     }
