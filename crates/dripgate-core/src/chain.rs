@@ -6,6 +6,7 @@ use crate::ids::{
 use crate::limits::{Ceiling, Demand, Launch, Profile, Ramp, Ration, Tally};
 use crate::meter::{Load, Meter, PerMeter};
 use crate::policy::{OrgPolicy, Share, WorkspacePolicy};
+use crate::spill::Choice;
 use crate::time::Time;
 use crate::upstream::{Account, Lane};
 use crate::verdict::{Longest, Obstacle, Scope};
@@ -60,7 +61,8 @@ pub(crate) struct Route {
     pub pool: PoolId,
     pub org_pool: OrgPoolId,
     pub workspace_pool: WorkspacePoolId,
-    pub lane: Option<LaneId>,
+    /// In order of preference.
+    pub lanes: Vec<LaneId>,
     /// The upstream's limits and the launch share for which the buckets were last sized.
     pub sized_for: Option<(PerMeter<Option<u64>>, Share)>,
 }
@@ -80,6 +82,9 @@ pub(crate) struct Outlook {
     /// From the workspace's own limits, which must never hold up another workspace.
     pub own: Option<Obstacle>,
     pub shared: Option<Obstacle>,
+    /// When `shared` is worth another look.
+    pub wake: Option<Time>,
+    pub lane: Option<LaneId>,
     /// What the workspace's and the organization's limits would say, were they not in shadow mode.
     pub workspace_shadow: Option<Obstacle>,
     pub org_shadow: Option<Obstacle>,
@@ -100,16 +105,19 @@ impl Chain {
     /// from the upstream, and the launch step.
     pub fn refresh(&mut self, now: Time, flow: FlowId) {
         let route = &mut self.routes[flow];
-        if let Some(lane) = route.lane.map(|id| &mut self.lanes[id]) {
+        let mut known = PerMeter::<Option<u64>>::default();
+        for &id in &route.lanes {
+            let lane = &mut self.lanes[id];
             lane.roll(now, &self.accounts[lane.account]);
+            for (meter, &limit) in lane.limits.present() {
+                known[meter] = Some(limit.saturating_add(known[meter].unwrap_or(0)));
+            }
         }
-        let lane = route.lane.map(|id| &self.lanes[id]);
+        let has_room = || route.lanes.iter().all(|&lane| self.lanes[lane].has_room(now));
         let policy = &self.workspaces[route.workspace].policy;
         let own = &mut self.workspace_pools[route.workspace_pool];
-        let share = policy.launch.as_ref().map_or(Share::ALL, |launch| {
-            own.launch.share(now, launch, || lane.is_none_or(|lane| lane.has_room(now)))
-        });
-        let known = lane.map(|lane| lane.limits).unwrap_or_default();
+        let launch = policy.launch.as_ref();
+        let share = launch.map_or(Share::ALL, |launch| own.launch.share(now, launch, has_room));
         if route.sized_for.replace((known, share)) == Some((known, share)) {
             return;
         }
@@ -139,10 +147,10 @@ impl Chain {
 
         let workspace_shadow = own.0.take_if(|_| workspace.policy.fence.shadow);
         let org_shadow = shared.0.take_if(|_| org.policy.fence.shadow);
-        if let Some(lane) = route.lane.map(|id| &self.lanes[id]) {
-            shared.add(lane.check(now, &self.accounts[lane.account], &behind_all));
-        }
-        Outlook { own: own.0, shared: shared.0, workspace_shadow, org_shadow }
+        let Choice { lane, obstacle, wake } = self.choose_lane(now, flow, &behind_all);
+        let wake = wake.max(shared.0.and_then(|obstacle| obstacle.until));
+        shared.add(obstacle);
+        Outlook { own: own.0, shared: shared.0, wake, lane, workspace_shadow, org_shadow }
     }
 
     pub fn policy(&self, flow: FlowId) -> &WorkspacePolicy {
@@ -157,12 +165,8 @@ impl Chain {
         &self.workspace_pools[self.routes[flow].workspace_pool].profile
     }
 
-    pub fn lane(&self, flow: FlowId) -> Option<&Lane> {
-        Some(&self.lanes[self.routes[flow].lane?])
-    }
-
-    pub fn upstream(&mut self, flow: FlowId) -> Option<(&mut Lane, &mut Account)> {
-        let lane = &mut self.lanes[self.routes[flow].lane?];
+    pub fn upstream(&mut self, lane: Option<LaneId>) -> Option<(&mut Lane, &mut Account)> {
+        let lane = &mut self.lanes[lane?];
         let account = &mut self.accounts[lane.account];
         Some((lane, account))
     }

@@ -1,24 +1,27 @@
 //! What an admitted request holds along the chain, from its admission until it is released.
 
 use crate::chain::{Chain, Outlook};
-use crate::ids::FlowId;
+use crate::ids::{FlowId, LaneId};
 use crate::limits::{Demand, Tally};
 use crate::meter::{Load, Meter};
 use crate::money::Money;
+use crate::reservation::Reservation;
 use crate::time::Time;
 use crate::upstream::Mark;
 
 #[derive(Debug)]
 pub(crate) struct Flight {
     pub flow: FlowId,
+    pub lane: Option<LaneId>,
     pub sent_at: Time,
     pub demand: Demand,
     /// Its place in the order of sending to the upstream.
     pub mark: Mark,
     /// How many others were in flight at the upstream when it left.
     pub others: u32,
-    /// What the buckets have been debited so far.
-    pub charged: Load,
+    /// What our own buckets, and the upstream's, have been debited so far.
+    charged: Load,
+    charged_upstream: Load,
     /// The output that is still expected of it.
     expected: i64,
     held: Money,
@@ -51,9 +54,12 @@ impl Flight {
         // A sum that saturated would lose the other holds when this one is released.
         let held = held.min(Money::LARGEST_CAP);
         let charged = demand.load.with(Meter::Output, 0);
-        let (mut mark, mut others) = (Mark::default(), 0);
-        if let Some((lane, account)) = chain.upstream(flow) {
-            (mark, others) = (lane.on_sent(now, account, charged), account.slots.taken);
+        let (mut mark, mut others, mut charged_upstream) = Default::default();
+        let load = outlook.lane.map_or(charged, |lane| demand.load_at(lane).with(Meter::Output, 0));
+        if let Some((lane, account)) = chain.upstream(outlook.lane) {
+            charged_upstream = lane.reservation.while_running(load, demand.max_tokens);
+            (mark, others) = (lane.on_sent(now, account, charged_upstream), account.slots.taken);
+            lane.reserved += reserved_by(&demand, lane.reservation);
             if !demand.free {
                 account.slots.take(now, demand.priority);
             }
@@ -66,8 +72,19 @@ impl Flight {
         }
         chain.own(flow).launch.on_sent(now);
         chain.debit(now, now, flow, debits, charged);
-        let mut flight =
-            Flight { flow, sent_at: now, demand, mark, others, charged, expected: 0, held, debits };
+        let mut flight = Flight {
+            flow,
+            lane: outlook.lane,
+            sent_at: now,
+            demand,
+            mark,
+            others,
+            charged,
+            charged_upstream,
+            expected: 0,
+            held,
+            debits,
+        };
         flight.expect(chain, demand.load[Meter::Output]);
         flight
     }
@@ -78,23 +95,48 @@ impl Flight {
         if new <= 0 || self.demand.free {
             return;
         }
-        self.charged[Meter::Output] = total;
+        (self.charged[Meter::Output], self.charged_upstream[Meter::Output]) = (total, total);
         chain.debit(now, now, self.flow, self.debits, Load::default().with(Meter::Output, new));
-        if let Some((lane, account)) = chain.upstream(self.flow) {
+        if let Some((lane, account)) = chain.upstream(self.lane) {
             lane.on_output(now, account, new);
         }
         self.expect(chain, (self.expected - new).max(0));
     }
 
-    /// Changes the charge to `load` on every link.
-    pub fn correct(&mut self, chain: &mut Chain, now: Time, load: Load) {
-        let change = load.minus(self.charged);
-        if change == Load::default() {
-            return;
+    /// Corrects the input of a request that still runs. Our own buckets count it by `own`.
+    pub fn see_input(&mut self, chain: &mut Chain, now: Time, load: Load, own: Reservation) {
+        let load = load.with(Meter::Output, self.charged[Meter::Output]);
+        let max_tokens = self.demand.max_tokens;
+        self.recharge(chain, now, own, |rule| rule.while_running(load, max_tokens));
+    }
+
+    /// Ends with `load` as its charge, gives up its slots and holds, and adds `cost` to the spend.
+    pub fn end(&mut self, chain: &mut Chain, now: Time, load: Load, own: Reservation, cost: Money) {
+        self.recharge(chain, now, own, |rule| rule.at_end(load));
+        self.release(chain, cost);
+    }
+
+    /// Ends as if it had never been admitted.
+    pub fn undo(&mut self, chain: &mut Chain, now: Time) {
+        self.end(chain, now, Load::default(), Reservation::None, Money::ZERO);
+    }
+
+    fn recharge(
+        &mut self,
+        chain: &mut Chain,
+        now: Time,
+        own: Reservation,
+        charge: impl Fn(Reservation) -> Load,
+    ) {
+        let change = |charged: &mut Load, new: Load| {
+            Some(new.minus(std::mem::replace(charged, new))).filter(|&c| c != Load::default())
+        };
+        if let Some(change) = change(&mut self.charged, charge(own)) {
+            chain.debit(now, self.sent_at, self.flow, self.debits, change);
         }
-        self.charged = load;
-        chain.debit(now, self.sent_at, self.flow, self.debits, change);
-        if let Some((lane, account)) = chain.upstream(self.flow) {
+        if let Some((lane, account)) = chain.upstream(self.lane)
+            && let Some(change) = change(&mut self.charged_upstream, charge(lane.reservation))
+        {
             lane.correct(now, account, &self.mark, change);
         }
     }
@@ -104,8 +146,7 @@ impl Flight {
         chain.debit(now, now, self.flow, self.debits, Load::default().with(Meter::Requests, 1));
     }
 
-    /// Gives up its slots and holds, and adds `cost` to the month's spend.
-    pub fn release(&mut self, chain: &mut Chain, cost: Money) {
+    fn release(&mut self, chain: &mut Chain, cost: Money) {
         self.expect(chain, 0);
         if self.demand.free {
             return;
@@ -115,7 +156,8 @@ impl Flight {
             tally.held -= self.held;
             tally.spent += cost;
         }
-        if let Some((_, account)) = chain.upstream(self.flow) {
+        if let Some((lane, account)) = chain.upstream(self.lane) {
+            lane.reserved -= reserved_by(&self.demand, lane.reservation);
             account.slots.release();
         }
     }
@@ -129,10 +171,14 @@ impl Flight {
         if self.debits.org {
             chain.org_pools[route.org_pool].ration.expected_output += change;
         }
-        if let Some(lane) = route.lane {
+        if let Some(lane) = self.lane {
             chain.lanes[lane].expected_output += change;
         }
     }
+}
+
+fn reserved_by(demand: &Demand, reservation: Reservation) -> i64 {
+    if reservation == Reservation::None { 0 } else { demand.max_tokens }
 }
 
 impl Chain {

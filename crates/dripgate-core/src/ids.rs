@@ -33,7 +33,7 @@ ids! {
     pub AccountId;
     /// One pool of an account.
     pub LaneId;
-    /// A workspace's traffic for one pool over one lane.
+    /// A workspace's traffic for one pool over one list of lanes.
     pub FlowId;
     pub(crate) OrgPoolId;
     pub(crate) WorkspacePoolId;

@@ -16,7 +16,9 @@ mod money;
 mod policy;
 mod queue;
 mod request;
+mod reservation;
 mod snapshot;
+mod spill;
 mod time;
 mod upstream;
 mod verdict;
@@ -30,6 +32,7 @@ pub use policy::{
     Share, SpendCap, WorkspacePolicy,
 };
 pub use request::{Admission, Certainty, Decision, Outcome, Request};
+pub use reservation::Reservation;
 pub use snapshot::{Level, Levels, Snapshot};
 pub use time::{MINUTE, Time};
 pub use upstream::{ReadAt, Setback, Throttle};

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use crate::ids::LaneId;
 use crate::meter::{Load, Tokens};
 use crate::money::Money;
+use crate::reservation::Reservation;
 use crate::verdict::Obstacle;
 
 #[derive(Clone, Debug, Default)]
@@ -14,6 +16,10 @@ pub struct Request {
     pub max_tokens: u64,
     /// The model's cache reads count toward its input limit.
     pub counts_cache_reads: bool,
+    /// How our own input buckets count it. An upstream's count it as their lane says.
+    pub reservation: Reservation,
+    /// The upstream for which `tokens` foresees cache reads.
+    pub cached_at: Option<LaneId>,
     /// Only the request buckets apply, as for `count_tokens`.
     pub free: bool,
     /// The most that it can cost, held against spend caps while it is in flight.
@@ -53,6 +59,8 @@ pub enum Decision {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Admission {
+    /// Where to send it; `None` for a flow with no upstream.
+    pub lane: Option<LaneId>,
     /// The limit that it last waited for.
     pub waited_for: Option<Obstacle>,
     /// What a limit in shadow mode would have done to it.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::meter::Meter;
 use crate::policy::SpendCap;
-use crate::time::Time;
+use crate::time::{MINUTE_MICROS, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
@@ -13,6 +13,7 @@ pub enum Cause {
     Workspace,
     Acceleration,
     Concurrency,
+    Reservation,
     Spend,
     TooLarge,
     Overloaded,
@@ -26,6 +27,7 @@ impl Cause {
             Cause::Workspace => "workspace",
             Cause::Acceleration => "acceleration",
             Cause::Concurrency => "concurrency",
+            Cause::Reservation => "reservation",
             Cause::Spend => "spend",
             Cause::TooLarge => "too_large",
             Cause::Overloaded => "overloaded",
@@ -83,6 +85,8 @@ pub struct Verdict {
     pub cause: Cause,
     pub limit: Option<Limit>,
     pub origin: Origin,
+    /// For a reservation, the `max_tokens` that recent replies would have fitted in.
+    pub enough: Option<u64>,
 }
 
 /// The value of the `dripgate-verdict` header.
@@ -92,7 +96,8 @@ impl fmt::Display for Verdict {
         if let Some(limit) = self.limit {
             write!(f, ", limit={}", limit.name())?;
         }
-        write!(f, ", origin={}", self.origin.name())
+        write!(f, ", origin={}", self.origin.name())?;
+        self.enough.map_or(Ok(()), |enough| write!(f, ", max_tokens={enough}"))
     }
 }
 
@@ -115,6 +120,13 @@ pub enum Rule {
     UpstreamWorkspace {
         meter: Meter,
         per_minute: u64,
+    },
+    /// As `Rate`, for an input quota of which `reserved` is held for `max_tokens`.
+    Reserving {
+        limit: Limit,
+        per_minute: u64,
+        reserved: u64,
+        enough: Option<u64>,
     },
     /// No wait can make room for this request.
     NeverFits {
@@ -166,6 +178,13 @@ impl Obstacle {
         self.until.map(|until| until - now)
     }
 
+    /// The earliest time at which it might clear. Reservations come back faster than refill does.
+    pub(crate) fn earliest(&self) -> Option<Time> {
+        let Rule::Reserving { per_minute, reserved, .. } = self.rule else { return self.until };
+        let refill = reserved.saturating_mul(MINUTE_MICROS) / per_minute.max(1);
+        Some(self.until? - Duration::from_micros(refill))
+    }
+
     pub fn verdict(&self) -> Verdict {
         let (cause, limit) = match self.rule {
             Rule::Rate { meter, .. } if self.scope != Scope::Workspace => {
@@ -174,6 +193,13 @@ impl Obstacle {
             Rule::Rate { meter, .. } | Rule::UpstreamWorkspace { meter, .. } => {
                 (Cause::Workspace, Some(meter.into()))
             }
+            Rule::Reserving { limit, per_minute, reserved, enough }
+                if reserved > per_minute / 2 =>
+            {
+                let (cause, limit) = (Cause::Reservation, Some(limit));
+                return Verdict { cause, limit, origin: Origin::Gateway, enough };
+            }
+            Rule::Reserving { limit, .. } => (Cause::Quota, Some(limit)),
             Rule::NeverFits { meter, .. } => (Cause::TooLarge, Some(meter.into())),
             Rule::Ramp { meter, .. } => (Cause::Acceleration, Some(meter.into())),
             Rule::Concurrency { .. } => (Cause::Concurrency, None),
@@ -181,7 +207,7 @@ impl Obstacle {
             Rule::Told { cause, limit } => (cause, limit),
             Rule::QueueFull => (Cause::Overloaded, None),
         };
-        Verdict { cause, limit, origin: Origin::Gateway }
+        Verdict { cause, limit, origin: Origin::Gateway, enough: None }
     }
 }
 

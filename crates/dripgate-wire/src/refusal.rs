@@ -44,6 +44,9 @@ pub fn refusal(obstacle: &Obstacle, now: Time, subject: &Subject) -> ApiError {
         Rule::UpstreamWorkspace { meter, per_minute } => {
             passing(wording.upstream_workspace(meter, per_minute))
         }
+        Rule::Reserving { limit, per_minute, reserved, enough } => {
+            passing(wording.reserving(limit, per_minute, reserved, enough))
+        }
         Rule::NeverFits { meter, per_minute } => lasting(wording.never_fits(meter, per_minute)),
         Rule::Ramp { meter, allowed, next } => {
             ApiError { code: Some(RAMP_CODE), ..passing(wording.ramp(meter, allowed, next)) }
@@ -124,6 +127,17 @@ impl Wording<'_> {
         )
     }
 
+    fn reserving(&self, limit: Limit, quota: u64, reserved: u64, enough: Option<u64>) -> String {
+        let (quota, unit, names) = (grouped(quota), self.unit(limit), self.names());
+        let advice = enough.map(|tokens| format!(" Recent replies fit in max_tokens {tokens}."));
+        format!(
+            "This request would exceed the upstream's rate limit of {quota} {unit} {names}. \
+             It reserves max_tokens while a request runs, {} with this one.{}",
+            grouped(reserved),
+            advice.unwrap_or_default(),
+        )
+    }
+
     fn ramp(&self, meter: Meter, allowed: u64, next: u64) -> String {
         let (whose, unit, names) = (self.whose(), self.unit(meter.into()), self.names());
         let (allowed, next) = (grouped(allowed), grouped(next));
@@ -178,6 +192,7 @@ impl Wording<'_> {
             Cause::Workspace => format!("has reached its workspace rate limit{on}"),
             Cause::Acceleration => format!("has reached its maximum usage increase rate{on}"),
             Cause::Concurrency => "takes no more concurrent requests".to_owned(),
+            Cause::Reservation => "has its quota reserved for max_tokens".to_owned(),
             Cause::Spend => "has reached a spend limit".to_owned(),
             Cause::TooLarge => format!("finds this request too large for its rate limit{on}"),
             Cause::Overloaded => "is overloaded".to_owned(),

@@ -23,9 +23,6 @@ impl Engine {
     ) -> (Ticket, Option<Decision>) {
         self.arrivals += 1;
         self.chain.refresh(now, flow);
-        if let Some((_, account)) = self.chain.upstream(flow) {
-            account.earn_retry(now);
-        }
         let ticket = self.jobs.insert(Job::new(now, flow, self.arrivals, request));
         (ticket, self.arrive(now, ticket))
     }
@@ -45,7 +42,7 @@ impl Engine {
         if let Some(obstacle) = hopeless {
             return Some(self.refuse(now, ticket, obstacle));
         }
-        let unhindered = is_next && self.blind_until(now, flow, &demand).is_none();
+        let unhindered = is_next && self.blind_until(now, &outlook, &demand).is_none();
         if obstacle.is_none() && (unhindered || !demand.patient) {
             return Some(self.send(now, ticket, demand, &outlook));
         }
@@ -68,8 +65,14 @@ impl Engine {
     }
 
     /// A blind start only ever delays callers who may wait, and never urgent ones.
-    pub(super) fn blind_until(&self, now: Time, flow: FlowId, demand: &Demand) -> Option<Time> {
-        self.chain.lane(flow).filter(|_| demand.priority != Priority::High)?.blind_until(now)
+    pub(super) fn blind_until(
+        &self,
+        now: Time,
+        outlook: &Outlook,
+        demand: &Demand,
+    ) -> Option<Time> {
+        let lane = outlook.lane.filter(|_| demand.priority != Priority::High)?;
+        self.chain.lanes[lane].blind_until(now)
     }
 
     /// Makes a request wait for its turn, or first stand `aside` until some time.
@@ -130,8 +133,16 @@ impl Engine {
         }
         let demand = Demand { priority, ..demand };
         job.flight = Some(Flight::start(&mut self.chain, now, flow, demand, held, outlook));
+        if let Some((_, account)) = self.chain.upstream(outlook.lane).filter(|_| job.attempts == 0)
+        {
+            account.earn_retry(now);
+        }
         (job.attempts, job.overdue_at) = (job.attempts + 1, None);
-        let admission = Admission { waited_for: job.held_by, would_refuse: outlook.would_refuse() };
+        let admission = Admission {
+            lane: outlook.lane,
+            waited_for: job.held_by,
+            would_refuse: outlook.would_refuse(),
+        };
         self.lead(now, ticket);
         Decision::Admitted(admission)
     }

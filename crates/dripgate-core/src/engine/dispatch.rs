@@ -85,7 +85,8 @@ impl Engine {
         let Some(obstacle) = outlook.obstacle() else {
             let slope = self.queue.lines[id].slope().filter(|_| demand.priority != Priority::High);
             let deadline = job.deadline();
-            let eased = slope.max(self.blind_until(now, flow, &demand)).map(|at| at.min(deadline));
+            let eased =
+                slope.max(self.blind_until(now, &outlook, &demand)).map(|at| at.min(deadline));
             if eased > Some(now) {
                 return Some(Step::Blocked(eased));
             }
@@ -105,7 +106,7 @@ impl Engine {
             let overdue_at = obstacle.wait(now).map(|wait| now + wait + wait + GRACE);
             job.overdue_at = job.overdue_at.or(overdue_at);
             let overdue_at = job.overdue_at.filter(|&at| at > now);
-            return Some(Step::Blocked(obstacle.until.into_iter().chain(overdue_at).min()));
+            return Some(Step::Blocked(outlook.wake.into_iter().chain(overdue_at).min()));
         }
         Some(Step::Moved)
     }

@@ -7,6 +7,7 @@ use crate::limits::Demand;
 use crate::meter::{Load, Tokens, signed};
 use crate::queue::{Binding, Waiter};
 use crate::request::{Certainty, Request};
+use crate::spill::{CACHE_LOYALTY, Preference};
 use crate::time::Time;
 use crate::verdict::Obstacle;
 
@@ -17,6 +18,8 @@ pub(super) struct Job {
     pub arrival: u64,
     pub arrived: Time,
     pub attempts: u32,
+    /// See [`Preference::lacking`].
+    pub lacking: u64,
     /// The limit that it last waited for.
     pub held_by: Option<Obstacle>,
     /// When it will have stood at the head of its line for too long.
@@ -35,6 +38,7 @@ impl Job {
             arrival,
             arrived: now,
             attempts: 0,
+            lacking: 0,
             held_by: None,
             overdue_at: None,
             waiter: None,
@@ -53,8 +57,13 @@ impl Job {
 
     /// No wait that it is allowed will clear `obstacle`.
     pub fn cannot_outwait(&self, obstacle: &Obstacle) -> bool {
-        let too_late = obstacle.until.is_some_and(|until| until > self.deadline());
+        let too_late = obstacle.earliest() > Some(self.deadline());
         obstacle.is_final() || !self.is_patient() || too_late
+    }
+
+    pub fn preference(&self) -> Preference {
+        let loyal_until = self.arrived + CACHE_LOYALTY.min(self.request.max_wait / 2);
+        Preference { cached_at: self.request.cached_at, loyal_until, lacking: self.lacking }
     }
 
     /// Worked out afresh at each check, since replies teach the profile while a request waits.
@@ -69,7 +78,9 @@ impl Job {
                 (Tokens { output, ..profile.correct(request.tokens) }, Some(least))
             }
         };
-        Demand {
+        let demand = Demand {
+            max_tokens: if request.free { 0 } else { signed(request.max_tokens) },
+            preference: self.preference(),
             load: request.load(tokens),
             ahead: Load::default(),
             least_input,
@@ -78,6 +89,7 @@ impl Job {
             overdue: self.overdue_at.is_some_and(|at| at <= now),
             free: request.free,
             duration: profile.duration(),
-        }
+        };
+        demand.under(request.reservation)
     }
 }

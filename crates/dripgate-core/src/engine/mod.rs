@@ -24,10 +24,11 @@ use crate::chain::Chain;
 use crate::ids::{
     FlowId, LaneId, LineId, OrgId, OrgPoolId, PoolId, Ticket, WorkspaceId, WorkspacePoolId,
 };
+use crate::meter::Meter;
 use crate::policy::QueueLimits;
 use crate::queue::Queue;
 use crate::request::Decision;
-use crate::snapshot::Levels;
+use crate::snapshot::{Levels, Snapshot};
 use crate::time::Time;
 
 #[derive(Debug)]
@@ -51,8 +52,8 @@ pub struct Engine {
 struct Index {
     org_pools: BTreeMap<(OrgId, PoolId), OrgPoolId>,
     workspace_pools: BTreeMap<(WorkspaceId, PoolId), WorkspacePoolId>,
-    lines: BTreeMap<(OrgPoolId, Option<LaneId>), LineId>,
-    flows: BTreeMap<(WorkspaceId, PoolId, Option<LaneId>), FlowId>,
+    lines: BTreeMap<(OrgPoolId, Vec<LaneId>), LineId>,
+    flows: BTreeMap<(WorkspaceId, PoolId, Vec<LaneId>), FlowId>,
 }
 
 impl Engine {
@@ -78,6 +79,16 @@ impl Engine {
             workspace: self.chain.workspace_pools[route.workspace_pool].ration.levels(now),
             organization: self.chain.org_pools[route.org_pool].ration.levels(now),
         }
+    }
+
+    /// The levels that a lane's buckets are believed to have.
+    pub fn mirror(&self, now: Time, lane: LaneId) -> Snapshot {
+        let level = |wanted| {
+            let mut buckets = self.chain.lanes[lane].family_buckets();
+            buckets.find(|&(meter, _)| meter == wanted).map(|(_, bucket)| bucket.read(now))
+        };
+        let [requests, input, output] = [Meter::Requests, Meter::Input, Meter::Output].map(level);
+        Snapshot { requests, input, output, ..Snapshot::default() }
     }
 
     pub fn waiting(&self) -> usize {

@@ -2,8 +2,7 @@
 
 use super::Engine;
 use crate::ids::{FlowId, Ticket};
-use crate::meter::{Load, Meter, Tokens, signed};
-use crate::money::Money;
+use crate::meter::{Meter, Tokens, signed};
 use crate::request::{Certainty, Outcome};
 use crate::snapshot::Snapshot;
 use crate::time::Time;
@@ -15,7 +14,7 @@ impl Engine {
         let Some(flight) = self.jobs.get(ticket).and_then(|job| job.flight.as_ref()) else {
             return;
         };
-        if let Some((lane, account)) = self.chain.upstream(flight.flow) {
+        if let Some((lane, account)) = self.chain.upstream(flight.lane) {
             lane.observe(now, account, &flight.mark, snapshot, read_at);
             if !flight.demand.free {
                 account.on_accepted(flight.others);
@@ -28,14 +27,10 @@ impl Engine {
     pub fn began(&mut self, now: Time, ticket: Ticket, prompt: Tokens) {
         let Some(job) = self.jobs.get_mut(ticket) else { return };
         let Some(flight) = &mut job.flight else { return };
-        let load = job.request.load(prompt);
-        flight.correct(
-            &mut self.chain,
-            now,
-            load.with(Meter::Output, flight.charged[Meter::Output]),
-        );
+        flight.see_input(&mut self.chain, now, job.request.load(prompt), job.request.reservation);
+        let lane = flight.lane;
         self.queue.unpark_peers(job.flow);
-        self.release_herds(now, ticket, prompt);
+        self.release_herds(now, ticket, lane, prompt);
     }
 
     /// The reply has generated `total` tokens so far.
@@ -51,15 +46,14 @@ impl Engine {
         let Some(mut flight) = job.flight else { return };
         let load = job.request.load(outcome.tokens);
         let duration = now - flight.sent_at;
-        flight.correct(&mut self.chain, now, load);
-        flight.release(&mut self.chain, outcome.cost);
+        flight.end(&mut self.chain, now, load, job.request.reservation, outcome.cost);
         if outcome.measured && job.request.certainty != Certainty::Exact && !job.request.free {
             let profile = &mut self.chain.own(job.flow).profile;
             profile.learn(job.request.tokens.prompt(), outcome.tokens, duration);
         }
         if let Some((binding, price)) = job.turn {
-            self.queue
-                .correct_turn(job.flow, signed(binding.price(load, duration)) - signed(price));
+            let change = signed(binding.price(load, duration)) - signed(price);
+            self.queue.correct_turn(job.flow, change);
         }
         self.queue.unpark_peers(job.flow);
     }
@@ -67,8 +61,7 @@ impl Engine {
     /// Ends a request that was never sent, whether it waits or was admitted. It costs nothing.
     pub fn withdraw(&mut self, now: Time, ticket: Ticket) {
         if let Some(mut flight) = self.remove(now, ticket).and_then(|job| job.flight) {
-            flight.correct(&mut self.chain, now, Load::default());
-            flight.release(&mut self.chain, Money::ZERO);
+            flight.undo(&mut self.chain, now);
             self.queue.unpark_peers(flight.flow);
         }
     }

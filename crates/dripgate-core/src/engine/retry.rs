@@ -6,14 +6,14 @@ use rand::RngExt;
 
 use super::Engine;
 use crate::flight::Flight;
-use crate::ids::Ticket;
-use crate::meter::Load;
-use crate::money::Money;
+use crate::ids::{LaneId, Ticket};
 use crate::snapshot::Snapshot;
+use crate::spill::Preference;
 use crate::time::{Time, micros};
 use crate::upstream::{ReadAt, Setback, Throttle};
-use crate::verdict::Cause;
+use crate::verdict::{Cause, Obstacle, Origin, Scope, Verdict};
 
+const MOST_ATTEMPTS: u32 = 10;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 
@@ -22,15 +22,20 @@ impl Setback {
         match self {
             Setback::Throttled(throttle) if !throttle.retryable => 1,
             Setback::Throttled(throttle) if throttle.cause == Cause::Overloaded => 6,
-            Setback::Throttled(_) => 10,
+            Setback::Throttled(_) => MOST_ATTEMPTS,
             Setback::Unreachable => 3,
+            Setback::LacksModel => 0,
         }
     }
 
-    /// After a 429 the mirror paces everyone, retries included. Nothing but the budget holds back
-    /// retries at an upstream that is in trouble.
-    fn needs_budget(&self) -> bool {
-        !matches!(self, Setback::Throttled(throttle) if throttle.cause != Cause::Overloaded)
+    /// After a 429 the mirror paces everyone, retries included. Nothing but the retry budget holds
+    /// back retries at an upstream that is in trouble.
+    fn is_trouble(&self) -> bool {
+        match self {
+            Setback::Throttled(throttle) => throttle.cause == Cause::Overloaded,
+            Setback::Unreachable => true,
+            Setback::LacksModel => false,
+        }
     }
 }
 
@@ -47,8 +52,7 @@ impl Engine {
         let Some(mut flight) = self.jobs.get_mut(ticket).and_then(|job| job.flight.take()) else {
             return false;
         };
-        flight.correct(&mut self.chain, now, Load::default());
-        flight.release(&mut self.chain, Money::ZERO);
+        flight.undo(&mut self.chain, now);
         self.queue.unpark_peers(flight.flow);
         if let Some((_, price)) = self.jobs[ticket].turn.take() {
             self.queue.correct_turn(flight.flow, 0_i64.saturating_sub_unsigned(price));
@@ -56,7 +60,10 @@ impl Engine {
         if let Setback::Throttled(throttle) = setback {
             self.learn(now, &flight, throttle, snapshot);
         }
-        let retry_at = self.retry_at(now, ticket, setback);
+        let retry_at = match self.has_elsewhere(now, ticket, flight.lane, setback) {
+            true => Some(now),
+            false => self.retry_at(now, ticket, flight.lane, setback),
+        };
         if retry_at.is_some() {
             self.enqueue(now, ticket, retry_at);
         } else {
@@ -74,7 +81,7 @@ impl Engine {
             Cause::Acceleration => launch.on_ramp_refusal(now, flight.sent_at),
             _ => launch.on_throttled(),
         }
-        let Some((lane, account)) = self.chain.upstream(flight.flow) else { return };
+        let Some((lane, account)) = self.chain.upstream(flight.lane) else { return };
         lane.observe(now, account, &flight.mark, snapshot, ReadAt::Admission);
         if throttle.cause == Cause::Concurrency {
             account.on_crowded(now, flight.sent_at, flight.others);
@@ -83,7 +90,49 @@ impl Engine {
         }
     }
 
-    fn retry_at(&mut self, now: Time, ticket: Ticket, setback: &Setback) -> Option<Time> {
+    /// Steers away from the lane that `failed`, and says whether another can be tried at once.
+    fn has_elsewhere(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        failed: Option<LaneId>,
+        setback: &Setback,
+    ) -> bool {
+        let job = &mut self.jobs[ticket];
+        let is_lasting = setback.most_attempts() <= 1;
+        if let Some((_, account)) = self.chain.upstream(failed).filter(|_| setback.is_trouble()) {
+            account.shun(now);
+        }
+        let place = self.chain.routes[job.flow].lanes.iter().position(|&lane| Some(lane) == failed);
+        job.lacking |= place.filter(|_| is_lasting).map_or(0, Preference::bit);
+        let mut lanes = self.chain.candidates(job.flow, job.preference());
+        job.attempts < MOST_ATTEMPTS
+            && lanes
+                .any(|lane| Some(lane) != failed && self.chain.shunned_until(now, lane).is_none())
+    }
+
+    /// The verdict on a 429 for a request that is still in flight. Only we can see that what
+    /// fills the quota is reserved and not consumed.
+    pub fn verdict_on(&self, ticket: Ticket, throttle: &Throttle) -> Verdict {
+        let reservation = || {
+            let flight = self.jobs.get(ticket)?.flight.as_ref()?;
+            let enough = self.chain.profile(flight.flow).enough_max_tokens();
+            let rule = self.chain.lanes[flight.lane?].reserving(0, enough)?;
+            let ours = Obstacle { scope: Scope::Upstream, rule, until: None }.verdict();
+            let could_be = matches!(throttle.cause, Cause::Quota | Cause::Unknown)
+                && throttle.limit.is_none_or(|limit| Some(limit) == ours.limit);
+            Some(ours).filter(|ours| could_be && ours.cause == Cause::Reservation)
+        };
+        Verdict { origin: Origin::Upstream, ..reservation().unwrap_or(throttle.verdict()) }
+    }
+
+    fn retry_at(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        lane: Option<LaneId>,
+        setback: &Setback,
+    ) -> Option<Time> {
         let job = &self.jobs[ticket];
         if job.attempts >= setback.most_attempts() {
             return None;
@@ -95,7 +144,7 @@ impl Engine {
             _ => backoff,
         };
         let at = Some(now + wait).filter(|&at| job.is_patient() && at <= job.deadline())?;
-        let (_, account) = self.chain.upstream(job.flow)?;
-        (!setback.needs_budget() || account.spend_retry(now)).then_some(at)
+        let (_, account) = self.chain.upstream(lane)?;
+        (!setback.is_trouble() || account.spend_retry(now)).then_some(at)
     }
 }

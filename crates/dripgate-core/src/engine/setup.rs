@@ -8,6 +8,7 @@ use crate::limits::Tally;
 use crate::meter::PerMeter;
 use crate::money::Money;
 use crate::policy::{OrgPolicy, WorkspacePolicy};
+use crate::reservation::Reservation;
 use crate::time::{MINUTE, Time};
 use crate::upstream::{Account, Lane};
 
@@ -28,19 +29,21 @@ impl Engine {
         self.chain.accounts.push(Account::new())
     }
 
-    pub fn add_lane(&mut self, account: AccountId) -> LaneId {
-        self.chain.lanes.push(Lane::new(account))
+    pub fn add_lane(&mut self, account: AccountId, reservation: Reservation) -> LaneId {
+        self.chain.lanes.push(Lane::new(account, reservation))
     }
 
-    /// A workspace's traffic for `pool` over `lane`, made on first use.
+    /// A workspace's traffic for `pool` over `lanes`, in order of preference, made on first use.
     pub fn flow(
         &mut self,
         now: Time,
         workspace: WorkspaceId,
         pool: PoolId,
-        lane: Option<LaneId>,
+        lanes: impl IntoIterator<Item = LaneId>,
     ) -> FlowId {
-        if let Some(&flow) = self.index.flows.get(&(workspace, pool, lane)) {
+        let lanes: Vec<LaneId> = lanes.into_iter().collect();
+        let key = (workspace, pool, lanes.clone());
+        if let Some(&flow) = self.index.flows.get(&key) {
             return flow;
         }
         let (index, chain) = (&mut self.index, &mut self.chain);
@@ -49,14 +52,15 @@ impl Engine {
         let org_pool = *org_pool.or_insert_with(|| chain.org_pools.push_default());
         let own_pool = index.workspace_pools.entry((workspace, pool));
         let workspace_pool = *own_pool.or_insert_with(|| chain.workspace_pools.push_default());
-        let line = index.lines.entry((org_pool, lane));
+        let line = index.lines.entry((org_pool, lanes.clone()));
         let line = *line.or_insert_with(|| self.queue.lines.push_default());
 
-        let route = Route { org, workspace, pool, org_pool, workspace_pool, lane, sized_for: None };
+        let route =
+            Route { org, workspace, pool, org_pool, workspace_pool, lanes, sized_for: None };
         chain.routes.push(route);
         let flow = self.queue.add_flow(line, workspace);
         chain.orgs[org].flows.push(flow);
-        index.flows.insert((workspace, pool, lane), flow);
+        index.flows.insert(key, flow);
         self.apply_policy(now, flow);
         flow
     }
@@ -103,7 +107,9 @@ impl Engine {
     /// can have its rows.
     pub fn reset_account(&mut self, account: AccountId, lanes: impl IntoIterator<Item = LaneId>) {
         self.chain.accounts[account] = Account::new();
-        lanes.into_iter().for_each(|lane| self.chain.lanes[lane] = Lane::new(account));
+        for lane in lanes {
+            self.chain.lanes[lane] = Lane::new(account, self.chain.lanes[lane].reservation);
+        }
     }
 
     /// Tells a lane its limits before any reply has shown them.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Engine;
 use super::job::Job;
-use crate::ids::Ticket;
+use crate::ids::{LaneId, Ticket};
 use crate::meter::Tokens;
 use crate::policy::Priority;
 use crate::time::Time;
@@ -40,7 +40,8 @@ impl Engine {
     /// none, it becomes the leader. One that `can_go` also replaces a less urgent leader.
     pub(super) fn follow(&mut self, now: Time, ticket: Ticket, can_go: bool) -> bool {
         let job = &mut self.jobs[ticket];
-        let caches = self.chain.lane(job.flow).is_some_and(|lane| lane.caches);
+        let caches =
+            self.chain.routes[job.flow].lanes.iter().any(|&lane| self.chain.lanes[lane].caches);
         job.request.cold_prefixes.retain(|&(_, tokens)| tokens >= WORTH_WARMING);
         if !caches {
             return false;
@@ -85,10 +86,16 @@ impl Engine {
     }
 
     /// A reply has begun with `prompt`, so its followers can go, and will cost less.
-    pub(super) fn release_herds(&mut self, now: Time, ticket: Ticket, prompt: Tokens) {
+    pub(super) fn release_herds(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        at: Option<LaneId>,
+        prompt: Tokens,
+    ) {
         let job = &self.jobs[ticket];
         let cached = prompt.cache_write > 0 || prompt.cache_read > 0;
-        if let Some((lane, _)) = self.chain.upstream(job.flow) {
+        if let Some((lane, _)) = self.chain.upstream(at) {
             lane.caches = cached || (lane.caches && job.request.cold_prefixes.is_empty());
         }
         let herds = self.take_herds(ticket);
@@ -96,6 +103,7 @@ impl Engine {
             let Some(job) = self.jobs.get_mut(follower).filter(|job| job.attempts == 0) else {
                 continue;
             };
+            job.request.cached_at = at.filter(|_| cached).or(job.request.cached_at);
             let tokens = &mut job.request.tokens;
             let read = if cached { shared.min(tokens.cache_write) } else { 0 };
             tokens.cache_write -= read;

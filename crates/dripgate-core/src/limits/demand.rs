@@ -5,6 +5,8 @@ use std::time::Duration;
 use crate::bucket::Bucket;
 use crate::meter::{Load, Meter, signed};
 use crate::policy::{Priority, Share};
+use crate::reservation::Reservation;
+use crate::spill::Preference;
 use crate::time::{MINUTE, Time};
 use crate::verdict::Scope;
 
@@ -22,6 +24,8 @@ pub(crate) struct Demand {
     pub ahead: Load,
     /// Where `load` is an estimate, the input that it surely has.
     pub least_input: Option<i64>,
+    pub max_tokens: i64,
+    pub preference: Preference,
     pub priority: Priority,
     /// It may wait. Guesses and courtesies delay only such requests, and never refuse one.
     pub patient: bool,
@@ -33,6 +37,12 @@ pub(crate) struct Demand {
 }
 
 impl Demand {
+    /// As buckets with this rule count it. Those ahead will have given back what they reserve.
+    pub fn under(&self, reservation: Reservation) -> Demand {
+        let load = reservation.while_running(self.load, self.max_tokens);
+        Demand { load, ahead: reservation.at_end(self.ahead), ..*self }
+    }
+
     /// Whether buckets of this kind apply to it.
     pub fn meets(&self, meter: Meter) -> bool {
         !self.free || meter == Meter::Requests

@@ -12,6 +12,8 @@ pub(crate) struct Profile {
     real_prompt: Mean,
     output: Mean,
     micros: Mean,
+    /// The longest recent reply. It fades by a thousandth with each one that is shorter.
+    longest: u64,
 }
 
 impl Profile {
@@ -23,6 +25,7 @@ impl Profile {
             self.real_prompt.add(real.prompt());
         }
         self.output.add(real.output);
+        self.longest = real.output.max(self.longest - self.longest / 1_000);
         self.micros.add(micros(duration));
     }
 
@@ -42,6 +45,11 @@ impl Profile {
         let (output, micros) = (self.output.get(), self.micros.get());
         let within_a_minute = output.saturating_mul(MINUTE_MICROS) / micros.max(MINUTE_MICROS);
         within_a_minute.min(max_tokens)
+    }
+
+    /// A round `max_tokens` that recent replies would have fitted in.
+    pub fn enough_max_tokens(&self) -> Option<u64> {
+        self.longest.checked_next_multiple_of(64).filter(|&enough| enough > 0)
     }
 
     /// What is usually generated in `span`.

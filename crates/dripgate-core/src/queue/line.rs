@@ -32,6 +32,9 @@ impl Binding {
             | Rule::Ramp { meter, allowed: per_minute, .. } => {
                 Some(Binding::Rate { meter, per_minute })
             }
+            Rule::Reserving { per_minute, .. } => {
+                Some(Binding::Rate { meter: Meter::Input, per_minute })
+            }
             Rule::Concurrency { cap } => Some(Binding::Slots(cap)),
             _ => None,
         }

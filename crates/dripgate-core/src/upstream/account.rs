@@ -13,6 +13,8 @@ const RETRY_COST: i64 = 5;
 /// ...beyond a floor of one a second, of which twenty can be saved up.
 const RETRY_FLOOR_PER_MINUTE: u64 = 60 * RETRY_COST as u64;
 const RETRY_BURST: Duration = Duration::from_secs(20);
+/// How long an upstream that was overloaded or unreachable is left alone, if there is another.
+const SHUNNED_FOR: Duration = Duration::from_secs(5);
 /// A cap that is not met gains a slot after this long, and twice as many after each such time.
 const CAP_LOOSENS: Duration = MINUTE.saturating_mul(2);
 
@@ -21,6 +23,7 @@ pub(crate) struct Account {
     pub slots: Slots,
     cap: Option<Cap>,
     retry_budget: Bucket,
+    shunned_until: Time,
     /// The upstream's clock less ours, in microseconds.
     clock_offset: i64,
 }
@@ -49,6 +52,7 @@ impl Account {
             slots: Slots::default(),
             cap: None,
             retry_budget: Bucket::new(Time::EPOCH, RETRY_FLOOR_PER_MINUTE, RETRY_BURST),
+            shunned_until: Time::EPOCH,
             clock_offset: 0,
         }
     }
@@ -95,6 +99,14 @@ impl Account {
             self.retry_budget.take(now, RETRY_COST);
         }
         affordable
+    }
+
+    pub fn shun(&mut self, now: Time) {
+        self.shunned_until = now + SHUNNED_FOR;
+    }
+
+    pub fn shunned_until(&self, now: Time) -> Option<Time> {
+        (now < self.shunned_until).then_some(self.shunned_until)
     }
 
     /// Moves the offset as little as agrees with a reply dated `date`, which is cut to the second

@@ -13,9 +13,10 @@ use crate::ids::AccountId;
 use crate::limits::Demand;
 use crate::meter::{Load, Meter, PerMeter};
 use crate::policy::Priority;
+use crate::reservation::Reservation;
 use crate::snapshot::{Level, Snapshot};
 use crate::time::{MINUTE, Time};
-use crate::verdict::{Cause, Longest, Obstacle, Rule, Scope};
+use crate::verdict::{Cause, Limit, Longest, Obstacle, Rule, Scope};
 
 /// Until the first reply, four requests may go at once and ten more each second.
 const BLIND_PER_MINUTE: u64 = 600;
@@ -47,6 +48,9 @@ impl Mark {
 #[derive(Debug)]
 pub(crate) struct Lane {
     pub account: AccountId,
+    pub reservation: Reservation,
+    /// The `max_tokens` of the requests in flight, where the quota reserves it.
+    pub reserved: i64,
     /// Output still expected from the requests in flight.
     pub expected_output: i64,
     /// False once a request that should have written to the cache reported no cache use.
@@ -65,9 +69,11 @@ pub(crate) struct Lane {
 }
 
 impl Lane {
-    pub fn new(account: AccountId) -> Lane {
+    pub fn new(account: AccountId, reservation: Reservation) -> Lane {
         Lane {
             account,
+            reservation,
+            reserved: 0,
             expected_output: 0,
             caches: true,
             limits: PerMeter::default(),
@@ -136,13 +142,30 @@ impl Lane {
         self.output_climb.roll(account.their_time(now), limit(Meter::Output));
     }
 
-    pub fn check(&self, now: Time, account: &Account, demand: &Demand) -> Option<Obstacle> {
+    /// The input quota as a rule, if it reserves. `enough` is the `max_tokens` to advise.
+    pub fn reserving(&self, max_tokens: i64, enough: Option<u64>) -> Option<Rule> {
+        let per_minute =
+            self.limits[Meter::Input].filter(|_| self.reservation != Reservation::None)?;
+        let reserved = (self.reserved + max_tokens).unsigned_abs();
+        Some(Rule::Reserving { limit: self.reservation.limit(), per_minute, reserved, enough })
+    }
+
+    pub fn check(
+        &self,
+        now: Time,
+        account: &Account,
+        demand: &Demand,
+        enough: Option<u64>,
+    ) -> Option<Obstacle> {
+        let demand = &demand.under(self.reservation);
         let mut found = Longest(account.check(now, demand));
         if self.latest.number > 0 && now - self.latest.at >= PROBE_AFTER {
             return found.0;
         }
         for (meter, bucket, rule) in self.buckets().filter(|&(meter, ..)| demand.meets(meter)) {
             let until = demand.ready_at(now, Scope::Upstream, meter, bucket, self.expected_output);
+            let reserving = self.reserving(demand.max_tokens, enough);
+            let rule = reserving.filter(|_| meter == Meter::Input).unwrap_or(rule);
             found.add_wait(Scope::Upstream, rule, until);
         }
         if !demand.patient {
@@ -237,7 +260,9 @@ impl Lane {
         demand: &Demand,
         throttle: &Throttle,
     ) {
-        let meter = throttle.limit.and_then(|limit| limit.meter());
+        let demand = demand.under(self.reservation);
+        let is_input = throttle.limit == Some(self.reservation.limit());
+        let meter = is_input.then_some(Meter::Input).or(throttle.limit.and_then(Limit::meter));
         let wait = throttle.retry_after.unwrap_or_default();
         if throttle.cause == Cause::Acceleration {
             let is_output = meter == Some(Meter::Output);

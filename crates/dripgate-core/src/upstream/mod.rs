@@ -30,7 +30,7 @@ pub struct Throttle {
 
 impl Throttle {
     pub fn verdict(&self) -> Verdict {
-        Verdict { cause: self.cause, limit: self.limit, origin: Origin::Upstream }
+        Verdict { cause: self.cause, limit: self.limit, origin: Origin::Upstream, enough: None }
     }
 }
 
@@ -40,6 +40,8 @@ pub enum Setback {
     Throttled(Throttle),
     /// No connection could be made.
     Unreachable,
+    /// The upstream does not have the model.
+    LacksModel,
 }
 
 /// When the token families of a reply were read. Its request family is always from admission.

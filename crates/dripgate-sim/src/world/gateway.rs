@@ -24,7 +24,7 @@ impl Gateway {
         let mut engine = Engine::new(setting.seed, QueueLimits::default());
         let org = engine.add_org(setting.gateway.clone());
         let account = engine.add_account();
-        let lane = engine.add_lane(account);
+        let lane = engine.add_lane(account, Default::default());
         let flows = setting.teams.iter().map(|team| {
             let workspace = engine.add_workspace(org, team.policy.clone());
             engine.flow(start, workspace, PoolId(0), Some(lane))
