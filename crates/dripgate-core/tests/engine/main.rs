@@ -1,0 +1,3 @@
+//! The engine through its public API: against a naive model, under faults, and in scenarios.
+
+mod model;
