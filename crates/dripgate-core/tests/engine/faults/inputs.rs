@@ -1,0 +1,146 @@
+//! Random policies, requests and replies. `wild` is the chance that a figure is extreme.
+
+use std::time::Duration;
+
+use dripgate_core::{
+    Amount, Cause, Certainty, Fence, LaunchPolicy, Level, Limit, Limits, Meter, Money, OrgPolicy,
+    Outcome, PerMeter, PoolId, PoolLimits, Priority, RampPolicy, Request, Setback, Share, Snapshot,
+    SpendCap, Throttle, Time, Tokens, WorkspacePolicy,
+};
+
+use super::dice::Dice;
+
+const USUAL_LIMITS: [u64; 4] = [600, 200_000, 40_000, 400_000];
+
+fn share(dice: &mut Dice) -> Share {
+    Share::percent(1 + dice.below(100) as u32)
+}
+
+pub fn limit(dice: &mut Dice, wild: f64, meter: Meter) -> u64 {
+    let usual = USUAL_LIMITS[meter as usize] / dice.pick(&[1, 1, 4, 20]);
+    dice.or_extreme(wild, usual)
+}
+
+fn amount(dice: &mut Dice, wild: f64, meter: Meter) -> Amount {
+    match dice.chance(0.3) {
+        true => Amount::Share(share(dice)),
+        false => Amount::PerMinute(limit(dice, wild, meter).min(Tokens::MAX)),
+    }
+}
+
+fn limits(dice: &mut Dice, wild: f64) -> Limits {
+    let amounts = PerMeter::from_fn(|meter| dice.maybe(0.35, |dice| amount(dice, wild, meter)));
+    Limits { amounts, burst: Duration::from_secs(dice.pick(&[0, 1, 10, 60, 60, 600])) }
+}
+
+fn fence(dice: &mut Dice, wild: f64) -> Fence {
+    let listed = dice.maybe(0.3, |dice| (PoolId(0), limits(dice, wild))).into_iter().collect();
+    Fence {
+        limits: PoolLimits { listed, others: limits(dice, wild) },
+        max_concurrent: dice.maybe(0.3, |dice| dice.below(20) as u32),
+        spend_cap: dice.maybe(0.2, |dice| SpendCap {
+            amount: Money::from_nanos(dice.below(30_000)),
+            set_by_tier: dice.chance(0.5),
+        }),
+        shadow: dice.chance(0.1),
+    }
+}
+
+pub fn org_policy(dice: &mut Dice, wild: f64) -> OrgPolicy {
+    let ramp = dice.maybe(0.3, |dice| RampPolicy {
+        start: amount(dice, wild, Meter::Output),
+        step: amount(dice, wild, Meter::Output),
+        window: dice.millis(600_000),
+    });
+    OrgPolicy { fence: fence(dice, wild), ramp }
+}
+
+pub fn workspace_policy(dice: &mut Dice, wild: f64) -> WorkspacePolicy {
+    let launch = dice.maybe(0.2, |dice| LaunchPolicy {
+        steps: (0..dice.below(4)).map(|_| share(dice)).collect(),
+        soak: dice.millis(180_000),
+    });
+    let weight = dice.pick(&[0, 1, 1, 3, u32::MAX]);
+    WorkspacePolicy {
+        fence: fence(dice, wild),
+        priority: dice.pick(&Priority::ALL),
+        weight,
+        launch,
+    }
+}
+
+pub fn count(dice: &mut Dice, wild: f64, most: u64) -> u64 {
+    let usual = dice.scale(most) - 1;
+    dice.or_extreme(wild, usual)
+}
+
+pub fn tokens(dice: &mut Dice, wild: f64) -> Tokens {
+    let [input, cache_write, cache_read, output] =
+        [20_000, 20_000, 50_000, 4_000].map(|most| count(dice, wild, most));
+    Tokens { input, cache_write, cache_read, output }
+}
+
+pub fn request(dice: &mut Dice, wild: f64) -> Request {
+    let estimate = dice.maybe(0.7, |dice| count(dice, wild, 5_000));
+    // Few keys, so that herds form and overlap.
+    let prefix = |dice: &mut Dice, depth| (dice.below(3) * 10 + depth, 1_500 + 3_000 * depth);
+    let depth = dice.pick(&[0, 0, 2, 3]);
+    Request {
+        tokens: tokens(dice, wild),
+        certainty: estimate
+            .map_or(Certainty::Exact, |uncacheable| Certainty::Estimated { uncacheable }),
+        max_tokens: count(dice, wild, 64_000),
+        counts_cache_reads: dice.chance(0.1),
+        free: dice.chance(0.05),
+        worst_cost: Money::from_nanos(count(dice, wild, 5_000)),
+        max_wait: Duration::from_millis(dice.pick(&[0, 1, 2_000, 50_000, 50_000, 240_000])),
+        bytes: dice.scale(100_000),
+        cold_prefixes: (0..depth).map(|depth| prefix(dice, depth)).collect(),
+    }
+}
+
+pub fn outcome(dice: &mut Dice, wild: f64) -> Outcome {
+    let cost = Money::from_nanos(count(dice, wild, 500));
+    Outcome { tokens: tokens(dice, wild), cost, measured: dice.chance(0.8) }
+}
+
+fn time_near(dice: &mut Dice, wild: f64, now: Time, most_millis: u64) -> Time {
+    let usual = now + dice.millis(most_millis);
+    let year = Duration::from_secs(365 * 86_400);
+    let far = dice.pick(&[Time::EPOCH, now - year, now + year, Time::NEVER]);
+    if dice.chance(wild) { far } else { usual }
+}
+
+fn level(dice: &mut Dice, wild: f64, now: Time, meter: Meter) -> Level {
+    let usual = USUAL_LIMITS[meter as usize];
+    let limit = if dice.chance(wild) { limit(dice, 0.5, meter) } else { usual };
+    let remaining = dice.below(usual) * dice.pick(&[0, 1, 1, 1]);
+    let full_at = time_near(dice, wild, now, 90_000);
+    Level { limit, remaining: dice.or_extreme(wild, remaining), full_at }
+}
+
+pub fn snapshot(dice: &mut Dice, wild: f64, now: Time) -> Snapshot {
+    let [requests, input, output] = [Meter::Requests, Meter::Input, Meter::Output]
+        .map(|meter| dice.maybe(0.8, |dice| level(dice, wild, now, meter)));
+    let tokens = dice.maybe(0.2, |dice| level(dice, wild, now, Meter::TotalInput));
+    let date = dice.maybe(0.8, |dice| time_near(dice, wild, now, 1_000));
+    Snapshot { requests, input, output, tokens, date }
+}
+
+pub fn setback(dice: &mut Dice, wild: f64) -> Setback {
+    use Cause::*;
+    if dice.chance(0.15) {
+        return Setback::Unreachable;
+    }
+    let causes =
+        [Quota, Workspace, Acceleration, Concurrency, Spend, TooLarge, Overloaded, Unknown];
+    let limits = [Limit::Rpm, Limit::Itpm, Limit::Otpm, Limit::Tpm, Limit::Other];
+    Setback::Throttled(Throttle {
+        cause: dice.pick(&causes),
+        limit: dice.maybe(0.7, |dice| dice.pick(&limits)),
+        retry_after: dice.maybe(0.7, |dice| Duration::from_secs(count(dice, wild, 100))),
+        retryable: dice.chance(0.9),
+        stated: dice.maybe(0.5, |dice| limit(dice, wild, Meter::Input)),
+        next: dice.maybe(0.5, |dice| limit(dice, wild, Meter::TotalInput)),
+    })
+}
