@@ -1,0 +1,128 @@
+//! One organization before one upstream, on a clock that starts at zero.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use dripgate_core::{
+    Cause, Decision, Engine, Fence, FlowId, LaneId, Limits, Obstacle, OrgId, OrgPolicy, PoolId,
+    Priority, QueueLimits, Request, Setback, Snapshot, Throttle, Ticket, Time, Tokens,
+    WorkspacePolicy,
+};
+
+const START: Time = Time::from_secs(1_767_225_600);
+
+pub const HOUR: Duration = Duration::from_secs(3_600);
+
+pub fn secs(secs: u64) -> Duration {
+    Duration::from_secs(secs)
+}
+
+pub fn rpm(limit: u64) -> Fence {
+    Fence { limits: Limits::per_minute([Some(limit), None, None]).into(), ..Fence::default() }
+}
+
+pub fn itpm(limit: u64) -> Fence {
+    Fence { limits: Limits::per_minute([None, Some(limit), None]).into(), ..Fence::default() }
+}
+
+pub fn ranked(priority: Priority) -> WorkspacePolicy {
+    WorkspacePolicy { priority, ..WorkspacePolicy::default() }
+}
+
+pub fn call(input: u64, max_wait: Duration) -> Request {
+    Request { tokens: Tokens { input, ..Tokens::default() }, max_wait, ..Request::default() }
+}
+
+pub fn throttled(cause: Cause, retry_after: Option<Duration>) -> Setback {
+    let (limit, stated, next) = (None, None, None);
+    Setback::Throttled(Throttle { cause, limit, retry_after, retryable: true, stated, next })
+}
+
+pub struct Rig {
+    pub engine: Engine,
+    pub now: Time,
+    pub org: OrgId,
+    pub lane: LaneId,
+    /// The latest decision on each ticket, and when it came.
+    decisions: BTreeMap<Ticket, (Duration, Decision)>,
+}
+
+impl Rig {
+    pub fn new(fence: Fence) -> Rig {
+        Rig::with_queue(fence, QueueLimits::default())
+    }
+
+    pub fn with_queue(fence: Fence, limits: QueueLimits) -> Rig {
+        let mut engine = Engine::new(0, limits);
+        let (org, account) =
+            (engine.add_org(OrgPolicy { fence, ramp: None }), engine.add_account());
+        let lane = engine.add_lane(account);
+        let mut rig = Rig { engine, now: START, org, lane, decisions: BTreeMap::new() };
+        // A known limit, however high, spares the stories a blind start.
+        rig.upstream_has([Some(1_000_000), None, None]);
+        rig
+    }
+
+    pub fn upstream_has(&mut self, limits: [Option<u64>; 3]) {
+        self.engine.inform(self.now, self.lane, limits.into());
+    }
+
+    pub fn workspace(&mut self, policy: WorkspacePolicy) -> FlowId {
+        let workspace = self.engine.add_workspace(self.org, policy);
+        self.engine.flow(self.now, workspace, PoolId(0), Some(self.lane))
+    }
+
+    pub fn plain_workspace(&mut self) -> FlowId {
+        self.workspace(WorkspacePolicy::default())
+    }
+
+    pub fn submit(&mut self, flow: FlowId, request: Request) -> Ticket {
+        let (ticket, decision) = self.engine.submit(self.now, flow, request);
+        self.decisions.extend(decision.map(|decision| (ticket, (self.now - START, decision))));
+        self.poll();
+        ticket
+    }
+
+    pub fn submit_many(&mut self, count: usize, flow: FlowId, request: Request) -> Vec<Ticket> {
+        (0..count).map(|_| self.submit(flow, request.clone())).collect()
+    }
+
+    /// Says whether the request will be tried again.
+    pub fn fail(&mut self, ticket: Ticket, setback: &Setback) -> bool {
+        self.decisions.remove(&ticket);
+        let retried = self.engine.failed(self.now, ticket, setback, &Snapshot::default());
+        self.poll();
+        retried
+    }
+
+    pub fn poll(&mut self) {
+        while let Some((ticket, decision)) = self.engine.poll(self.now) {
+            self.decisions.insert(ticket, (self.now - START, decision));
+        }
+    }
+
+    pub fn pass(&mut self, span: Duration) {
+        let end = self.now + span;
+        self.poll();
+        while self.now < end {
+            self.now = self.engine.next_deadline().unwrap_or(end).min(end);
+            self.poll();
+        }
+    }
+
+    pub fn admitted_at(&self, ticket: Ticket) -> Option<Duration> {
+        let &(at, decision) = self.decisions.get(&ticket)?;
+        matches!(decision, Decision::Admitted(_)).then_some(at)
+    }
+
+    pub fn count_admitted(&self, tickets: &[Ticket]) -> usize {
+        tickets.iter().filter_map(|&ticket| self.admitted_at(ticket)).count()
+    }
+
+    pub fn refusal(&self, ticket: Ticket) -> Option<Obstacle> {
+        match self.decisions.get(&ticket)? {
+            (_, Decision::Refused(obstacle)) => Some(*obstacle),
+            (_, Decision::Admitted(_)) => None,
+        }
+    }
+}
