@@ -43,7 +43,7 @@ pub(crate) struct OrgPool {
     pub input_ramp: Ramp,
     pub output_ramp: Ramp,
     /// The limits of which a ramp's shares are taken.
-    limits: PerMeter<Option<u64>>,
+    pub limits: PerMeter<Option<u64>>,
 }
 
 #[derive(Debug, Default)]
@@ -173,6 +173,14 @@ impl Chain {
 }
 
 impl OrgPool {
+    pub fn ramp(&self, meter: Meter) -> Option<&Ramp> {
+        match meter {
+            Meter::Input => Some(&self.input_ramp),
+            Meter::Output => Some(&self.output_ramp),
+            Meter::Requests | Meter::TotalInput => None,
+        }
+    }
+
     fn check(&self, now: Time, policy: &OrgPolicy, demand: &Demand, found: &mut Longest) {
         self.ration.check(now, Scope::Organization, demand, found);
         let Some(policy) = policy.ramp.as_ref().filter(|_| !demand.free) else { return };

@@ -22,6 +22,7 @@ mod spill;
 mod time;
 mod upstream;
 mod verdict;
+mod view;
 
 pub use engine::Engine;
 pub use ids::{AccountId, FlowId, LaneId, OrgId, PoolId, Ticket, WorkspaceId};
@@ -37,3 +38,4 @@ pub use snapshot::{Level, Levels, Snapshot};
 pub use time::{MINUTE, Time};
 pub use upstream::{ReadAt, Setback, Throttle};
 pub use verdict::{Cause, Limit, Obstacle, Origin, Rule, Scope, Verdict};
+pub use view::{BucketView, FlowView, LaneView, RampView, TallyView};

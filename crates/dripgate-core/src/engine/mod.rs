@@ -10,6 +10,7 @@ mod job;
 mod reply;
 mod retry;
 mod setup;
+mod view;
 mod warm;
 
 use std::collections::{BTreeMap, VecDeque};

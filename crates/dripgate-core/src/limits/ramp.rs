@@ -6,6 +6,7 @@ use crate::meter::Meter;
 use crate::policy::RampPolicy;
 use crate::time::Time;
 use crate::verdict::{Obstacle, Rule, Scope};
+use crate::view::RampView;
 
 /// Use by clock minute, for one pool's input or output.
 #[derive(Clone, Debug, Default)]
@@ -31,14 +32,25 @@ impl Ramp {
         if self.last_admitted != Some(minute) {
             return None;
         }
-        let (start, step) = (policy.start.resolve(limit)?, policy.step.resolve(limit)?);
-        let allowance = |minute| start.max(self.peak_before(minute, policy).saturating_add(step));
-        let (allowed, limit) = (allowance(minute), limit.unwrap_or(u64::MAX));
-        if allowed >= limit || self.used(minute).saturating_add(cost) <= allowed {
+        let RampView { allowed, used } = self.view(now, policy, limit)?;
+        if used.saturating_add(cost) <= allowed {
             return None;
         }
-        let rule = Rule::Ramp { meter, allowed, next: allowance(minute + 1).min(limit) };
+        let next = self.allowance(minute + 1, policy, limit)?.min(limit.unwrap_or(u64::MAX));
+        let rule = Rule::Ramp { meter, allowed, next };
         Some(Obstacle { scope: Scope::Organization, rule, until: Some(now.next_minute()) })
+    }
+
+    /// `None` once the allowance has reached the rate limit.
+    pub fn view(&self, now: Time, policy: &RampPolicy, limit: Option<u64>) -> Option<RampView> {
+        let allowed = self.allowance(now.minute(), policy, limit)?;
+        (allowed < limit.unwrap_or(u64::MAX))
+            .then(|| RampView { allowed, used: self.used(now.minute()) })
+    }
+
+    fn allowance(&self, minute: u64, policy: &RampPolicy, limit: Option<u64>) -> Option<u64> {
+        let (start, step) = (policy.start.resolve(limit)?, policy.step.resolve(limit)?);
+        Some(start.max(self.peak_before(minute, policy).saturating_add(step)))
     }
 
     /// Adds to, or with a negative amount corrects, the use of the minute that holds `at`.

@@ -99,6 +99,10 @@ impl Queue {
         self.flows.push(flow)
     }
 
+    pub fn len_of(&self, flow: FlowId) -> usize {
+        self.flows[flow].len()
+    }
+
     /// Sets a flow's standing, and lets it try its limits again.
     pub fn rank(&mut self, id: FlowId, priority: Priority, weight: u32) {
         self.change(id, |flow| {

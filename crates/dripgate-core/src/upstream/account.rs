@@ -57,8 +57,12 @@ impl Account {
         }
     }
 
+    pub fn cap(&self, now: Time) -> Option<u32> {
+        self.cap.as_ref().map(|cap| cap.at(now))
+    }
+
     pub fn check(&self, now: Time, demand: &Demand) -> Option<Obstacle> {
-        let cap = self.cap.as_ref()?.at(now);
+        let cap = self.cap(now)?;
         let full = demand.patient && !demand.free && self.slots.is_full(now, demand, cap);
         let rule = Rule::Concurrency { cap };
         full.then_some(Obstacle { scope: Scope::Upstream, rule, until: None })

@@ -6,6 +6,7 @@ use super::Throttle;
 use crate::meter::Meter;
 use crate::time::{Time, micros};
 use crate::verdict::{Obstacle, Rule, Scope};
+use crate::view::RampView;
 
 /// A minute's allowance is handed out evenly from this long before the minute begins...
 const HEAD_START: Duration = Duration::from_secs(3);
@@ -71,6 +72,11 @@ impl Climb {
         let closed_until = told.min(now.next_minute() + Duration::from_secs(1));
         self.learned = Some(Learned { step, refused_in: self.minute, closed_until });
         self.peak = self.peak.min(self.used);
+    }
+
+    /// `None` until the step is known.
+    pub fn view(&self) -> Option<RampView> {
+        Some(RampView { allowed: self.peak.saturating_add(self.learned?.step?), used: self.used })
     }
 
     /// `spread` is false for urgent traffic, which may take what is left at once.

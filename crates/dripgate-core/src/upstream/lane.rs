@@ -17,6 +17,7 @@ use crate::reservation::Reservation;
 use crate::snapshot::{Level, Snapshot};
 use crate::time::{MINUTE, Time};
 use crate::verdict::{Cause, Limit, Longest, Obstacle, Rule, Scope};
+use crate::view::{BucketView, LaneView};
 
 /// Until the first reply, four requests may go at once and ten more each second.
 const BLIND_PER_MINUTE: u64 = 600;
@@ -116,6 +117,19 @@ impl Lane {
             });
         // A limit of zero is the upstream's to refuse, and may be lifted at any time.
         families.chain(unnamed).filter(|(_, bucket, _)| bucket.per_minute() > 0)
+    }
+
+    pub fn view(&self, now: Time, account: &Account) -> LaneView {
+        let emptiest = |wanted| {
+            let of_kind = self.buckets().filter(|(meter, ..)| *meter == wanted);
+            of_kind.map(|(_, bucket, _)| BucketView::of(now, bucket)).min_by_key(|view| view.level)
+        };
+        LaneView {
+            buckets: PerMeter::from_fn(emptiest),
+            ramp: [None, self.input_climb.view(), self.output_climb.view()].into(),
+            reserved: (self.reservation != Reservation::None).then(|| self.reserved.unsigned_abs()),
+            max_concurrent: account.cap(now),
+        }
     }
 
     fn note_limits(&mut self) {

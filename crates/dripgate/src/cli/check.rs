@@ -79,8 +79,8 @@ fn terms(config: &Config, workspace: &Workspace) -> String {
         1 => "1 key".to_owned(),
         count => format!("{count} keys"),
     }];
-    let upstream = workspace.upstream.and_then(|index| config.upstreams.get(index));
-    terms.extend(upstream.map(|upstream| format!("upstream {}", upstream.name)));
+    let upstreams = config.upstreams_of(workspace);
+    terms.extend(upstreams.map(|upstream| format!("upstream {}", upstream.name)));
     terms.push(format!("{} priority", workspace.priority.name()));
     terms.extend((workspace.weight != 1).then(|| format!("weight {}", workspace.weight)));
     terms.push(format!("max_wait {}", format_duration(workspace.max_wait)));
@@ -107,7 +107,7 @@ fn limits_table(config: &Config, org: &Org, workspace: &Workspace) -> Table {
     let mut groups: Vec<([String; 3], Vec<&Pool>)> = Vec::new();
     for pool in config.catalog.pools() {
         let scopes = [&org.fence, &workspace.fence].map(|fence| fence.limits(&pool.name));
-        let cells = cells(pool, scopes, workspace.upstream.is_some());
+        let cells = cells(pool, scopes, !workspace.upstreams.is_empty());
         match groups.iter_mut().find(|(others, _)| *others == cells) {
             Some((_, pools)) => pools.push(pool),
             None => groups.push((cells, vec![pool])),

@@ -79,6 +79,12 @@ pub struct Upstream {
     pub admin_key: Option<SecretString>,
 }
 
+impl Upstream {
+    pub fn has_credential(&self) -> bool {
+        self.key.is_some()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Org {
     pub name: String,
@@ -96,8 +102,8 @@ pub struct Org {
 pub struct Workspace {
     pub name: String,
     pub keys: Vec<KeyDigest>,
-    /// An index into [`Config::upstreams`]; `None` only for [`Role::Emulator`].
-    pub upstream: Option<usize>,
+    /// Indexes into [`Config::upstreams`], in order of preference; none for [`Role::Emulator`].
+    pub upstreams: Vec<usize>,
     pub priority: Priority,
     pub weight: u32,
     pub max_wait: Duration,
@@ -155,24 +161,24 @@ impl Config {
         let upstream = Upstream { name: DEFAULT_NAME.into(), target, key: None, admin_key: None };
         Config {
             upstreams: vec![upstream],
-            ..Config::without_file(Some(0), MAX_WAIT_WITHOUT_FILE, fence)
+            ..Config::without_file(vec![0], MAX_WAIT_WITHOUT_FILE, fence)
         }
     }
 
     /// An emulator with no file: the Start tier, with the default ramp.
     pub fn emulated() -> Config {
-        let mut config = Config::without_file(None, Duration::ZERO, FenceSpec::default());
+        let mut config = Config::without_file(Vec::new(), Duration::ZERO, FenceSpec::default());
         for org in &mut config.orgs {
             org.ramp = Some(RampPolicy::default());
         }
         config.with_flags(Some(Tier::Start), [None; 3])
     }
 
-    fn without_file(upstream: Option<usize>, max_wait: Duration, fence: FenceSpec) -> Config {
+    fn without_file(upstreams: Vec<usize>, max_wait: Duration, fence: FenceSpec) -> Config {
         let workspace = Workspace {
             name: DEFAULT_NAME.into(),
             keys: Vec::new(),
-            upstream,
+            upstreams,
             priority: Priority::default(),
             weight: 1,
             max_wait,
@@ -220,6 +226,23 @@ impl Config {
     /// Whether callers must present a workspace's key.
     pub fn has_keys(&self) -> bool {
         self.orgs.iter().flat_map(|org| &org.workspaces).any(|workspace| !workspace.keys.is_empty())
+    }
+
+    pub fn upstreams_of(&self, workspace: &Workspace) -> impl Iterator<Item = &Upstream> {
+        workspace.upstreams.iter().filter_map(|&index| self.upstreams.get(index))
+    }
+
+    /// The name of an upstream whose credential is lent to callers who present no key.
+    pub fn lent_upstream(&self) -> Option<&str> {
+        let workspaces = self.orgs.iter().flat_map(|org| &org.workspaces);
+        let mut used = workspaces.flat_map(|workspace| self.upstreams_of(workspace));
+        let lent = used.find(|used| used.target != Target::Emulator && used.has_credential());
+        lent.filter(|_| !self.has_keys()).map(|upstream| upstream.name.as_str())
+    }
+
+    /// As [`Config::lent_upstream`], if other machines can reach `listen`.
+    pub fn exposed_upstream(&self) -> Option<&str> {
+        self.lent_upstream().filter(|_| !self.listen.ip().to_canonical().is_loopback())
     }
 }
 

@@ -75,7 +75,9 @@ impl Storm {
     fn populate(&mut self) {
         let (engine, dice, site) = (&mut self.host.engine, &mut self.dice, &mut self.site);
         let accounts = [engine.add_account(), engine.add_account()];
-        site.lanes = (0..dice.scale(4)).map(|_| engine.add_lane(dice.pick(&accounts))).collect();
+        site.lanes = (0..dice.scale(4))
+            .map(|_| engine.add_lane(dice.pick(&accounts), Default::default()))
+            .collect();
         for _ in 0..dice.scale(3) {
             let org = engine.add_org(inputs::org_policy(dice, self.rates.wild_policy));
             let mut workspaces = Vec::new();

@@ -56,7 +56,7 @@ impl Rig {
         let mut engine = Engine::new(0, limits);
         let (org, account) =
             (engine.add_org(OrgPolicy { fence, ramp: None }), engine.add_account());
-        let lane = engine.add_lane(account);
+        let lane = engine.add_lane(account, Default::default());
         let mut rig = Rig { engine, now: START, org, lane, decisions: BTreeMap::new() };
         // A known limit, however high, spares the stories a blind start.
         rig.upstream_has([Some(1_000_000), None, None]);

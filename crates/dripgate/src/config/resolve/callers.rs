@@ -54,21 +54,25 @@ pub fn check(config: &Config) -> Result<Vec<String>, Fault> {
         if has_keys && workspace.keys.is_empty() {
             warnings.push(format!("{}: no keys, so no caller reaches it", place(org, workspace)));
         }
-        let upstream = workspace.upstream.and_then(|index| config.upstreams.get(index));
-        let Some(upstream) = upstream.filter(|u| u.target != Target::Emulator) else { continue };
-        let name = &upstream.name;
-        if upstream.key.is_none() && !workspace.keys.is_empty() {
-            let message = format!("the upstream `{name}` has no key of its own");
-            let help = format!("a gateway key is never forwarded; set `key` in [upstreams.{name}]");
-            return Err(place(org, workspace).key("keys").fault(message).help(help));
-        }
-        if upstream.key.is_some() && !has_keys && !config.listen.ip().to_canonical().is_loopback() {
-            let message = format!("anyone who reaches this address could use the key of `{name}`");
-            let help = format!("listen on loopback, or {ADD_KEYS}");
-            return Err(KeyPath::top("listen").fault(message).help(help));
+        let upstreams = config.upstreams_of(workspace);
+        for upstream in upstreams.filter(|upstream| upstream.target != Target::Emulator) {
+            let name = &upstream.name;
+            if !upstream.has_credential() && !workspace.keys.is_empty() {
+                let message = format!("the upstream `{name}` has no key of its own");
+                let help =
+                    format!("a gateway key is never forwarded; set `key` in [upstreams.{name}]");
+                return Err(place(org, workspace).key("keys").fault(message).help(help));
+            }
         }
     }
-    Ok(warnings)
+    match config.exposed_upstream() {
+        Some(name) => {
+            let message = format!("anyone who reaches this address could use the key of `{name}`");
+            let help = format!("listen on loopback, or {ADD_KEYS}");
+            Err(KeyPath::top("listen").fault(message).help(help))
+        }
+        None => Ok(warnings),
+    }
 }
 
 fn place(org: &Org, workspace: &Workspace) -> KeyPath {

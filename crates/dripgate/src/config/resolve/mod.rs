@@ -102,7 +102,7 @@ struct Resolver<'a> {
 struct Parent<'a> {
     at: &'a KeyPath,
     fence: &'a FenceSpec,
-    upstream: Option<usize>,
+    upstreams: Option<Vec<usize>>,
     max_wait: Duration,
 }
 
@@ -124,11 +124,11 @@ impl Resolver<'_> {
         }
 
         let admin_key = self.keyring.admin_key(&at, org.admin_key)?;
-        let only_upstream = (self.upstreams.len() == 1).then_some(0);
+        let only_upstream = (self.upstreams.len() == 1).then(|| vec![0]);
         let parent = Parent {
             at: &at,
             fence: &fence,
-            upstream: self.chosen_upstream(&at, org.upstreams)?.or(only_upstream),
+            upstreams: self.chosen_upstreams(&at, org.upstreams)?.or(only_upstream),
             max_wait: org.max_wait.map_or(MAX_WAIT, |wait| wait.0),
         };
         let workspaces = or_default(org.workspaces)
@@ -160,8 +160,9 @@ impl Resolver<'_> {
         self.warnings.extend(limits::concurrency_above(&at, &stated, org.fence));
         self.warnings.extend(limits::spend_above(&at, &stated, org.fence, "the organization's"));
 
-        let upstream = self.chosen_upstream(&at, workspace.upstreams)?.or(org.upstream);
-        if upstream.is_none() && self.role == Role::Gateway {
+        let upstreams = self.chosen_upstreams(&at, workspace.upstreams)?;
+        let upstreams = upstreams.or_else(|| org.upstreams.clone()).unwrap_or_default();
+        if upstreams.is_empty() && self.role == Role::Gateway {
             let fault = at.fault("there are several upstreams, and this workspace has none");
             return Err(fault.help(r#"set upstreams = ["NAME"] on it or on its organization"#));
         }
@@ -170,7 +171,7 @@ impl Resolver<'_> {
         Ok(Workspace {
             keys: keys.collect::<Result<_, _>>()?,
             name,
-            upstream,
+            upstreams,
             priority: workspace.priority.map(|priority| priority.0).unwrap_or_default(),
             weight: workspace.weight.map_or(1, |weight| weight.0),
             max_wait: match self.role {
@@ -182,11 +183,11 @@ impl Resolver<'_> {
         })
     }
 
-    fn chosen_upstream(
+    fn chosen_upstreams(
         &self,
         scope: &KeyPath,
         names: Option<Vec<Name>>,
-    ) -> Result<Option<usize>, Fault> {
+    ) -> Result<Option<Vec<usize>>, Fault> {
         let names = names.filter(|_| self.role == Role::Gateway);
         names.map(|names| upstreams::find(scope, &names, &self.upstreams)).transpose()
     }

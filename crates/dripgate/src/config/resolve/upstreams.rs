@@ -9,6 +9,8 @@ use crate::config::secret::Secret;
 use crate::config::values::nearest;
 use crate::config::{Env, Target, Upstream};
 
+const MOST_UPSTREAMS: usize = 16;
+
 /// The upstreams, sorted by name.
 pub fn resolve(
     tables: BTreeMap<Name, schema::Upstream>,
@@ -47,14 +49,20 @@ fn upstream(
     Ok(Upstream { name, target, key, admin_key: credential("admin_key", table.admin_key)? })
 }
 
-/// The index of the upstream that a scope's `upstreams` list names.
-pub fn find(scope: &KeyPath, names: &[Name], upstreams: &[Upstream]) -> Result<usize, Fault> {
+/// The indexes of the upstreams that a scope's `upstreams` list names.
+pub fn find(scope: &KeyPath, names: &[Name], upstreams: &[Upstream]) -> Result<Vec<usize>, Fault> {
     let at = scope.key("upstreams");
-    let [Name(name)] = names else {
-        return Err(at.fault("this version takes exactly one upstream here"));
+    if !(1..=MOST_UPSTREAMS).contains(&names.len()) {
+        return Err(at.fault(format!("expected 1 to {MOST_UPSTREAMS} names of upstreams")));
+    }
+    let index_of = |(place, listed @ Name(name)): (usize, &Name)| {
+        if names[..place].contains(listed) {
+            return Err(at.item(place).fault(format!("`{name}` is listed twice")));
+        }
+        upstreams.binary_search_by(|upstream| upstream.name.cmp(name)).map_err(|_| {
+            let near = nearest(name, upstreams.iter().map(|upstream| upstream.name.as_str()));
+            at.item(place).fault(format!("there is no [upstreams.{name}] table")).suggest(near)
+        })
     };
-    upstreams.binary_search_by(|upstream| upstream.name.cmp(name)).map_err(|_| {
-        let near = nearest(name, upstreams.iter().map(|upstream| upstream.name.as_str()));
-        at.item(0).fault(format!("there is no [upstreams.{name}] table")).suggest(near)
-    })
+    names.iter().enumerate().map(index_of).collect()
 }

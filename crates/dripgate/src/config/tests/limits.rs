@@ -106,7 +106,10 @@ fn a_share_without_a_file_limits_the_one_workspace() {
     let workspace = &config.orgs[0].workspaces[0];
     let amounts = [Some(Amount::Share(share)); 3].into();
     assert_eq!(*workspace.fence.limits(SONNET), Limits { amounts, ..Limits::default() });
-    assert_eq!((workspace.upstream, workspace.max_wait), (Some(0), Duration::from_mins(4)));
+    assert_eq!(
+        (workspace.upstreams.clone(), workspace.max_wait),
+        (vec![0], Duration::from_mins(4))
+    );
     let unlimited = Config::before(Target::Emulator, None);
     assert_eq!(unlimited.orgs[0].workspaces[0].fence, FenceSpec::default());
 }

@@ -9,7 +9,7 @@ fn an_upstream_alone_is_a_whole_configuration() {
     assert_eq!(config.data_dir, Some("etc/dripgate-data".into()));
     let (org, workspace) = (&config.orgs[0], &config.orgs[0].workspaces[0]);
     assert_eq!([&org.name, &workspace.name], ["default"; 2]);
-    assert_eq!((workspace.upstream, workspace.max_wait), (Some(0), MAX_WAIT));
+    assert_eq!((workspace.upstreams.clone(), workspace.max_wait), (vec![0], MAX_WAIT));
     assert!(!config.has_keys());
 }
 
@@ -36,7 +36,7 @@ fn the_emulator_ignores_upstreams_and_never_waits() {
     let config = emulator("upstreams.u.key.env = 'UNSET'\n[orgs.a]\nupstreams=[]\nmax_wait='9s'");
     let workspace = &config.orgs[0].workspaces[0];
     assert!(config.upstreams.is_empty());
-    assert_eq!((workspace.upstream, workspace.max_wait), (None, Duration::ZERO));
+    assert_eq!((workspace.upstreams.len(), workspace.max_wait), (0, Duration::ZERO));
 }
 
 #[test]
@@ -49,16 +49,19 @@ fn a_workspace_inherits_what_it_does_not_set() {
         workspaces.x = { keys = ['x'] }
         workspaces.y = { keys = ['y'], upstreams = ['main'], max_wait = '0s' }",
     );
-    let terms = config.orgs[0].workspaces.iter().map(|w| (w.upstream, w.max_wait.as_secs()));
+    let terms = config.orgs[0]
+        .workspaces
+        .iter()
+        .map(|w| (w.upstreams.first().copied(), w.max_wait.as_secs()));
     assert_eq!(terms.collect::<Vec<_>>(), [(Some(1), 9), (Some(0), 0)]);
 }
 
 #[test]
-fn a_workspace_has_exactly_one_upstream() {
+fn a_workspace_names_each_of_its_upstreams_once() {
     let two = "upstreams = { main = {}, spare = {} }";
     assert_refused(two, "several upstreams");
-    assert_refused(&format!("{two}\norgs.a.upstreams = ['main', 'spare']"), "exactly one");
-    assert_refused(&format!("{two}\norgs.a.upstreams = []"), "exactly one");
+    assert_refused(&format!("{two}\norgs.a.upstreams = ['main', 'main']"), "listed twice");
+    assert_refused(&format!("{two}\norgs.a.upstreams = []"), "expected 1 to 16");
     assert_refused(&format!("{two}\norgs.a.upstreams = ['mian']"), "did you mean `main`?");
 }
 

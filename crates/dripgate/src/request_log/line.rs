@@ -1,0 +1,73 @@
+//! One line of the request log, as it is written and as it is read back.
+
+use std::borrow::Cow;
+
+use dripgate_core::Tokens;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// A reader needs only `time`, so that a line which was trimmed with `jq` still counts.
+#[derive(Debug, Default, Deserialize, Serialize)]
+pub struct Line<'a> {
+    /// When the request arrived. Lines are written as requests end, so they are not in this order.
+    pub time: Timestamp,
+    #[serde(default, borrow)]
+    pub request_id: Cow<'a, str>,
+    #[serde(default, borrow)]
+    pub org: Cow<'a, str>,
+    #[serde(default, borrow)]
+    pub workspace: Cow<'a, str>,
+    /// Empty if the request could not be read.
+    #[serde(default, borrow)]
+    pub model: Cow<'a, str>,
+    #[serde(default, borrow)]
+    pub pool: Cow<'a, str>,
+    /// `None` if it was never sent.
+    pub upstream: Option<Cow<'a, str>>,
+    /// 499 if the caller left before the reply began.
+    #[serde(default)]
+    pub status: u16,
+    #[serde(default)]
+    pub stream: bool,
+    pub max_tokens: Option<u64>,
+    /// The whole prompt, cached or not.
+    #[serde(default)]
+    pub estimated_input_tokens: u64,
+    #[serde(default)]
+    pub usage: LoggedUsage,
+    #[serde(default)]
+    pub usage_estimated: bool,
+    #[serde(default, borrow)]
+    pub cost_usd: Cow<'a, str>,
+    #[serde(default)]
+    pub waited_ms: u64,
+    #[serde(default)]
+    pub duration_ms: u64,
+    #[serde(default)]
+    pub attempts: u32,
+    /// As in the `dripgate-verdict` header: what refused the request, or else last delayed it.
+    pub verdict: Option<String>,
+    /// A limit in shadow mode would have refused it, and `verdict` names that limit.
+    #[serde(default)]
+    pub would_refuse: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct LoggedUsage {
+    pub input_tokens: u64,
+    pub cache_creation_input_tokens: u64,
+    pub cache_read_input_tokens: u64,
+    pub output_tokens: u64,
+}
+
+impl From<Tokens> for LoggedUsage {
+    fn from(tokens: Tokens) -> LoggedUsage {
+        LoggedUsage {
+            input_tokens: tokens.input,
+            cache_creation_input_tokens: tokens.cache_write,
+            cache_read_input_tokens: tokens.cache_read,
+            output_tokens: tokens.output,
+        }
+    }
+}
