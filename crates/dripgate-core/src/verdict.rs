@@ -21,6 +21,18 @@ pub enum Cause {
 }
 
 impl Cause {
+    pub const ALL: [Cause; 9] = [
+        Cause::Quota,
+        Cause::Workspace,
+        Cause::Acceleration,
+        Cause::Concurrency,
+        Cause::Reservation,
+        Cause::Spend,
+        Cause::TooLarge,
+        Cause::Overloaded,
+        Cause::Unknown,
+    ];
+
     pub fn name(self) -> &'static str {
         match self {
             Cause::Quota => "quota",
@@ -48,6 +60,8 @@ pub enum Limit {
 }
 
 impl Limit {
+    pub const ALL: [Limit; 5] = [Limit::Rpm, Limit::Itpm, Limit::Otpm, Limit::Tpm, Limit::Other];
+
     pub fn name(self) -> &'static str {
         ["rpm", "itpm", "otpm", "tpm", "other"][self as usize]
     }
@@ -87,6 +101,21 @@ pub struct Verdict {
     pub origin: Origin,
     /// For a reservation, the `max_tokens` that recent replies would have fitted in.
     pub enough: Option<u64>,
+}
+
+impl Verdict {
+    /// Reads a `dripgate-verdict` value. Keys that a later version may add are skipped.
+    pub fn parse(text: &str) -> Option<Verdict> {
+        let pairs = text.split(',').filter_map(|pair| pair.trim().split_once('='));
+        let value = |key| pairs.clone().find(|&(name, _)| name == key).map(|(_, value)| value);
+        let (cause, limit, origin) = (value("cause")?, value("limit"), value("origin")?);
+        Some(Verdict {
+            cause: Cause::ALL.into_iter().find(|known| known.name() == cause)?,
+            limit: Limit::ALL.into_iter().find(|known| Some(known.name()) == limit),
+            origin: [Origin::Gateway, Origin::Upstream].into_iter().find(|o| o.name() == origin)?,
+            enough: value("max_tokens").and_then(|tokens| tokens.parse().ok()),
+        })
+    }
 }
 
 /// The value of the `dripgate-verdict` header.
@@ -233,5 +262,30 @@ impl Longest {
     /// Adds `rule` if it is in the way until some time.
     pub fn add_wait(&mut self, scope: Scope, rule: Rule, until: Option<Time>) {
         self.add(until.map(|_| Obstacle { scope, rule, until }));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_verdict_reads_back() {
+        for cause in Cause::ALL {
+            for limit in Limit::ALL.map(Some).into_iter().chain([None]) {
+                for (origin, enough) in [(Origin::Gateway, Some(512)), (Origin::Upstream, None)] {
+                    let verdict = Verdict { cause, limit, origin, enough };
+                    assert_eq!(Verdict::parse(&verdict.to_string()), Some(verdict));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_verdict_needs_a_known_cause_and_an_origin() {
+        assert!(Verdict::parse("origin=gateway,later=1,cause=spend").is_some());
+        for text in ["", "cause=quota", "cause=gremlins, origin=gateway"] {
+            assert_eq!(Verdict::parse(text), None);
+        }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here opens a socket or reads a clock.
 
+pub mod advice;
 pub mod cache;
 pub mod catalog;
 pub mod classify;

@@ -1,0 +1,104 @@
+//! What to do about each verdict.
+
+use dripgate_core::{Cause, Limit, Verdict};
+
+/// One or two sentences of plain text.
+pub fn advice(verdict: &Verdict) -> String {
+    match (verdict.cause, verdict.enough) {
+        (Cause::Reservation, Some(enough)) => {
+            format!("{RESERVATION} Recent replies would have fitted in max_tokens {enough}.")
+        }
+        (cause, _) => for_cause(cause, verdict.limit).to_owned(),
+    }
+}
+
+const RESERVATION: &str = "Lower max_tokens: this quota holds all of it while a request runs, \
+                           however short the reply is.";
+
+fn for_cause(cause: Cause, limit: Option<Limit>) -> &'static str {
+    match cause {
+        Cause::Quota => for_quota(limit),
+        Cause::Workspace => {
+            "Raise this workspace's limit, or pace its traffic to fit. The limit is one that your \
+             own organization set, so a higher tier will not help."
+        }
+        Cause::Acceleration => {
+            "Raise traffic in steps of a few minutes each (`dripgate plan` prints a schedule), and \
+             stagger jobs that start together. Traffic grew too fast; the rate limit itself was \
+             not reached."
+        }
+        Cause::Concurrency => {
+            "Keep fewer requests in flight: use fewer workers, or put a queue before them. The cap \
+             counts all models together."
+        }
+        Cause::Reservation => RESERVATION,
+        Cause::Spend => {
+            "Raise the spend limit, add credit or move up a tier. Retrying will not help until \
+             then, or until the month ends."
+        }
+        Cause::TooLarge => {
+            "Split or shorten the request, or raise the limit. It needs more than a whole minute \
+             allows, so no wait will help."
+        }
+        Cause::Overloaded => {
+            "Retry with exponential backoff and jitter, or fall back to another model or platform. \
+             The server is short of capacity; none of your limits was reached."
+        }
+        Cause::Unknown => {
+            "Capture the whole reply, for example with `curl -i`. Its error message, or an \
+             anthropic-ratelimit-*-remaining header at 0, would name the limit."
+        }
+    }
+}
+
+fn for_quota(limit: Option<Limit>) -> &'static str {
+    match limit {
+        Some(Limit::Rpm) => {
+            "Space requests evenly, or put more work into each one. The bucket refills \
+             continuously, so wait for retry-after, not for the next minute."
+        }
+        Some(Limit::Itpm) => {
+            "Cache the prefix that prompts share (cache reads do not count on current models), \
+             shorten them, or send them more slowly. If the load is lasting, raise the limit."
+        }
+        Some(Limit::Otpm) => {
+            "Ask for shorter answers or less thinking, run fewer requests at once, or raise the \
+             limit. Only generated tokens count, so a lower max_tokens alone changes nothing."
+        }
+        Some(Limit::Tpm) => {
+            "Send fewer tokens a minute, or ask for a higher quota. On Bedrock, lower max_tokens \
+             first: all of it is held while a request runs, and usage metrics do not show that."
+        }
+        Some(Limit::Other) | None => {
+            "Slow down on the measure that the error names, or ask the provider to raise it. It is \
+             none of the per-minute limits that the rate-limit headers show."
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use dripgate_core::Origin;
+
+    use super::*;
+
+    fn verdict(cause: Cause, limit: Option<Limit>) -> Verdict {
+        Verdict { cause, limit, origin: Origin::Upstream, enough: None }
+    }
+
+    #[test]
+    fn each_cause_and_each_quota_has_advice_of_its_own() {
+        let causes = Cause::ALL.map(|cause| advice(&verdict(cause, None)));
+        assert_eq!(BTreeSet::from(causes).len(), Cause::ALL.len());
+        let quotas = Limit::ALL.map(|limit| advice(&verdict(Cause::Quota, Some(limit))));
+        assert_eq!(BTreeSet::from(quotas).len(), Limit::ALL.len());
+    }
+
+    #[test]
+    fn a_reservation_names_the_max_tokens_that_would_do() {
+        let verdict = Verdict { enough: Some(512), ..verdict(Cause::Reservation, None) };
+        assert!(advice(&verdict).ends_with("max_tokens 512."));
+    }
+}
