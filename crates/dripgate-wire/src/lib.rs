@@ -9,6 +9,7 @@ pub mod classify;
 pub mod error;
 pub mod estimate;
 pub mod headers;
+pub mod platform;
 pub mod price;
 pub mod refusal;
 pub mod request;
