@@ -3,3 +3,4 @@
 pub mod cli;
 pub mod config;
 pub mod request_log;
+pub mod trace;
