@@ -3,6 +3,7 @@
 
 mod accounting;
 mod names;
+mod site;
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,6 +11,7 @@ use std::str::FromStr;
 use serde::Deserialize;
 
 pub use names::plain_model_name;
+pub use site::{CredentialChain, Site};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(try_from = "String")]

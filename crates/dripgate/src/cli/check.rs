@@ -7,6 +7,7 @@ use anyhow::Context;
 use comfy_table::{CellAlignment, Table, presets};
 use dripgate_core::{Amount, Limits, MINUTE, Share};
 use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Pool, UNKNOWN_POOL};
+use dripgate_wire::platform::{CredentialChain, Platform};
 
 use crate::config::{
     Config, DEFAULT_PATH, FenceSpec, METERS, Org, Upstream, Workspace, format_duration,
@@ -36,9 +37,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
 fn report(out: &mut impl Write, config: &Config) -> io::Result<()> {
     writeln!(out, "listen {}, status on {}", config.listen, config.status_listen)?;
-    for Upstream { name, target, key, .. } in &config.upstreams {
-        let key = if key.is_some() { "its own key" } else { "the caller's key" };
-        writeln!(out, "upstream {name}: {target}, with {key}")?;
+    for upstream in &config.upstreams {
+        report_upstream(out, upstream)?;
     }
     for org in &config.orgs {
         writeln!(out, "\norganization {}: {}", org.name, org_terms(org))?;
@@ -59,6 +59,31 @@ fn report(out: &mut impl Write, config: &Config) -> io::Result<()> {
         false => "is valid",
     };
     writeln!(out, "{} {valid}.", path.display())
+}
+
+fn report_upstream(out: &mut impl Write, upstream: &Upstream) -> io::Result<()> {
+    let Upstream { name, target, platform, .. } = upstream;
+    let credential = match upstream.credential_chain() {
+        Some(CredentialChain::Aws { .. }) => "the AWS credential chain",
+        Some(CredentialChain::Google) => "Google's default credentials",
+        None if upstream.has_credential() => "its own key",
+        None => "the caller's key",
+    };
+    let dialect = (*platform != Platform::default()).then(|| format!(" ({platform})"));
+    writeln!(out, "upstream {name}: {target}{}, with {credential}", dialect.unwrap_or_default())?;
+    for (id, theirs) in &upstream.models {
+        writeln!(out, "  model {id} as {theirs}")?;
+    }
+    for (pool, figures) in &upstream.quota {
+        let given = METERS.iter().zip(figures);
+        let given =
+            given.filter_map(|((_, key), figure)| Some(format!("{} {key}", grouped((*figure)?))));
+        writeln!(out, "  quota {pool}: {}", given.collect::<Vec<_>>().join(", "))?;
+    }
+    if upstream.quota.is_empty() && !platform.sends_limit_headers() {
+        writeln!(out, "  no quota: its rate will be found from 429s")?;
+    }
+    Ok(())
 }
 
 fn org_terms(org: &Org) -> String {
@@ -233,6 +258,20 @@ mod tests {
         ] {
             assert!(report.contains(expected), "expected {expected:?} in {report}");
         }
+    }
+
+    #[test]
+    fn shows_what_an_upstream_offers() {
+        let text = "[upstreams.b]
+            platform = 'bedrock-runtime'
+            region = 'eu-west-1'
+            models.claude-opus-5 = 'eu.anthropic.claude-opus-5'
+            quota.'*' = { rpm = 50, itpm = 2_000 }";
+        let expected = "https://bedrock-runtime.eu-west-1.amazonaws.com (bedrock-runtime), with the \
+            AWS credential chain model claude-opus-5 as eu.anthropic.claude-opus-5 \
+            quota *: 50 rpm, 2,000 itpm";
+        let report = printed(text, Role::Gateway);
+        assert!(report.contains(expected), "{report}");
     }
 
     #[test]

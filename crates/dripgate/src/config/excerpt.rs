@@ -8,11 +8,11 @@ use toml::de::{DeTable, DeValue};
 use super::error::{KeyPath, Step};
 
 const HIDDEN: &str = "\"…\"";
-const SECRET_KEYS: [&str; 3] = ["key", "keys", "admin_key"];
+const SECRET_KEYS: [&str; 4] = ["key", "keys", "admin_key", "status_key"];
 /// Strings are quoted only under these keys, so that a misspelt `key` gives nothing away.
 const HARMLESS_KEYS: &str = "listen status_listen data_dir request_log platform upstreams tier \
     time_zone priority weight max_wait max_concurrent monthly_spend_usd shadow rpm itpm otpm burst \
-    start step window steps soak pool tokenizer";
+    start step window steps soak pool tokenizer region project workspace_id cert";
 
 /// One line of the file, fit to be shown.
 pub(super) struct Excerpt {
@@ -44,7 +44,7 @@ fn safe_length(line: &str) -> usize {
     let key_end = code.len() - code.trim_start().len() + key.len();
     let parts: Vec<&str> = key.trim_start_matches('[').split('.').collect();
     match parts[..] {
-        _ if parts.contains(&"limits") => code.len(),
+        _ if parts.contains(&"limits") || parts.contains(&"quota") => code.len(),
         [.., last] if is_harmless(last) && !code.contains('{') => code.len(),
         [.., last] if is_harmless(last) || SECRET_KEYS.contains(&last) => key_end,
         ["orgs" | "upstreams" | "models" | "url" | "ramp" | "launch", ..] => key_end,

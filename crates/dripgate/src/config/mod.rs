@@ -12,6 +12,7 @@ mod secret;
 mod target;
 #[cfg(test)]
 mod tests;
+mod upstream;
 mod values;
 
 use std::fs::File;
@@ -23,13 +24,13 @@ use std::time::Duration;
 use dripgate_core::{Amount, LaunchPolicy, Meter, Priority, RampPolicy, Share};
 use dripgate_wire::catalog::{Catalog, Tier};
 use jiff::tz::TimeZone;
-use secrecy::SecretString;
 
 pub use error::ConfigError;
 pub use fence::FenceSpec;
 use fence::Stated;
 pub use secret::KeyDigest;
 pub use target::Target;
+pub use upstream::Upstream;
 pub use values::{format_duration, parse_address, parse_duration, parse_share, parse_tier};
 
 /// Where `init` writes the file and `check` looks for it.
@@ -55,6 +56,9 @@ pub struct Config {
     pub listen: SocketAddr,
     pub status_listen: SocketAddr,
     pub admin_key: Option<KeyDigest>,
+    /// Opens the status listener, for reading only.
+    pub status_key: Option<KeyDigest>,
+    pub tls: Option<Tls>,
     /// `None` only without a file.
     pub data_dir: Option<PathBuf>,
     pub request_log: Option<LogTarget>,
@@ -70,19 +74,11 @@ pub enum LogTarget {
     File(PathBuf),
 }
 
-#[derive(Clone, Debug)]
-pub struct Upstream {
-    pub name: String,
-    pub target: Target,
-    /// Without one, the caller's own credential is forwarded.
-    pub key: Option<SecretString>,
-    pub admin_key: Option<SecretString>,
-}
-
-impl Upstream {
-    pub fn has_credential(&self) -> bool {
-        self.key.is_some()
-    }
+/// PEM files: a certificate chain, and its private key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tls {
+    pub cert: PathBuf,
+    pub key: PathBuf,
 }
 
 #[derive(Clone, Debug)]
@@ -158,9 +154,8 @@ impl Config {
         let mut stated = Stated::default();
         stated.override_models([share.map(Amount::Share); 3]);
         let fence = stated.resolve(Catalog::built_in(), None);
-        let upstream = Upstream { name: DEFAULT_NAME.into(), target, key: None, admin_key: None };
         Config {
-            upstreams: vec![upstream],
+            upstreams: vec![Upstream::plain(DEFAULT_NAME.into(), target)],
             ..Config::without_file(vec![0], MAX_WAIT_WITHOUT_FILE, fence)
         }
     }
@@ -200,6 +195,8 @@ impl Config {
             listen: LISTEN,
             status_listen: STATUS_LISTEN,
             admin_key: None,
+            status_key: None,
+            tls: None,
             data_dir: None,
             request_log: None,
             catalog: Catalog::built_in().clone(),

@@ -3,25 +3,22 @@
 use std::fmt;
 use std::str::FromStr;
 
+use dripgate_wire::platform::Platform;
 use url::Url;
-
-const ANTHROPIC_URL: &str = "https://api.anthropic.com";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
-    /// A server that speaks the Messages API, perhaps under a path prefix.
+    /// A server that speaks the upstream's dialect. The Messages API may be under a path prefix.
     Url(Url),
     /// The emulator inside this process.
     Emulator,
 }
 
 impl Target {
-    /// The server at `url`, or else the Claude API. An error never repeats the URL, which may
-    /// hold a password.
-    pub(super) fn server(url: Option<&str>) -> Result<Target, String> {
+    /// The server at `url`. An error never repeats the URL, which may hold a password.
+    pub(super) fn server(url: &str) -> Result<Target, String> {
         const EXPECTED: &str = "expected a URL that starts with http:// or https://";
-        let url = Url::parse(url.unwrap_or(ANTHROPIC_URL))
-            .map_err(|error| format!("{EXPECTED} ({error})"))?;
+        let url = Url::parse(url).map_err(|error| format!("{EXPECTED} ({error})"))?;
         if !matches!(url.scheme(), "http" | "https") {
             Err(EXPECTED.into())
         } else if !url.username().is_empty() || url.password().is_some() {
@@ -40,9 +37,9 @@ impl FromStr for Target {
 
     fn from_str(text: &str) -> Result<Target, String> {
         match text {
-            "anthropic" => Target::server(None),
+            "anthropic" => Target::server(&Platform::Anthropic.origin(None).unwrap_or_default()),
             "emulator" => Ok(Target::Emulator),
-            url if url.contains("://") => Target::server(Some(url)),
+            url if url.contains("://") => Target::server(url),
             _ => Err("expected `anthropic`, `emulator`, or an http:// or https:// URL".into()),
         }
     }

@@ -40,7 +40,7 @@ fn pool_named<'a>(name: &str, catalog: &'a Catalog) -> Option<&'a str> {
     })
 }
 
-fn unknown_model(at: &KeyPath, name: &str, catalog: &Catalog) -> Fault {
+pub fn unknown_model(at: &KeyPath, name: &str, catalog: &Catalog) -> Fault {
     let models = catalog.models().iter().flat_map(Model::names);
     let near = nearest(name, models.chain(catalog.pools().map(|pool| pool.name.as_str())));
     let table = KeyPath::top("models").key(name);

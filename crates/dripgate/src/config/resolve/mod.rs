@@ -2,6 +2,7 @@
 
 mod callers;
 mod limits;
+mod offer;
 mod upstreams;
 
 use std::collections::BTreeMap;
@@ -15,7 +16,7 @@ use super::error::{Fault, KeyPath};
 use super::schema::{self, Name};
 use super::{
     Config, DEFAULT_NAME, Env, FenceSpec, LISTEN, LogTarget, MAX_WAIT, Org, Role, STATUS_LISTEN,
-    Stated, Upstream, Workspace,
+    Stated, Tls, Upstream, Workspace,
 };
 use callers::Keyring;
 
@@ -35,17 +36,17 @@ pub(super) fn config(
         let moved = if listen == LISTEN { "status_listen" } else { "listen" };
         return Err(KeyPath::top(moved).fault(message));
     }
-    let mut resolver = Resolver {
-        role,
-        catalog: catalog(file.models)?,
-        upstreams: match role {
-            Role::Gateway => upstreams::resolve(file.upstreams, dir, env)?,
-            Role::Emulator => Vec::new(),
-        },
-        keyring: Keyring::new(dir, env),
-        warnings: Vec::new(),
+    let (catalog, mut warnings) = (catalog(file.models)?, Vec::new());
+    let upstreams = match role {
+        Role::Gateway => upstreams::resolve(file.upstreams, dir, env, &catalog, &mut warnings)?,
+        Role::Emulator => Vec::new(),
     };
+    let keyring = Keyring::new(dir, env);
+    let mut resolver = Resolver { role, catalog, upstreams, keyring, warnings };
     let admin_key = resolver.keyring.admin_key(&KeyPath::default(), file.admin_key)?;
+    let status_key = file.status_key.as_ref();
+    let status_key = status_key.map(|key| resolver.keyring.add(KeyPath::top("status_key"), key));
+    let status_key = status_key.transpose()?;
     let orgs = or_default(file.orgs).map(|(name, org)| resolver.org(name, org));
     let orgs = orgs.collect::<Result<_, _>>()?;
     let mut config = Config {
@@ -53,6 +54,8 @@ pub(super) fn config(
         listen,
         status_listen,
         admin_key,
+        status_key,
+        tls: file.tls.map(|tls| Tls { cert: dir.join(tls.cert.0), key: dir.join(tls.key.0) }),
         data_dir: Some(dir.join(file.data_dir.map_or(DATA_DIR.into(), |path| path.0))),
         request_log: file.request_log.map(|log| match log.0.to_str() {
             Some("-") => LogTarget::Stdout,

@@ -3,8 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use dripgate_wire::catalog::Catalog;
+use dripgate_wire::platform::{Platform, Site};
+
+use super::offer;
 use crate::config::error::{Fault, KeyPath};
-use crate::config::schema::{self, Name};
+use crate::config::schema::{self, Name, Provider, Text};
 use crate::config::secret::Secret;
 use crate::config::values::nearest;
 use crate::config::{Env, Target, Upstream};
@@ -16,6 +20,8 @@ pub fn resolve(
     tables: BTreeMap<Name, schema::Upstream>,
     dir: &Path,
     env: Env,
+    catalog: &Catalog,
+    warnings: &mut Vec<String>,
 ) -> Result<Vec<Upstream>, Fault> {
     if tables.is_empty() {
         return Err(KeyPath::default()
@@ -23,30 +29,83 @@ pub fn resolve(
             .help("add an [upstreams.main] table; an empty one stands for the Claude API")
             .help(r#"for made-up answers, give it platform = "emulator""#));
     }
-    tables.into_iter().map(|(name, table)| upstream(name.0, table, dir, env)).collect()
+    let resolve = |(Name(name), table): (Name, schema::Upstream)| {
+        let at = KeyPath::top("upstreams").key(&name);
+        let platform = match table.platform {
+            Some(Text(Provider::Platform(platform))) => platform,
+            _ => Platform::default(),
+        };
+        let site = site(&at, platform, &table, warnings)?;
+        let credential = |key: &str, secret: &Option<Secret>| {
+            let read = secret.as_ref().map(|secret| secret.credential(dir, env));
+            read.transpose().map_err(|message| at.key(key).fault(message))
+        };
+        let mut upstream = Upstream {
+            name,
+            target: target(&at, platform, &site, &table)?,
+            key: credential("key", &table.key)?,
+            admin_key: credential("admin_key", &table.admin_key)?,
+            platform,
+            site,
+            models: offer::models(&at, table.models, catalog, warnings)?,
+            quota: BTreeMap::new(),
+        };
+        upstream.quota = offer::quota(&at, &table.quota, &upstream, catalog)?;
+        Ok(upstream)
+    };
+    tables.into_iter().map(resolve).collect()
 }
 
-fn upstream(
-    name: String,
-    table: schema::Upstream,
-    dir: &Path,
-    env: Env,
-) -> Result<Upstream, Fault> {
-    let at = KeyPath::top("upstreams").key(&name);
-    let target = match (table.is_emulator(), table.url.as_deref()) {
-        (false, url) => Target::server(url).map_err(|message| at.key("url").fault(message))?,
-        (true, None) => Target::Emulator,
-        (true, Some(_)) => {
-            let fault = at.key("url").fault("the embedded emulator has no URL");
-            return Err(fault.help("for an emulator in another process, leave `platform` out"));
+/// Checks that the table has every key that its platform needs.
+fn site(
+    at: &KeyPath,
+    platform: Platform,
+    table: &schema::Upstream,
+    warnings: &mut Vec<String>,
+) -> Result<Site, Fault> {
+    let [region, project, workspace_id] = [&table.region, &table.project, &table.workspace_id]
+        .map(|label| label.as_ref().map(|Text(label)| label.0.clone()));
+    // Each key, whether it is given, whether it serves where it is not required, and an example.
+    let keys = [
+        ("region", region.is_some(), false, r#""us-east-1", or on Vertex "global""#),
+        ("project", project.is_some(), false, r#""my-project""#),
+        ("workspace_id", workspace_id.is_some(), false, r#""wrkspc_01…""#),
+        ("url", table.url.is_some(), true, r#""https://RESOURCE.services.ai.azure.com""#),
+        ("key", table.key.is_some(), true, r#"{ env = "FOUNDRY_API_KEY" }"#),
+        ("admin_key", table.admin_key.is_some(), platform.has_admin_api(), ""),
+    ];
+    for (key, is_given, is_optional, example) in keys {
+        let is_required = platform.required_keys().contains(&key);
+        if is_required && !is_given {
+            let fault = at.fault(format!("the platform `{platform}` needs `{key}`"));
+            return Err(fault.help(format!("for example, {key} = {example}")));
+        } else if is_given && !is_required && !is_optional {
+            warnings.push(format!("{}: the platform `{platform}` has no use for it", at.key(key)));
         }
-    };
-    let credential = |key: &str, secret: Option<Secret>| {
-        let read = secret.map(|secret| secret.credential(dir, env));
-        read.transpose().map_err(|message| at.key(key).fault(message))
-    };
-    let key = credential("key", table.key)?;
-    Ok(Upstream { name, target, key, admin_key: credential("admin_key", table.admin_key)? })
+    }
+    Ok(Site { region, project, workspace_id })
+}
+
+fn target(
+    at: &KeyPath,
+    platform: Platform,
+    site: &Site,
+    table: &schema::Upstream,
+) -> Result<Target, Fault> {
+    if let Some(Text(Provider::Emulator)) = table.platform {
+        let fault = at.key("url").fault("the embedded emulator has no URL");
+        let fault = fault.help("for an emulator in another process, leave `platform` out");
+        return if table.url.is_none() { Ok(Target::Emulator) } else { Err(fault) };
+    }
+    let at = at.key(if table.url.is_some() { "url" } else { "region" });
+    let url = table.url.clone().or_else(|| platform.origin(site.region.as_deref()));
+    match Target::server(&url.unwrap_or_default()).map_err(|message| at.fault(message))? {
+        Target::Url(url) if url.path() != "/" && platform != Platform::default() => {
+            let help = format!("dripgate adds the routes of `{platform}` itself");
+            Err(at.fault("expected the origin alone, with no path").help(help))
+        }
+        target => Ok(target),
+    }
 }
 
 /// The indexes of the upstreams that a scope's `upstreams` list names.

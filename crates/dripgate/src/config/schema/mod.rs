@@ -12,8 +12,8 @@ use jiff::tz::TimeZone;
 use serde::Deserialize;
 
 use super::secret::Secret;
-pub(super) use scalars::Name;
-use scalars::{Count, Dollars, Figure, Period, Platform, Switch, Text};
+use scalars::{Count, Dollars, Figure, Label, PerMinute, Period, Switch};
+pub(super) use scalars::{ModelId, Name, Provider, Text};
 
 type MaxWait = Period<0, 3_600_000>;
 type Burst = Period<1, 600_000>;
@@ -26,6 +26,8 @@ pub(super) struct File {
     pub listen: Option<Text<SocketAddr>>,
     pub status_listen: Option<Text<SocketAddr>>,
     pub admin_key: Option<Secret>,
+    pub status_key: Option<Secret>,
+    pub tls: Option<Tls>,
     pub data_dir: Option<Text<PathBuf>>,
     pub request_log: Option<Text<PathBuf>>,
     #[serde(default)]
@@ -36,18 +38,38 @@ pub(super) struct File {
     pub orgs: BTreeMap<Name, Org>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = r#"{ cert = "PATH", key = "PATH" }"#)]
+pub(super) struct Tls {
+    pub cert: Text<PathBuf>,
+    pub key: Text<PathBuf>,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct Upstream {
-    platform: Option<Text<Platform>>,
+    pub platform: Option<Text<Provider>>,
     pub url: Option<String>,
     pub key: Option<Secret>,
     pub admin_key: Option<Secret>,
+    pub region: Option<Text<Label>>,
+    pub project: Option<Text<Label>>,
+    pub workspace_id: Option<Text<Label>>,
+    pub models: Option<BTreeMap<String, ModelId>>,
+    pub quota: BTreeMap<String, Quota>,
 }
 
-impl Upstream {
-    pub fn is_emulator(&self) -> bool {
-        matches!(self.platform, Some(Text(Platform::Emulator)))
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = r#"a model's quota, as in quota."*" = { itpm = 100 }"#)]
+pub(super) struct Quota {
+    rpm: Option<PerMinute>,
+    itpm: Option<PerMinute>,
+    otpm: Option<PerMinute>,
+}
+
+impl Quota {
+    pub fn figures(&self) -> [Option<u64>; 3] {
+        [self.rpm, self.itpm, self.otpm].map(|figure| Some(figure?.0))
     }
 }
 

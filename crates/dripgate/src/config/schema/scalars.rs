@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use dripgate_core::{Amount, Money, Priority, Share, Tokens};
 use dripgate_wire::catalog::{Tier, dollars};
+use dripgate_wire::platform::Platform;
 use jiff::tz::TimeZone;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
@@ -61,9 +62,10 @@ macro_rules! from_text {
 
 from_text! {
     Duration => parse_duration,
+    Label => parse_label,
     PathBuf => parse_path,
-    Platform => parse_platform,
     Priority => parse_priority,
+    Provider => parse_provider,
     Share => parse_share,
     SocketAddr => parse_address,
     Tier => parse_tier,
@@ -74,20 +76,45 @@ fn parse_path(text: &str) -> Result<PathBuf, String> {
     if text.is_empty() { Err("expected a path".into()) } else { Ok(text.into()) }
 }
 
-pub enum Platform {
-    Anthropic,
+/// The value of `platform`.
+#[derive(Clone, Copy)]
+pub enum Provider {
+    Platform(Platform),
     Emulator,
 }
 
-fn parse_platform(text: &str) -> Result<Platform, String> {
-    const EXPECTED: &str = "expected `anthropic` or `emulator`";
-    match text {
-        "anthropic" => Ok(Platform::Anthropic),
-        "emulator" => Ok(Platform::Emulator),
-        "aws" | "bedrock-mantle" | "bedrock-runtime" | "vertex" | "foundry" => {
-            Err(format!("this version does not support the platform `{text}`; {EXPECTED}"))
-        }
-        _ => Err(EXPECTED.into()),
+fn parse_provider(text: &str) -> Result<Provider, String> {
+    if text.trim().eq_ignore_ascii_case("emulator") {
+        return Ok(Provider::Emulator);
+    }
+    text.parse().map(Provider::Platform).map_err(|expected| format!("{expected} or emulator"))
+}
+
+/// A region, a project or a workspace id. It becomes part of a host name, a path or a header.
+pub struct Label(pub String);
+
+fn parse_label(text: &str) -> Result<Label, String> {
+    let text = text.trim();
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte);
+    let starts_well = text.starts_with(|first: char| first.is_ascii_alphanumeric());
+    let valid = starts_well && text.len() <= 128 && text.bytes().all(allowed);
+    let expected = "expected an id of up to 128 letters, digits, `-`, `_`, `.` or `:`";
+    valid.then(|| Label(text.to_owned())).ok_or_else(|| expected.into())
+}
+
+/// An upstream's name for a model.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct ModelId(pub String);
+
+impl TryFrom<String> for ModelId {
+    type Error = &'static str;
+
+    fn try_from(id: String) -> Result<ModelId, Self::Error> {
+        let id = id.trim();
+        let valid = (1..=2_048).contains(&id.len()) && id.bytes().all(|b| b.is_ascii_graphic());
+        let expected = "expected the upstream's name for the model, with no spaces";
+        valid.then(|| ModelId(id.to_owned())).ok_or(expected)
     }
 }
 
@@ -141,6 +168,20 @@ impl TryFrom<Value> for Figure {
 impl From<Figure> for Amount {
     fn from(figure: Figure) -> Amount {
         figure.0
+    }
+}
+
+/// A quota, which has nothing above it to be a share of.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct PerMinute(pub u64);
+
+impl TryFrom<Value> for PerMinute {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<PerMinute, Self::Error> {
+        let figure = whole_number(&value).filter(|figure| (1..=Tokens::MAX).contains(figure));
+        figure.map(PerMinute).ok_or("expected a whole number from 1 to 10^12 without quotes")
     }
 }
 

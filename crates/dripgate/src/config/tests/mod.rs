@@ -1,6 +1,7 @@
 //! Whole files, from text to configuration or report.
 
 mod limits;
+mod platforms;
 mod reports;
 mod rules;
 
@@ -89,6 +90,14 @@ fn a_secret_file_lies_beside_the_configuration() {
     let path = dir.path().join(DEFAULT_PATH);
     let config = Config::parse("admin_key.file = 'admin.key'", &path, Role::Emulator).unwrap();
     assert_eq!(config.admin_key, Some(KeyDigest::of(b"abc")));
+}
+
+#[test]
+fn tls_files_lie_beside_the_configuration() {
+    let config = emulator("tls = { cert = 'cert.pem', key = '/keys/key.pem' }\nstatus_key = 's'");
+    assert_eq!(config.tls, Some(Tls { cert: "etc/cert.pem".into(), key: "/keys/key.pem".into() }));
+    assert_eq!(config.status_key, Some(KeyDigest::of(b"s")));
+    assert_refused("tls.cert = 'cert.pem'", "missing key `key`");
 }
 
 #[test]

@@ -73,7 +73,6 @@ fn an_upstream_is_a_plain_url_or_the_emulator() {
     assert_refused("upstreams.u.url = 'http://me@127.0.0.1'", "credentials");
     assert_refused("upstreams.u.url = 'http://127.0.0.1?a'", "query");
     assert_refused("upstreams.u = { platform = 'emulator', url = '' }", "has no URL");
-    assert_refused("upstreams.u.platform = 'vertex'", "does not support the platform `vertex`");
 }
 
 #[test]
@@ -103,6 +102,7 @@ fn a_key_stands_in_one_place() {
     let twice = format!("{chat}\norgs.b.workspaces.w.keys = ['j', '{}']", KeyDigest::of(b"k"));
     assert_refused(&twice, "w.keys[1]: the same key is at orgs.a.workspaces.chat.keys[0]");
     assert_refused(&format!("admin_key = 'k'\n{chat}"), "the same key is at admin_key");
+    assert_refused("admin_key = 'k'\nstatus_key = 'k'", "status_key: the same key is at admin_key");
     assert_refused(&format!("orgs.a.admin_key = 'k'\n{chat}"), "is at orgs.a.admin_key");
 }
 
