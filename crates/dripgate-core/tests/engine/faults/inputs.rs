@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use dripgate_core::{
-    Amount, Cause, Certainty, Fence, LaunchPolicy, Level, Limit, Limits, Meter, Money, OrgPolicy,
-    Outcome, PerMeter, PoolId, PoolLimits, Priority, RampPolicy, Request, Setback, Share, Snapshot,
-    SpendCap, Throttle, Time, Tokens, WorkspacePolicy,
+    Amount, Cause, Certainty, Fence, LaneId, LaunchPolicy, Level, Limit, Limits, Meter, Money,
+    OrgPolicy, Outcome, PerMeter, PoolId, PoolLimits, Priority, RampPolicy, Request, Reservation,
+    Setback, Share, Snapshot, SpendCap, Throttle, Time, Tokens, WorkspacePolicy,
 };
 
 use super::dice::Dice;
@@ -80,7 +80,12 @@ pub fn tokens(dice: &mut Dice, wild: f64) -> Tokens {
     Tokens { input, cache_write, cache_read, output }
 }
 
-pub fn request(dice: &mut Dice, wild: f64) -> Request {
+pub fn reservation(dice: &mut Dice) -> Reservation {
+    let combined = Reservation::Combined { burndown: dice.pick(&[0, 5, 15]) };
+    dice.pick(&[Reservation::None, Reservation::None, Reservation::Input, combined])
+}
+
+pub fn request(dice: &mut Dice, wild: f64, lanes: &[LaneId]) -> Request {
     let estimate = dice.maybe(0.7, |dice| count(dice, wild, 5_000));
     // Few keys, so that herds form and overlap.
     let prefix = |dice: &mut Dice, depth| (dice.below(3) * 10 + depth, 1_500 + 3_000 * depth);
@@ -91,6 +96,8 @@ pub fn request(dice: &mut Dice, wild: f64) -> Request {
             .map_or(Certainty::Exact, |uncacheable| Certainty::Estimated { uncacheable }),
         max_tokens: count(dice, wild, 64_000),
         counts_cache_reads: dice.chance(0.1),
+        reservation: reservation(dice),
+        cached_at: dice.maybe(0.3, |dice| dice.pick(lanes)),
         free: dice.chance(0.05),
         worst_cost: Money::from_nanos(count(dice, wild, 5_000)),
         max_wait: Duration::from_millis(dice.pick(&[0, 1, 2_000, 50_000, 50_000, 240_000])),
@@ -130,7 +137,7 @@ pub fn snapshot(dice: &mut Dice, wild: f64, now: Time) -> Snapshot {
 pub fn setback(dice: &mut Dice, wild: f64) -> Setback {
     use Cause::*;
     if dice.chance(0.15) {
-        return Setback::Unreachable;
+        return dice.pick(&[Setback::Unreachable, Setback::Unreachable, Setback::LacksModel]);
     }
     let causes =
         [Quota, Workspace, Acceleration, Concurrency, Spend, TooLarge, Overloaded, Unknown];

@@ -24,11 +24,15 @@ const CROWDED: Setback = Setback::Throttled(Throttle {
 
 pub fn assert_recovers(mut host: Host, site: &Site) {
     drain(&mut host);
+    for &lane in &site.lanes {
+        let reserved = host.engine.view_lane(host.now, lane).reserved;
+        assert_eq!(reserved.unwrap_or(0), 0, "max_tokens is still reserved");
+    }
     host.run_until(host.latest + REST);
     tighten(&mut host, site);
-    for &(flow, lane) in &site.flows {
+    for &(flow, lanes) in &site.flows {
         // The first reply shows the true limits, and the second request must live under them.
-        for meets_a_cap in [false, lane.is_some()] {
+        for meets_a_cap in [false, lanes > 0] {
             let ticket = host.submit(flow, probe(MINUTE));
             await_admission(&mut host, ticket);
             assert_scopes_are_full(&mut host, flow);

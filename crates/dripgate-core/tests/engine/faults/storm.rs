@@ -16,7 +16,8 @@ const START: Time = Time::from_secs(1_767_225_600);
 pub struct Site {
     pub orgs: Vec<(OrgId, Vec<WorkspaceId>)>,
     pub lanes: Vec<LaneId>,
-    pub flows: Vec<(FlowId, Option<LaneId>)>,
+    /// Each with its number of lanes.
+    pub flows: Vec<(FlowId, usize)>,
 }
 
 /// The chance of each fault. Many are zero in any one run, so that no fault always masks another.
@@ -76,7 +77,7 @@ impl Storm {
         let (engine, dice, site) = (&mut self.host.engine, &mut self.dice, &mut self.site);
         let accounts = [engine.add_account(), engine.add_account()];
         site.lanes = (0..dice.scale(4))
-            .map(|_| engine.add_lane(dice.pick(&accounts), Default::default()))
+            .map(|_| engine.add_lane(dice.pick(&accounts), inputs::reservation(dice)))
             .collect();
         for _ in 0..dice.scale(3) {
             let org = engine.add_org(inputs::org_policy(dice, self.rates.wild_policy));
@@ -85,9 +86,12 @@ impl Storm {
                 let policy = inputs::workspace_policy(dice, self.rates.wild_policy);
                 let workspace = engine.add_workspace(org, policy);
                 for _ in 0..dice.scale(3) {
-                    let lane = dice.maybe(0.85, |dice| dice.pick(&site.lanes));
+                    let mut lanes = site.lanes.clone();
+                    lanes.rotate_left(dice.below(site.lanes.len() as u64) as usize);
+                    lanes.truncate(dice.pick(&[0, 1, 1, 1, 2, 2, 4]));
                     let pool = PoolId(dice.pick(&[0, 0, 1]));
-                    site.flows.push((engine.flow(START, workspace, pool, lane), lane));
+                    site.flows
+                        .push((engine.flow(START, workspace, pool, lanes.clone()), lanes.len()));
                 }
                 workspaces.push(workspace);
             }
@@ -115,7 +119,8 @@ impl Storm {
         match self.dice.below(10) {
             0..3 => {
                 let (flow, _) = self.dice.pick(&self.site.flows);
-                self.host.submit(flow, inputs::request(&mut self.dice, self.rates.wild_count));
+                let (wild, lanes) = (self.rates.wild_count, &self.site.lanes);
+                self.host.submit(flow, inputs::request(&mut self.dice, wild, lanes));
             }
             3 => self.host.run_until(self.host.now + self.dice.millis(self.longest_pause_millis)),
             _ if self.dice.chance(self.rates.stall) => {}

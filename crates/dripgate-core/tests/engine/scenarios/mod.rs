@@ -2,7 +2,9 @@
 
 mod fairness;
 mod launch;
+mod reservation;
 mod rig;
+mod spill;
 mod upstream;
 mod waiting;
 mod warming;

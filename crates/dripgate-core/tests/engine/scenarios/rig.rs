@@ -1,11 +1,11 @@
-//! One organization before one upstream, on a clock that starts at zero.
+//! One organization before its upstreams, on a clock that starts at zero.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use dripgate_core::{
     Cause, Decision, Engine, Fence, FlowId, LaneId, Limits, Obstacle, OrgId, OrgPolicy, PoolId,
-    Priority, QueueLimits, Request, Setback, Snapshot, Throttle, Ticket, Time, Tokens,
+    Priority, QueueLimits, Request, Reservation, Setback, Snapshot, Throttle, Ticket, Time, Tokens,
     WorkspacePolicy,
 };
 
@@ -67,6 +67,19 @@ impl Rig {
         self.engine.inform(self.now, self.lane, limits.into());
     }
 
+    /// One more upstream, under a credential of its own.
+    pub fn add_upstream(&mut self, reservation: Reservation, itpm: u64) -> LaneId {
+        let account = self.engine.add_account();
+        let lane = self.engine.add_lane(account, reservation);
+        self.engine.inform(self.now, lane, [None, Some(itpm), None].into());
+        lane
+    }
+
+    pub fn workspace_over(&mut self, lanes: &[LaneId]) -> FlowId {
+        let workspace = self.engine.add_workspace(self.org, WorkspacePolicy::default());
+        self.engine.flow(self.now, workspace, PoolId(0), lanes.iter().copied())
+    }
+
     pub fn workspace(&mut self, policy: WorkspacePolicy) -> FlowId {
         let workspace = self.engine.add_workspace(self.org, policy);
         self.engine.flow(self.now, workspace, PoolId(0), Some(self.lane))
@@ -113,6 +126,13 @@ impl Rig {
     pub fn admitted_at(&self, ticket: Ticket) -> Option<Duration> {
         let &(at, decision) = self.decisions.get(&ticket)?;
         matches!(decision, Decision::Admitted(_)).then_some(at)
+    }
+
+    pub fn sent_to(&self, ticket: Ticket) -> Option<LaneId> {
+        match self.decisions.get(&ticket)? {
+            (_, Decision::Admitted(admission)) => admission.lane,
+            (_, Decision::Refused(_)) => None,
+        }
     }
 
     pub fn count_admitted(&self, tickets: &[Ticket]) -> usize {
