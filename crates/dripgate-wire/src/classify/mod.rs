@@ -38,7 +38,7 @@ const CAUSES: [(&str, Cause); 8] = [
 ];
 
 /// Phrases that name a limit. The first match wins.
-const LIMITS: [(&str, Limit); 12] = [
+const LIMITS: [(&str, Limit); 14] = [
     ("input tokens per minute", Limit::Itpm),
     ("output tokens per minute", Limit::Otpm),
     ("tokens per minute", Limit::Tpm),
@@ -46,6 +46,9 @@ const LIMITS: [(&str, Limit); 12] = [
     // Foundry
     ("byminuteuncachedinputtokens", Limit::Itpm),
     ("byminuteoutputtokens", Limit::Otpm),
+    ("byminute.", Limit::Rpm),
+    // Vertex
+    ("requests per base model", Limit::Rpm),
     // Bedrock
     ("too many tokens, please wait", Limit::Tpm),
     ("too many requests, please wait", Limit::Rpm),
@@ -146,11 +149,20 @@ fn first_match<T: Copy>(phrases: &[(&str, T)], text: &str) -> Option<T> {
 
 /// The last number, such as `58,276`, that follows `lead`. Names come before figures, and may
 /// look like them.
-fn figure_after(lead: &str, text: &str) -> Option<u64> {
+pub(crate) fn figure_after(lead: &str, text: &str) -> Option<u64> {
     text.rmatch_indices(lead).find_map(|(at, _)| {
         let mut words = text[at + lead.len()..].split(|c: char| !c.is_ascii_digit() && c != ',');
         words.next()?.replace(',', "").parse().ok()
     })
+}
+
+/// The JSON of a short reply, such as an error. What cannot be read is null.
+pub(crate) fn small_json(headers: &HeaderMap, body: &[u8]) -> Value {
+    let parsed = match Encoding::of(headers) {
+        Encoding::Gzip => serde_json::from_reader(MultiGzDecoder::new(body).take(MAX_BODY as u64)),
+        _ => serde_json::from_slice(&body[..body.len().min(MAX_BODY)]),
+    };
+    parsed.unwrap_or_default()
 }
 
 /// The parts of an error that tell its cause, in lower case. What is missing is empty.
@@ -162,13 +174,7 @@ struct ErrorBody {
 
 impl ErrorBody {
     fn read(headers: &HeaderMap, body: &[u8]) -> ErrorBody {
-        let parsed = match Encoding::of(headers) {
-            Encoding::Gzip => {
-                serde_json::from_reader(MultiGzDecoder::new(body).take(MAX_BODY as u64))
-            }
-            _ => serde_json::from_slice(&body[..body.len().min(MAX_BODY)]),
-        };
-        let json: Value = parsed.unwrap_or_default();
+        let json = small_json(headers, body);
         // Vertex sometimes wraps the envelope in an array, and Bedrock has no envelope.
         let envelope = json.get(0).unwrap_or(&json);
         let error = envelope.get("error").unwrap_or(envelope);

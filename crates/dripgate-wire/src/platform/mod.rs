@@ -1,17 +1,52 @@
 //! Where Claude is served. A platform is a dialect (routes, credentials, framing, errors) plus an
 //! accounting rule. Nothing outside this module matches on one.
+//!
+//! The gateway and the emulator work in the Claude API's *plain* dialect and translate at their
+//! edges: the gateway with `outbound` and `replies`, the emulator with `inbound` and `native`.
 
 mod accounting;
+mod events;
+mod frames;
+mod inbound;
 mod names;
+mod native;
+mod object;
+mod outbound;
+mod replies;
 mod site;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::str::FromStr;
 
 use serde::Deserialize;
 
-pub use names::plain_model_name;
+pub use events::{EventsToSse, SseToEvents};
+pub use inbound::Inbound;
+use names::plain_model_name;
+pub use outbound::Outbound;
+pub use replies::lacks_model;
 pub use site::{CredentialChain, Site};
+
+const EVENT_STREAM: &str = "application/vnd.amazon.eventstream";
+const REQUEST_ID: &str = "request-id";
+const VERSION: &str = "anthropic-version";
+const WORKSPACE_ID: &str = "anthropic-workspace-id";
+
+/// What a request asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    Message,
+    Stream,
+    Count,
+}
+
+impl Call {
+    fn plain_path(self) -> &'static str {
+        if self == Call::Count { "/v1/messages/count_tokens" } else { "/v1/messages" }
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(try_from = "String")]
@@ -65,6 +100,11 @@ impl Platform {
 
     pub fn has_models_route(self) -> bool {
         matches!(self, Platform::Anthropic | Platform::Aws)
+    }
+
+    /// What stands before the Claude API's paths, on a platform that keeps them.
+    fn prefix(self) -> &'static str {
+        if matches!(self, Platform::BedrockMantle | Platform::Foundry) { "/anthropic" } else { "" }
     }
 }
 

@@ -5,7 +5,7 @@
 
 mod output;
 mod reading;
-mod sse;
+pub(crate) mod sse;
 
 use std::io::{self, Write};
 use std::mem;

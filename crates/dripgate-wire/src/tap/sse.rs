@@ -11,7 +11,7 @@ pub(super) const MAX_EVENT: usize = 1 << 20;
 const IDLE_CAPACITY: usize = 4 << 10;
 
 #[derive(Default)]
-pub(super) struct Event<'a> {
+pub(crate) struct Event<'a> {
     /// Empty if there is no `event` line.
     pub name: &'a [u8],
     pub data: Cow<'a, [u8]>,
@@ -41,7 +41,7 @@ impl Event<'_> {
 
 /// An event that lies within one chunk is read in place, without a copy.
 #[derive(Default)]
-pub(super) struct Framer {
+pub(crate) struct Framer {
     /// The start of an event that an earlier chunk left unfinished.
     carried: Vec<u8>,
     /// The last chunk ended within a line that is not blank.
