@@ -2,5 +2,6 @@
 
 pub mod cli;
 pub mod config;
+pub mod credentials;
 pub mod request_log;
 pub mod trace;

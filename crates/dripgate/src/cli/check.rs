@@ -28,6 +28,8 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let path = args.config.or(args.path).unwrap_or_else(|| DEFAULT_PATH.into());
     let config = Config::load_for_either_role(&path)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(crate::credentials::verify(&config))?;
     let mut out = io::BufWriter::new(io::stdout().lock());
     match report(&mut out, &config).and_then(|()| out.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
