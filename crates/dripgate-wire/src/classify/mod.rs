@@ -18,27 +18,30 @@ use crate::tap::Encoding;
 const MAX_BODY: usize = 64 << 10;
 
 /// How a message begins when money has run out.
-const SPENT: [&str; 4] = [
+const SPENT: [&str; 5] = [
     "you have reached your api usage limits",
     "you have reached your specified api usage limits",
     "you have reached your specified workspace api usage limits",
     "your credit balance is too low",
+    // Claude Code's short form
+    "credit balance is too low",
 ];
 
 /// Phrases that give away the cause of a 429. The first match wins.
-const CAUSES: [(&str, Cause); 8] = [
+const CAUSES: [(&str, Cause); 9] = [
     ("you configured in workspace", Cause::Workspace),
     ("workspace rate limit", Cause::Workspace),
     ("usage increase rate", Cause::Acceleration),
     ("acceleration limit", Cause::Acceleration),
     ("concurrent requests", Cause::Concurrency),
+    ("reserved for max tokens", Cause::Reservation),
     ("spend limit", Cause::Spend),
     ("overloaded", Cause::Overloaded),
     ("queue is full", Cause::Overloaded),
 ];
 
 /// Phrases that name a limit. The first match wins.
-const LIMITS: [(&str, Limit); 14] = [
+const LIMITS: [(&str, Limit); 19] = [
     ("input tokens per minute", Limit::Itpm),
     ("output tokens per minute", Limit::Otpm),
     ("tokens per minute", Limit::Tpm),
@@ -57,6 +60,12 @@ const LIMITS: [(&str, Limit); 14] = [
     (" per day", Limit::Other),
     ("rate limit of ", Limit::Other),
     ("some other measure", Limit::Other),
+    // A subscription's allowances, as Claude Code words them
+    ("hit your session limit", Limit::Other),
+    ("hit your weekly limit", Limit::Other),
+    ("hit your opus limit", Limit::Other),
+    ("hit your sonnet limit", Limit::Other),
+    ("claude ai usage limit", Limit::Other),
 ];
 
 /// `None` if the reply is a success, or an error that has nothing to do with limits.
@@ -79,12 +88,21 @@ pub fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Option<
     Some(throttle)
 }
 
+/// The known wording in an error's message, as `classify` spells it.
+pub fn known_phrase(message: &str) -> Option<&'static str> {
+    let message = plain(message);
+    let causes = CAUSES.iter().map(|&(phrase, _)| phrase);
+    let limits = LIMITS.iter().map(|&(phrase, _)| phrase);
+    let mut phrases = SPENT.into_iter().chain(causes).chain(limits);
+    phrases.find(|phrase| claim(&message).contains(phrase)).map(str::trim)
+}
+
 fn because(cause: Cause) -> Throttle {
     Throttle { cause, limit: None, retry_after: None, retryable: true, stated: None, next: None }
 }
 
 fn rate_limited(error: &ErrorBody, headers: &HeaderMap) -> Throttle {
-    let claim = error.claim();
+    let claim = claim(&error.message);
     let named = first_match(&LIMITS, claim);
     let cause = match error.code.as_str() {
         RAMP_CODE => Some(Cause::Acceleration),
@@ -102,8 +120,15 @@ fn rate_limited(error: &ErrorBody, headers: &HeaderMap) -> Throttle {
         },
         Some(Cause::Workspace) => bucket_refused(Cause::Workspace, named, claim, headers),
         Some(cause) => because(cause),
+        None if named.is_none() && is_over_subscription(headers) => {
+            Throttle { limit: Some(Limit::Other), ..because(Cause::Quota) }
+        }
         None => bucket_refused(Cause::Quota, named, claim, headers),
     }
+}
+
+fn is_over_subscription(headers: &HeaderMap) -> bool {
+    headers::text(headers, "anthropic-ratelimit-unified-status") == Some("rejected")
 }
 
 fn bucket_refused(
@@ -122,8 +147,8 @@ fn bucket_refused(
         named == Some(Limit::Itpm) && untouched.is_some_and(|level| shown.input == Some(level));
 
     let cause = match (cause, limit) {
-        _ if refused_when_full || headers::should_retry(headers) == Some(false) => Cause::TooLarge,
         (Cause::Quota, None) => Cause::Unknown,
+        _ if refused_when_full || headers::should_retry(headers) == Some(false) => Cause::TooLarge,
         _ => cause,
     };
     let retryable = cause != Cause::TooLarge && stated != Some(0);
@@ -165,6 +190,16 @@ pub(crate) fn small_json(headers: &HeaderMap, body: &[u8]) -> Value {
     parsed.unwrap_or_default()
 }
 
+/// In lower case, and with spaces in the snake-case names of Vertex's limits.
+fn plain(message: &str) -> String {
+    message.to_ascii_lowercase().replace('_', " ")
+}
+
+/// A message up to where it repeats the model's name, which the caller chose.
+fn claim(message: &str) -> &str {
+    message.split_once("(org: ").map_or(message, |(claim, _)| claim)
+}
+
 /// The parts of an error that tell its cause, in lower case. What is missing is empty.
 struct ErrorBody {
     kind: String,
@@ -182,14 +217,8 @@ impl ErrorBody {
         ErrorBody {
             kind: text(&error["type"]),
             code: text(&error["details"]["error_code"]),
-            // Vertex names its limits in snake case.
-            message: text(&error["message"]).replace('_', " "),
+            message: plain(error["message"].as_str().unwrap_or_default()),
         }
-    }
-
-    /// The message up to where it repeats the model's name, which the caller chose.
-    fn claim(&self) -> &str {
-        self.message.split_once("(org: ").map_or(&self.message, |(claim, _)| claim)
     }
 
     fn is_out_of_money(&self, status: StatusCode) -> bool {

@@ -75,6 +75,8 @@ fn reads_the_platforms() {
     assert_eq!(reply(429, &[], bedrock), Some(on(Quota, Tpm, None)));
     let vertex = saying("Quota exceeded for online_prediction_input_tokens_per_minute_per_base");
     assert_eq!(reply(429, &[], json!([vertex])), Some(on(Quota, Itpm, None)));
+    let vertex = saying("Quota exceeded for global_online_prediction_requests_per_base_model");
+    assert_eq!(reply(429, &[], vertex), Some(on(Quota, Rpm, None)));
     let foundry = saying("Rate limit of 500 per 60s exceeded for UserByModelByMinuteOutputTokens.");
     assert_eq!(reply(429, &[], foundry), Some(on(Quota, Otpm, Some(500))));
 }
@@ -151,4 +153,16 @@ fn reads_a_gzipped_error() {
     let headers = from_pairs(&[("content-encoding", "gzip")]);
     let throttle = classify(StatusCode::TOO_MANY_REQUESTS, &headers, &encoder.finish().unwrap());
     assert_eq!(throttle, Some(on(Quota, Itpm, Some(2_000_000))));
+}
+
+#[test]
+fn a_subscription_is_a_limit_that_we_do_not_model() {
+    let rejected = [("anthropic-ratelimit-unified-status", "rejected")];
+    assert_eq!(reply(429, &rejected, saying("Error")), Some(on(Quota, Other, None)));
+}
+
+#[test]
+fn a_request_is_not_too_large_for_a_limit_that_nothing_names() {
+    let refusal = reply(429, &[("x-should-retry", "false")], saying("Error"));
+    assert_eq!(refusal, hopeless(because(Unknown)));
 }

@@ -1,11 +1,15 @@
 //! The command line: a file for each command.
 
 mod check;
+mod explain;
 mod init;
 mod key;
 
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::Parser;
 
 use crate::config::ConfigError;
@@ -15,6 +19,8 @@ use crate::config::ConfigError;
 #[derive(Parser)]
 #[command(name = "dripgate", version)]
 enum Command {
+    /// Say why a request was throttled
+    Explain(explain::Args),
     /// Write a commented starter configuration
     Init(init::Args),
     /// Validate a configuration and print each workspace's limits
@@ -30,6 +36,7 @@ pub(crate) struct UsageError(pub String);
 
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Explain(args) => explain::run(args),
         Command::Init(args) => init::run(args),
         Command::Check(args) => check::run(args),
         Command::Key(args) => key::run(args),
@@ -38,4 +45,12 @@ pub fn main() -> ExitCode {
     eprintln!("error: {error:#}");
     let is_usage = error.chain().any(|cause| cause.is::<ConfigError>() || cause.is::<UsageError>());
     ExitCode::from(if is_usage { 2 } else { 1 })
+}
+
+/// Writes an answer to standard output. A reader that has left is no error.
+fn print(answer: impl Display) -> anyhow::Result<()> {
+    match io::stdout().write_all(answer.to_string().as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        printed => printed.context("cannot print the answer"),
+    }
 }

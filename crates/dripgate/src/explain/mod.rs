@@ -1,0 +1,85 @@
+//! Says why requests were throttled, from what people have at hand.
+//!
+//! `paste` and `har` rebuild replies, which the gateway's own classifier then judges. `log` reads
+//! the verdicts of a request log. No reader copies free text to the output, so a key or a prompt
+//! in the input stays there.
+
+mod evidence;
+mod har;
+mod log;
+mod paste;
+mod reply;
+mod report;
+mod tally;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, BufReader, Read};
+
+use dripgate_core::Verdict;
+
+pub use self::log::Pattern;
+use self::tally::Tally;
+
+/// The most that is read of anything but a request log, which is streamed.
+const MAX_BYTES: u64 = 64 << 20;
+/// The start of the input, by which a request log is known.
+const HEAD_BYTES: u64 = 64 << 10;
+const MAX_FINDINGS: usize = 50;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Explanation {
+    /// Empty if nothing was throttled.
+    pub findings: Vec<Finding>,
+    /// What else the input held, and what was left out.
+    pub notes: Vec<String>,
+}
+
+/// The requests that were throttled for one reason.
+#[derive(Debug, PartialEq)]
+pub struct Finding {
+    pub verdict: Verdict,
+    pub count: u64,
+    /// Only a request log shows one.
+    pub pattern: Option<Pattern>,
+    pub evidence: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Read(#[from] io::Error),
+    #[error("it is over {} MiB, which only a request log may be; pass a part", MAX_BYTES >> 20)]
+    TooLong,
+    #[error("it holds more than {0}; pass a part")]
+    TooMany(String),
+    #[error("it is a broken HAR file, at line {line}, column {column}")]
+    BrokenHar { line: usize, column: usize },
+    #[error(
+        "it holds no reply or error that I know. Give UTF-8 text: the output of `curl -i`, an \
+         exception, an error body, a HAR file or a request log"
+    )]
+    NothingFound,
+}
+
+/// Explains `input`. It touches nothing else, so on a byte slice it is a pure function.
+pub fn explain(mut input: impl Read) -> Result<Explanation, Error> {
+    let mut bytes = Vec::new();
+    input.by_ref().take(HEAD_BYTES).read_to_end(&mut bytes)?;
+    if log::is_log(&bytes) {
+        return log::explain(BufReader::new(bytes.chain(input)));
+    }
+    input.take(MAX_BYTES + 1 - HEAD_BYTES).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(Error::TooLong);
+    }
+    let text = String::from_utf8_lossy(&bytes);
+    let text = text.trim_start_matches('\u{feff}');
+    let replies = if har::is_har(text) { har::replies(text)? } else { paste::replies(text)? };
+    if replies.is_empty() {
+        return Err(Error::NothingFound);
+    }
+    let mut tally = Tally::default();
+    replies.iter().for_each(|reply| tally.add(reply));
+    Ok(tally.finish())
+}
