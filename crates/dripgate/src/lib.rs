@@ -4,6 +4,7 @@ pub mod cli;
 pub mod config;
 pub mod credentials;
 pub mod explain;
+pub mod plan;
 pub mod prose;
 pub mod request_log;
 pub mod trace;

@@ -24,7 +24,7 @@ use serde::Deserialize;
 
 pub use events::{EventsToSse, SseToEvents};
 pub use inbound::Inbound;
-use names::plain_model_name;
+pub use names::plain_model_name;
 pub use outbound::Outbound;
 pub use replies::lacks_model;
 pub use site::{CredentialChain, Site};

@@ -27,7 +27,7 @@ impl Platform {
 }
 
 /// The name in the Claude API of a model that is spelled as on any platform.
-pub(super) fn plain_model_name(spelled: &str) -> String {
+pub fn plain_model_name(spelled: &str) -> String {
     let Some((_, id)) = spelled.rsplit_once("anthropic.") else { return spelled.replace('@', "-") };
     let is_version = |text: &str| text.bytes().all(|byte| byte == b':' || byte.is_ascii_digit());
     let versioned = id.rsplit_once("-v").filter(|(_, version)| is_version(version));

@@ -4,6 +4,7 @@ mod check;
 mod explain;
 mod init;
 mod key;
+mod plan;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
@@ -19,6 +20,8 @@ use crate::config::ConfigError;
 #[derive(Parser)]
 #[command(name = "dripgate", version)]
 enum Command {
+    /// Say whether a workload fits a quota, and what it will take
+    Plan(plan::Args),
     /// Say why a request was throttled
     Explain(explain::Args),
     /// Write a commented starter configuration
@@ -36,6 +39,7 @@ pub(crate) struct UsageError(pub String);
 
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Plan(args) => plan::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Init(args) => init::run(args),
         Command::Check(args) => check::run(args),

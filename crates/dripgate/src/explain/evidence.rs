@@ -22,7 +22,7 @@ static QUOTABLE: LazyLock<Regex> = LazyLock::new(|| {
         r"reserves max_tokens while a request runs",
         r"replies fit in max_tokens \d{1,9}",
         r"\w{0,16}online_prediction_[a-z_]{1,48}",
-        r"Rate limit of \d{1,13} per \d{1,5}s exceeded for User[A-Za-z]{1,48}",
+        r"Rate limit of \d{1,13} per \d{1,5}s exceeded for User[A-Za-z]{1,48}\.?",
         r"wait \d{1,5} seconds",
     ];
     Regex::new(&patterns.join("|")).expect("the patterns are valid")
@@ -59,7 +59,8 @@ fn wording(reply: &Reply) -> Option<String> {
     {
         quotes.insert(0, phrase);
     }
-    (!quotes.is_empty()).then(|| format!("The message says \"{}\".", quotes.join(" … ")))
+    (!quotes.is_empty())
+        .then(|| format!("The message says \"{}\".", quotes.join(" … ").trim_end_matches('.')))
 }
 
 fn levels(shown: &Snapshot) -> Option<String> {
