@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::snapshot::Level;
 use crate::time::{MINUTE_MICROS, Time, micros};
+use crate::view::BucketView;
 
 /// Levels are kept in sixty-millionths of a unit. A microsecond then refills exactly
 /// `per_minute` of them, so no remainder is ever lost, however often the bucket is touched.
@@ -26,6 +27,13 @@ impl Bucket {
         bucket.resize(now, per_minute, burst);
         bucket.level = bucket.capacity;
         bucket
+    }
+
+    /// The bucket that showed `view` at `then`.
+    pub fn restored(then: Time, view: BucketView) -> Bucket {
+        let capacity = i128::from(view.capacity.max(0)) * UNIT;
+        Bucket { capacity, ..Bucket::new(then, view.per_minute, Duration::ZERO) }
+            .holding(view.level)
     }
 
     /// The same bucket with `level` units in it.

@@ -24,7 +24,7 @@ mod upstream;
 mod verdict;
 mod view;
 
-pub use engine::Engine;
+pub use engine::{Engine, Link, Memory};
 pub use ids::{AccountId, FlowId, LaneId, OrgId, PoolId, Ticket, WorkspaceId};
 pub use meter::{Meter, PerMeter, Tokens};
 pub use money::Money;

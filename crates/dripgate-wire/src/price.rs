@@ -37,7 +37,12 @@ impl Modifiers {
 pub fn cost(catalog: &Catalog, model: &Model, usage: &Usage, asked: Modifiers) -> Money {
     let served = asked.as_served(usage);
     let passes: Money = usage.passes().map(|pass| pass_cost(catalog, model, &pass, served)).sum();
-    passes + Money::from_nanos(usage.web_searches.saturating_mul(WEB_SEARCH_NANOS))
+    passes + tools_cost(usage)
+}
+
+/// What server tools cost beyond their tokens.
+pub fn tools_cost(usage: &Usage) -> Money {
+    Money::from_nanos(usage.web_searches.saturating_mul(WEB_SEARCH_NANOS))
 }
 
 /// The cost of one pass: under its own model if it names one, else under `model`.

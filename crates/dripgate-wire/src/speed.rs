@@ -10,3 +10,8 @@ pub const PER_TOKEN: Duration = Duration::from_millis(12);
 pub fn stretch(total: u64, done: u64) -> u64 {
     (total / 1_000).max(25).min(total.saturating_sub(done))
 }
+
+/// The tokens that have come `span` after the request.
+pub fn output_in(span: Duration) -> u64 {
+    span.saturating_sub(FIRST_TOKEN).div_duration_f64(PER_TOKEN) as u64
+}

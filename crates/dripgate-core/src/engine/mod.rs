@@ -7,6 +7,7 @@
 mod arrival;
 mod dispatch;
 mod job;
+mod memory;
 mod reply;
 mod retry;
 mod setup;
@@ -20,6 +21,7 @@ use rand_chacha::ChaCha8Rng;
 use slotmap::SlotMap;
 
 use self::job::Job;
+pub use self::memory::{Link, Memory};
 use self::warm::Herd;
 use crate::chain::Chain;
 use crate::ids::{

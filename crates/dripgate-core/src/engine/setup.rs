@@ -83,7 +83,7 @@ impl Engine {
         }
     }
 
-    fn apply_policy(&mut self, now: Time, flow: FlowId) {
+    pub(super) fn apply_policy(&mut self, now: Time, flow: FlowId) {
         self.chain.routes[flow].sized_for = None;
         self.chain.refresh(now, flow);
         let policy = self.chain.policy(flow);
@@ -121,13 +121,19 @@ impl Engine {
 
     /// Starts a month of spend that lasts until `ends`. The calendar is the host's.
     pub fn open_month(&mut self, org: OrgId, ends: Time) {
+        self.each_tally(org, |tally| (tally.spent, tally.resets) = (Money::ZERO, ends));
+        self.chain.orgs[org].flows.iter().for_each(|&flow| self.queue.unpark_peers(flow));
+    }
+
+    /// Gives the month another end, and keeps its spend.
+    pub fn move_month_end(&mut self, org: OrgId, ends: Time) {
+        self.each_tally(org, |tally| tally.resets = ends);
+    }
+
+    fn each_tally(&mut self, org: OrgId, change: impl Fn(&mut Tally)) {
         let org = &mut self.chain.orgs[org];
-        (org.tally.spent, org.tally.resets) = (Money::ZERO, ends);
-        for &workspace in &org.workspaces {
-            let tally = &mut self.chain.workspaces[workspace].tally;
-            (tally.spent, tally.resets) = (Money::ZERO, ends);
-        }
-        org.flows.iter().for_each(|&flow| self.queue.unpark_peers(flow));
+        change(&mut org.tally);
+        org.workspaces.iter().for_each(|&id| change(&mut self.chain.workspaces[id].tally));
     }
 
     pub fn month_ends(&self, org: OrgId) -> Time {

@@ -20,6 +20,10 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
+    pub fn resumed(step: usize, soaking_since: Time, last_sent: Time) -> Launch {
+        Launch { step, soaking_since, last_sent: Some(last_sent), ..Launch::default() }
+    }
+
     /// The share in force for a request at `now`. `has_room` tells whether the upstream's
     /// buckets could take more.
     pub fn share(
@@ -33,7 +37,7 @@ impl Launch {
             self.soak(now, 0);
         } else if now - self.soaking_since >= policy.soak {
             let calm = self.sent > 0 && self.throttled * SENT_PER_THROTTLE <= self.sent;
-            self.soak(now, (self.step + usize::from(calm && has_room())).min(last));
+            self.soak(now, (self.step.min(last) + usize::from(calm && has_room())).min(last));
         }
         policy.steps.get(self.step.min(last)).copied().unwrap_or(Share::ALL)
     }

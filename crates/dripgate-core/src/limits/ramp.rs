@@ -18,6 +18,13 @@ pub(crate) struct Ramp {
 }
 
 impl Ramp {
+    /// The ramp that had used `minutes` by `then`.
+    pub fn resumed(then: Time, minutes: &[(u64, u64)]) -> Ramp {
+        let past = minutes.iter().copied().filter(|&(number, _)| number <= then.minute());
+        let minutes: VecDeque<_> = past.collect();
+        Ramp { last_admitted: minutes.back().map(|&(number, _)| number), minutes }
+    }
+
     /// `cost` is what must still fit in this minute, under a rate limit of `limit`.
     pub fn check(
         &self,

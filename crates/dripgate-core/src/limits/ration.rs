@@ -86,6 +86,13 @@ impl Ration {
         }
     }
 
+    /// Takes on the saved buckets, which must then be sized.
+    pub fn restore(&mut self, saved: PerMeter<Option<Bucket>>) {
+        for (meter, bucket) in saved.present() {
+            self.buckets[meter] = Some(bucket.clone());
+        }
+    }
+
     pub fn take(&mut self, now: Time, load: Load) {
         for (meter, bucket) in self.buckets.present_mut() {
             bucket.take(now, load[meter]);

@@ -31,7 +31,10 @@ pub struct StreamError {
     pub first: bool,
 }
 
-pub struct Tap(Decoder);
+pub struct Tap {
+    decoder: Decoder,
+    is_stream: bool,
+}
 
 enum Decoder {
     Identity(Body),
@@ -43,16 +46,23 @@ impl Tap {
     pub fn new(headers: &HeaderMap, tokenizer: Tokenizer) -> Tap {
         let body = |format| Body { format, reading: Reading::new(tokenizer) };
         let format = Format::of(headers);
-        Tap(match Encoding::of(headers) {
+        let is_stream = matches!(format, Format::Events(_));
+        let decoder = match Encoding::of(headers) {
             Encoding::Identity => Decoder::Identity(body(format)),
             Encoding::Gzip => Decoder::Gzip(Box::new(MultiGzDecoder::new(body(format)))),
             Encoding::Other => Decoder::Identity(body(Format::Closed)),
-        })
+        };
+        Tap { decoder, is_stream }
+    }
+
+    /// The reply is server-sent events.
+    pub fn is_stream(&self) -> bool {
+        self.is_stream
     }
 
     /// Reads the next piece of the body, which may end anywhere.
     pub fn feed(&mut self, chunk: &[u8]) {
-        match &mut self.0 {
+        match &mut self.decoder {
             Decoder::Identity(body) => body.feed(chunk),
             Decoder::Gzip(gzip) if matches!(gzip.get_ref().format, Format::Closed) => {}
             Decoder::Gzip(gzip) => {
@@ -66,7 +76,7 @@ impl Tap {
 
     /// The body has ended. A JSON reply is read only now.
     pub fn finish(&mut self) {
-        match &mut self.0 {
+        match &mut self.decoder {
             Decoder::Identity(body) => body.finish(),
             Decoder::Gzip(gzip) => gzip.get_mut().finish(),
         }
@@ -102,7 +112,7 @@ impl Tap {
     }
 
     fn reading(&self) -> &Reading {
-        match &self.0 {
+        match &self.decoder {
             Decoder::Identity(body) => &body.reading,
             Decoder::Gzip(gzip) => &gzip.get_ref().reading,
         }
