@@ -1,10 +1,16 @@
 //! The command line: a file for each command.
 
 mod check;
+mod daemon;
+mod emulate;
 mod explain;
 mod init;
+mod init;
+mod key;
 mod key;
 mod plan;
+mod run;
+mod serve;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
@@ -13,7 +19,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::Parser;
 
-use crate::config::ConfigError;
+use crate::config::{ConfigError, Target};
 
 /// The Claude API's rate limits, from both sides: a gateway that enforces and paces, an emulator,
 /// a simulator, a planner and a 429 explainer.
@@ -24,6 +30,12 @@ enum Command {
     Plan(plan::Args),
     /// Say why a request was throttled
     Explain(explain::Args),
+    /// Run the gateway: enforce your own limits, and pace traffic to the upstream's
+    Serve(serve::Args),
+    /// Run one command behind a gateway of its own
+    Run(run::Args),
+    /// Serve the API's limits offline, with made-up answers
+    Emulate(emulate::Args),
     /// Write a commented starter configuration
     Init(init::Args),
     /// Validate a configuration and print each workspace's limits
@@ -37,10 +49,21 @@ enum Command {
 #[error("{0}")]
 pub(crate) struct UsageError(pub String);
 
+/// Not left to clap, whose error would repeat a URL that may hold a password.
+fn upstream(source: &str, text: &str) -> Result<Target, UsageError> {
+    text.trim().parse().map_err(|cause| UsageError(format!("{source}: {cause}")))
+}
+
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Plan(args) => plan::run(args),
         Command::Explain(args) => explain::run(args),
+        Command::Serve(args) => serve::run(args),
+        Command::Run(args) => match run::run(args) {
+            Ok(status) => return status,
+            Err(error) => Err(error),
+        },
+        Command::Emulate(args) => emulate::run(args),
         Command::Init(args) => init::run(args),
         Command::Check(args) => check::run(args),
         Command::Key(args) => key::run(args),

@@ -17,6 +17,10 @@ pub struct ConfigError {
 }
 
 impl ConfigError {
+    pub(super) fn plain(report: String) -> ConfigError {
+        ConfigError { report }
+    }
+
     pub(super) fn unreadable(path: &Path, error: &io::Error) -> ConfigError {
         let missing = error.kind() == io::ErrorKind::NotFound;
         let hint = if missing { "; `dripgate init` writes a starter file" } else { "" };

@@ -43,7 +43,7 @@ pub const METERS: [(Meter, &str); 3] =
 
 const DEFAULT_NAME: &str = "default";
 const LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8787);
-const STATUS_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8788);
+pub const STATUS_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8788);
 /// Under the usual load-balancer timeout.
 const MAX_WAIT: Duration = Duration::from_secs(50);
 /// Clients give up after five silent minutes.
@@ -240,6 +240,16 @@ impl Config {
     /// As [`Config::lent_upstream`], if other machines can reach `listen`.
     pub fn exposed_upstream(&self) -> Option<&str> {
         self.lent_upstream().filter(|_| !self.listen.ip().to_canonical().is_loopback())
+    }
+
+    /// For a configuration whose `listen` is not the one that its file was checked with.
+    pub fn refuse_exposure(&self) -> Result<(), ConfigError> {
+        let Some(name) = self.exposed_upstream() else { return Ok(()) };
+        Err(ConfigError::plain(format!(
+            "anyone who reaches {} could use the key of `{name}`; listen on loopback, or give \
+             each workspace `keys`",
+            self.listen
+        )))
     }
 }
 

@@ -34,6 +34,10 @@ impl Upstream {
         self.key.is_some() || self.credential_chain().is_some()
     }
 
+    pub fn takes_callers_credential(&self) -> bool {
+        self.target != Target::Emulator && !self.has_credential()
+    }
+
     /// The vendor's chain, if it is the source of this upstream's credentials.
     pub fn credential_chain(&self) -> Option<CredentialChain> {
         self.platform.credential_chain().filter(|_| self.key.is_none())

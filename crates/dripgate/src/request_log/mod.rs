@@ -1,5 +1,7 @@
 //! The request log: one JSON line per request, never with a prompt or a key.
 
 mod line;
+mod writer;
 
 pub use line::{Line, LoggedUsage};
+pub use writer::RequestLog;

@@ -1,0 +1,113 @@
+//! What the commands that listen have in common: their flags, their log, and their way of stopping.
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::Level;
+
+use crate::config::{Config, LogTarget, Role, parse_address};
+use crate::service::{Options, Service, Source};
+
+/// As long as the API lets an unstreamed reply take.
+const LONGEST_DRAIN: Duration = Duration::from_mins(10);
+
+#[derive(Clone, clap::Args)]
+pub struct Listening {
+    /// The configuration file, which is reloaded when it changes
+    #[arg(long, value_name = "PATH")]
+    pub config: Option<PathBuf>,
+    /// Where to serve the API; port 0 picks a free one [default: 127.0.0.1:8787]
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
+    listen: Option<SocketAddr>,
+    /// Where to serve the dashboard, metrics and health checks [default: 127.0.0.1:8788]
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
+    status_listen: Option<SocketAddr>,
+}
+
+impl Listening {
+    fn apply(&self, mut config: Config) -> anyhow::Result<Config> {
+        config.listen = self.listen.unwrap_or(config.listen);
+        config.status_listen = self.status_listen.unwrap_or(config.status_listen);
+        config.refuse_exposure()?;
+        Ok(config)
+    }
+
+    /// Serves the file, or else `fallback`, until a signal comes. `adjust` applies further flags,
+    /// and `describe` says what is served.
+    pub fn serve(
+        self,
+        options: Options,
+        fallback: Config,
+        adjust: impl Fn(Config) -> anyhow::Result<Config> + Send + Sync + 'static,
+        describe: impl FnOnce(&Config) -> String,
+    ) -> anyhow::Result<()> {
+        let (role, path): (Role, _) = (options.role, self.config.clone());
+        let prepare = move |config| self.apply(adjust(config)?);
+        let (config, source) = match path {
+            Some(path) => {
+                let source = Source::new(path, move |path| prepare(Config::load(path, role)?));
+                (source.load()?, Some(source))
+            }
+            None => (prepare(fallback)?, None),
+        };
+        run(Level::INFO, async {
+            config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            let (mut signals, description) = (Stop::listen()?, describe(&config));
+            let mut service = Service::start(config, options).await?;
+            source.map(|source| service.follow(source)).transpose()?;
+            announce(&service, &description);
+
+            signals.next().await;
+            tracing::info!("finishing the requests under way; a second signal cuts them off");
+            service
+                .stop(async { drop(tokio::time::timeout(LONGEST_DRAIN, signals.next()).await) })
+                .await;
+            Ok(())
+        })
+    }
+}
+
+fn announce(service: &Service, description: &str) {
+    let mut text = format!("listening on {} ({description})\n", service.url);
+    text.extend(service.status_url.iter().map(|url| format!("status on {url}\n")));
+    // Standard output holds nothing but the request log, if that goes there.
+    let _ = match service.gate.directory().config.request_log {
+        Some(LogTarget::Stdout) => io::stderr().write_all(text.as_bytes()),
+        _ => io::stdout().write_all(text.as_bytes()),
+    };
+}
+
+/// Runs `work` in a process that is set up to serve, and logs from `level` up to standard error.
+pub fn run<T>(level: Level, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let log = tracing_subscriber::fmt().with_max_level(level).with_target(false);
+    let _ = log.with_writer(io::stderr).log_internal_errors(false).try_init();
+    // Each open stream takes two descriptors, and the usual soft limit is 1,024.
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome
+}
+
+/// The signals that ask a process to stop.
+pub struct Stop([Signal; 2]);
+
+impl Stop {
+    pub fn listen() -> io::Result<Stop> {
+        Ok(Stop([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    pub async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}

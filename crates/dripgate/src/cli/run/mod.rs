@@ -1,0 +1,117 @@
+//! `dripgate run`: a gateway for the life of one command.
+
+mod summary;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
+use std::sync::Arc;
+
+use anyhow::Context;
+use dripgate_core::Share;
+use futures_util::{Stream, StreamExt, stream};
+use rustix::process::{Pid, Signal, getpgrp, kill_process};
+use tokio::process::{Child, Command};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+
+use self::summary::Summary;
+use super::daemon;
+use crate::config::{Config, Role, parse_share};
+use crate::service::{Options, Service};
+
+const BASE_URL: &str = "ANTHROPIC_BASE_URL";
+const PASSED_ON: [Signal; 6] =
+    [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// `anthropic`, `emulator` or a URL [default: $ANTHROPIC_BASE_URL, or else `anthropic`]
+    #[arg(long, value_name = "UPSTREAM")]
+    upstream: Option<String>,
+    /// Use at most this share of each of the upstream's limits, such as 50%
+    #[arg(long, value_parser = parse_share)]
+    share: Option<Share>,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let inherited = std::env::var(BASE_URL).ok().filter(|url| !url.trim().is_empty());
+    let target = match args.upstream {
+        Some(text) => super::upstream("--upstream", &text)?,
+        None => super::upstream(BASE_URL, inherited.as_deref().unwrap_or("anthropic"))?,
+    };
+    let mut config = Config::before(target, args.share);
+    config.listen.set_port(0);
+    let summary = Arc::new(Summary::default());
+    let observers = vec![summary.clone() as _];
+    let options = Options { observers, with_status: false, ..Options::new(Role::Gateway) };
+
+    daemon::run(Level::WARN, async {
+        let (signals, service) = (signals()?, Service::start(config, options).await?);
+        let mut child = match command(&args.command, &service.url).spawn() {
+            Ok(child) => child,
+            Err(error) => return Ok(cannot_start(&args.command, &error)),
+        };
+        let status = supervise(&mut child, signals).await.context("cannot wait for the command")?;
+        service.stop(async {}).await;
+        let _ = write!(io::stderr(), "{summary}");
+        // As a shell reports a death by signal.
+        let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
+        Ok(ExitCode::from(code as u8))
+    })
+}
+
+fn command(words: &[OsString], url: &str) -> Command {
+    let mut command = Command::new(words.first().cloned().unwrap_or_default());
+    command.args(words.iter().skip(1)).env(BASE_URL, url);
+    // A proxy that the command would use cannot reach our loopback address.
+    let names = ["no_proxy", "NO_PROXY"];
+    let exempt = names.iter().find_map(|name| std::env::var(name).ok()).unwrap_or_default();
+    if exempt != "*" {
+        let exempt = format!("{exempt},127.0.0.1");
+        command.envs(names.map(|name| (name, exempt.trim_start_matches(','))));
+    }
+    command
+}
+
+/// With the statuses that a shell gives.
+fn cannot_start(words: &[OsString], error: &io::Error) -> ExitCode {
+    let program = words.first().cloned().unwrap_or_default();
+    let _ = writeln!(io::stderr(), "error: cannot run {}: {error}", program.display());
+    ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+}
+
+fn signals() -> io::Result<impl Stream<Item = Signal> + Unpin> {
+    let each = PASSED_ON.into_iter().map(|kind| {
+        let mut source = signal(SignalKind::from_raw(kind.as_raw()))?;
+        Ok(stream::poll_fn(move |context| source.poll_recv(context)).map(move |()| kind))
+    });
+    Ok(stream::select_all(each.collect::<io::Result<Vec<_>>>()?))
+}
+
+async fn supervise(
+    child: &mut Child,
+    mut signals: impl Stream<Item = Signal> + Unpin,
+) -> io::Result<ExitStatus> {
+    loop {
+        let kind = tokio::select! {
+            status = child.wait() => return status,
+            Some(kind) = signals.next() => kind,
+        };
+        // A terminal sends these to the command itself, and many programs take a second as "now".
+        let has_it_already = matches!(kind, Signal::INT | Signal::QUIT) && is_in_foreground();
+        let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        if let Some(pid) = pid.filter(|_| !has_it_already) {
+            let _ = kill_process(pid, kind);
+        }
+    }
+}
+
+fn is_in_foreground() -> bool {
+    File::open("/dev/tty").is_ok_and(|tty| rustix::termios::tcgetpgrp(tty) == Ok(getpgrp()))
+}

@@ -1,0 +1,89 @@
+//! What a command's traffic came to.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use dripgate_core::{Money, Tokens, Verdict};
+use indicatif::HumanCount;
+use parking_lot::Mutex;
+
+use crate::gate::{Observer, Record};
+
+#[derive(Default)]
+pub(super) struct Summary(Mutex<Totals>);
+
+#[derive(Default)]
+struct Totals {
+    requests: u64,
+    served: u64,
+    upstream_throttles: u64,
+    tokens: Tokens,
+    cost: Money,
+    waited: Duration,
+    longest_wait: Duration,
+    /// For each verdict, the time that it held requests back and how many.
+    held_by: BTreeMap<Verdict, (Duration, u64)>,
+}
+
+impl Observer for Summary {
+    fn ended(&self, record: &Record) {
+        let totals = &mut *self.0.lock();
+        totals.requests += 1;
+        totals.served += u64::from(record.is_served());
+        totals.tokens = totals.tokens + record.tokens;
+        totals.cost += record.cost;
+        totals.waited += record.waited;
+        totals.longest_wait = totals.longest_wait.max(record.waited);
+        if let Some(verdict) = record.verdict {
+            let (time, count) =
+                totals.held_by.entry(Verdict { enough: None, ..verdict }).or_default();
+            (*time, *count) = (*time + record.waited, *count + 1);
+        }
+    }
+
+    fn throttled(&self, _: &Record, _: Verdict) {
+        self.0.lock().upstream_throttles += 1;
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let totals = self.0.lock();
+        if totals.requests == 0 {
+            return writeln!(
+                f,
+                "dripgate: no requests came; does the command use {}?",
+                super::BASE_URL
+            );
+        }
+        let [requests, served, failed, throttles] = [
+            totals.requests,
+            totals.served,
+            totals.requests - totals.served,
+            totals.upstream_throttles,
+        ]
+        .map(HumanCount);
+        let tokens = totals.tokens;
+        let [input, cached, output] =
+            [tokens.uncached(), tokens.cache_read, tokens.output].map(HumanCount);
+        let [waited, longest] = [totals.waited, totals.longest_wait].map(|span| span.as_secs_f64());
+        writeln!(f, "dripgate:")?;
+        writeln!(
+            f,
+            "  requests  {requests}: {served} served, {failed} failed; {throttles} throttled by the upstream"
+        )?;
+        writeln!(
+            f,
+            "  tokens    {input} in, {cached} from the cache, {output} out (${:.2} at list prices)",
+            totals.cost
+        )?;
+        writeln!(f, "  waited    {waited:.1} s in all, {longest:.1} s at most")?;
+        match totals.held_by.iter().max_by_key(|(_, held)| **held) {
+            Some((verdict, (_, count))) => {
+                writeln!(f, "  bound by  {verdict} (requests held: {})", HumanCount(*count))
+            }
+            None => writeln!(f, "  bound by  no limit"),
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! `dripgate serve`: the gateway.
+
+use super::daemon::Listening;
+use crate::config::{Config, Role, Target};
+use crate::service::Options;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// With no file: `anthropic`, or the URL of a server that speaks the Messages API. Callers'
+    /// own credentials are forwarded [default: the embedded emulator]
+    #[arg(long, value_name = "UPSTREAM", conflicts_with = "config")]
+    upstream: Option<String>,
+    #[command(flatten)]
+    listening: Listening,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let target = args.upstream.map(|text| super::upstream("--upstream", &text)).transpose()?;
+    let fallback = Config::before(target.unwrap_or(Target::Emulator), None);
+    args.listening.serve(Options::new(Role::Gateway), fallback, Ok, describe)
+}
+
+fn describe(config: &Config) -> String {
+    let targets = config.upstreams.iter().map(|upstream| match upstream.target {
+        Target::Emulator => format!("{}, whose answers are made up", upstream.target),
+        Target::Url(_) => upstream.target.to_string(),
+    });
+    format!("a gateway before {}", targets.collect::<Vec<_>>().join(" and "))
+}

@@ -1,0 +1,75 @@
+//! The `dripgate-emulate` header, by which a test says what its request is to be like.
+
+use std::time::Duration;
+
+use http::HeaderMap;
+
+use crate::config::parse_duration;
+
+const HEADER: &str = "dripgate-emulate";
+const MOST_TOKENS: u64 = 1_000_000_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Directive {
+    pub input_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    /// How long the request stays in flight.
+    pub hold: Option<Duration>,
+    pub fault: Option<Fault>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fault {
+    Overloaded,
+    OverloadedMidStream,
+    Disconnect,
+    ApiError,
+}
+
+impl Fault {
+    /// An unstreamed reply has no middle in which an error could stand.
+    pub fn is_overload_at_once(self, stream: bool) -> bool {
+        self == Fault::Overloaded || (self == Fault::OverloadedMidStream && !stream)
+    }
+}
+
+impl Directive {
+    pub fn of(headers: &HeaderMap) -> Result<Directive, String> {
+        let mut directive = Directive::default();
+        for value in headers.get_all(HEADER) {
+            let text = String::from_utf8_lossy(value.as_bytes());
+            for setting in text.split(',').filter(|setting| !setting.trim().is_empty()) {
+                let (key, value) = setting.split_once('=').unwrap_or((setting, ""));
+                let explain = |cause| format!("{HEADER}: {}: {cause}", key.trim());
+                directive.set(key.trim(), value.trim()).map_err(explain)?;
+            }
+        }
+        Ok(directive)
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        match key {
+            "input_tokens" => self.input_tokens = Some(count(value)?),
+            "output_tokens" => self.output_tokens = Some(count(value)?),
+            "hold" => self.hold = Some(parse_duration(value)?),
+            "fault" => self.fault = Some(fault(value)?),
+            _ => return Err("expected input_tokens, output_tokens, hold or fault".into()),
+        }
+        Ok(())
+    }
+}
+
+fn count(value: &str) -> Result<u64, String> {
+    let count = value.parse().ok().filter(|&count| count <= MOST_TOKENS);
+    count.ok_or_else(|| format!("expected a whole number from 0 to {MOST_TOKENS}"))
+}
+
+fn fault(value: &str) -> Result<Fault, String> {
+    match value {
+        "overloaded" => Ok(Fault::Overloaded),
+        "overloaded_mid_stream" => Ok(Fault::OverloadedMidStream),
+        "disconnect" => Ok(Fault::Disconnect),
+        "api_error" => Ok(Fault::ApiError),
+        _ => Err("expected overloaded, overloaded_mid_stream, disconnect or api_error".into()),
+    }
+}

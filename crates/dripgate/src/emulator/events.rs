@@ -1,0 +1,137 @@
+//! A made-up message in the API's shapes: whole, or as server-sent events.
+
+use bytes::Bytes;
+use dripgate_core::Tokens;
+use dripgate_wire::catalog::Tokenizer;
+use serde_json::{Value, json};
+
+use crate::gate::Pass;
+use crate::server::reply;
+
+/// Each word is about one token to the older tokenizer.
+const WORDS: [&str; 12] = [
+    "This",
+    " answer",
+    " is",
+    " made",
+    " up",
+    " by",
+    " the",
+    " emulator",
+    " and",
+    " means",
+    " little",
+    ". ",
+];
+/// A longer piece says no more, which bounds a reply whatever count it claims.
+const MOST_WORDS_A_PIECE: u64 = 1_000;
+
+pub(super) struct Message {
+    id: String,
+    model: String,
+    tokenizer: Tokenizer,
+    stop_reason: &'static str,
+    /// The final usage.
+    usage: Value,
+    words: usize,
+}
+
+impl Message {
+    pub fn new(pass: &Pass, output: u64) -> Message {
+        let foreseen = pass.foreseen();
+        let Tokens { input, cache_write, cache_read, .. } = foreseen.tokens();
+        let write_1h: u64 = foreseen.passes().map(|pass| pass.write_1h).sum();
+        let mut usage = json!({
+            "input_tokens": input,
+            "cache_creation_input_tokens": cache_write,
+            "cache_read_input_tokens": cache_read,
+            "cache_creation": {
+                "ephemeral_5m_input_tokens": cache_write - write_1h,
+                "ephemeral_1h_input_tokens": write_1h,
+            },
+            "output_tokens": output,
+            "service_tier": "standard",
+            "inference_geo": if pass.call.modifiers.us_only { "us" } else { "global" },
+        });
+        if pass.is_fast() {
+            usage["speed"] = "fast".into();
+        }
+        let is_cut = pass.call.max_tokens.is_some_and(|most| output >= most);
+        Message {
+            id: reply::new_id("msg"),
+            model: pass.call.model.clone(),
+            tokenizer: pass.model().tokenizer,
+            stop_reason: if is_cut { "max_tokens" } else { "end_turn" },
+            usage,
+            words: 0,
+        }
+    }
+
+    /// The next text, of about `tokens` tokens.
+    pub fn text(&mut self, tokens: u64) -> String {
+        let words = match self.tokenizer {
+            Tokenizer::Older => tokens,
+            Tokenizer::Newer => (tokens * 10).div_ceil(13),
+        };
+        let (from, words) = (self.words, words.min(MOST_WORDS_A_PIECE) as usize);
+        self.words += words;
+        (from..self.words).map(|word| WORDS[word % WORDS.len()]).collect()
+    }
+
+    pub fn whole(&self, text: &str) -> String {
+        let content = json!([{ "type": "text", "text": text }]);
+        self.envelope(content, Some(self.stop_reason), &self.usage).to_string()
+    }
+
+    pub fn opening(&self) -> Bytes {
+        let mut usage = self.usage.clone();
+        usage["output_tokens"] = usage["output_tokens"].as_u64().min(Some(1)).into();
+        let block = json!({ "type": "text", "text": "" });
+        events([
+            json!({ "type": "message_start", "message": self.envelope(json!([]), None, &usage) }),
+            json!({ "type": "content_block_start", "index": 0, "content_block": block }),
+            json!({ "type": "ping" }),
+        ])
+    }
+
+    pub fn delta(&self, text: &str) -> Bytes {
+        let delta = json!({ "type": "text_delta", "text": text });
+        events([json!({ "type": "content_block_delta", "index": 0, "delta": delta })])
+    }
+
+    pub fn ping(&self) -> Bytes {
+        events([json!({ "type": "ping" })])
+    }
+
+    pub fn closing(&self) -> Bytes {
+        let counts = self.usage.as_object().into_iter().flatten();
+        let counts = counts.filter(|(key, _)| key.ends_with("_tokens"));
+        let usage: Value = counts.map(|(key, count)| (key.clone(), count.clone())).collect();
+        let delta = json!({ "stop_reason": self.stop_reason, "stop_sequence": null });
+        events([
+            json!({ "type": "content_block_stop", "index": 0 }),
+            json!({ "type": "message_delta", "delta": delta, "usage": usage }),
+            json!({ "type": "message_stop" }),
+        ])
+    }
+
+    fn envelope(&self, content: Value, stop_reason: Option<&str>, usage: &Value) -> Value {
+        json!({
+            "id": self.id,
+            "type": "message",
+            "role": "assistant",
+            "model": self.model,
+            "content": content,
+            "stop_reason": stop_reason,
+            "stop_sequence": null,
+            "usage": usage,
+        })
+    }
+}
+
+fn events<const N: usize>(events: [Value; N]) -> Bytes {
+    let frame = |data: Value| {
+        format!("event: {}\ndata: {data}\n\n", data["type"].as_str().unwrap_or_default())
+    };
+    events.map(frame).concat().into()
+}

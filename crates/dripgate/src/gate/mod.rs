@@ -1,0 +1,172 @@
+//! The gate: the engine on a real clock, with names, keys, waiting callers and a ledger around it.
+//!
+//! The gateway and the emulator both [identify](Gate::identify) a caller and [submit](Gate::submit)
+//! the call. The [`Pass`] that they get settles exactly once, also when it is dropped.
+
+mod accounts;
+mod call;
+mod directory;
+mod pass;
+mod record;
+mod roster;
+mod routes;
+mod seats;
+mod settlement;
+mod state;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use dripgate_core::Time;
+use dripgate_wire::error::ApiError;
+use dripgate_wire::refusal::Speaker;
+use http::StatusCode;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+pub use call::Call;
+pub use directory::{Caller, Directory, Tenant};
+pub use pass::Pass;
+pub use record::{Observer, Record};
+pub use routes::Route;
+use state::State;
+
+use crate::clock::Clock;
+use crate::config::{Config, Role};
+use crate::ledger::{Ledger, Receipt};
+use crate::server::caller::Keys;
+
+const MISSING_KEY: &str = "x-api-key header is required";
+const SAVE_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Gate {
+    pub clock: Clock,
+    pub role: Role,
+    /// `None` without a configuration file.
+    pub ledger: Option<Ledger>,
+    directory: ArcSwap<Directory>,
+    state: Mutex<State>,
+    observers: Vec<Arc<dyn Observer>>,
+    /// The engine's next deadline has come closer.
+    hurry: Notify,
+    reloaded: watch::Sender<()>,
+}
+
+impl Gate {
+    pub fn open(
+        config: Config,
+        role: Role,
+        clock: Clock,
+        observers: Vec<Arc<dyn Observer>>,
+    ) -> anyhow::Result<Arc<Gate>> {
+        let now = clock.now();
+        let opened = config.data_dir.as_deref().map(|dir| Ledger::open(dir, role, now));
+        let (ledger, past) = opened.transpose()?.unzip();
+        let mut state = State::new(role, past.unwrap_or_default());
+        let directory = ArcSwap::from_pointee(state.configure(now, config));
+        let (state, hurry, reloaded) = (state.into(), Notify::new(), watch::Sender::new(()));
+        Ok(Arc::new(Gate { clock, role, ledger, directory, state, observers, hurry, reloaded }))
+    }
+
+    pub fn directory(&self) -> arc_swap::Guard<Arc<Directory>> {
+        self.directory.load()
+    }
+
+    pub fn speaker(&self) -> Speaker {
+        match self.role {
+            Role::Gateway => Speaker::Gateway,
+            Role::Emulator => Speaker::Provider,
+        }
+    }
+
+    /// Puts another configuration in force. Levels, waiters and open streams are kept.
+    pub fn reload(&self, config: Config) {
+        self.locked(|state, now| self.directory.store(state.configure(now, config).into()));
+        self.reloaded.send_replace(());
+    }
+
+    /// The workspace of whoever presents `keys`.
+    pub fn identify(&self, keys: Keys) -> Result<Caller, ApiError> {
+        let key = keys.into_iter().flatten().next();
+        let unknown = || {
+            let message = if key.is_some() { "invalid x-api-key" } else { MISSING_KEY };
+            ApiError::new(StatusCode::UNAUTHORIZED, message)
+        };
+        let tenant = self.directory().find(keys).ok_or_else(unknown)?.clone();
+        let needs_seat = match self.role {
+            Role::Gateway => tenant.forwards_credentials(),
+            Role::Emulator => tenant.settings().keys.is_empty(),
+        };
+        let caller = Caller { tenant, keys, seat: None };
+        match (needs_seat, key) {
+            (false, _) => Ok(caller),
+            (true, Some(key)) => self.locked(|state, now| state.seat(now, caller, key)),
+            (true, None) if self.role == Role::Emulator => Err(unknown()),
+            // Its upstream may need no credential, or one that we do not know.
+            (true, None) => Ok(caller),
+        }
+    }
+
+    /// Fills the buckets of a tenant's organization, and forgets its ramp, spend and cache.
+    pub fn reset(&self, tenant: &Tenant) -> Receipt {
+        self.locked(|state, now| {
+            state.reset(now, tenant);
+            self.ledger.as_ref().map(|ledger| ledger.forget(tenant.org.clone())).unwrap_or_default()
+        })
+    }
+
+    /// Tells the observers of a request that has ended.
+    pub fn report(&self, record: &mut Record) {
+        record.duration = self.clock.now() - record.arrived;
+        record.id();
+        self.observers.iter().for_each(|observer| observer.ended(record));
+    }
+
+    /// Wakes waiters when their time has come, and saves the state each second. It never returns.
+    pub async fn keep_time(&self) {
+        let wake_waiters = async {
+            loop {
+                let deadline = self.locked(|state, now| state.arm(now));
+                tokio::select! {
+                    () = self.clock.sleep_until(deadline), if deadline < Time::NEVER => {}
+                    () = self.hurry.notified() => {}
+                }
+            }
+        };
+        let save = async {
+            loop {
+                tokio::time::sleep(SAVE_EVERY).await;
+                self.clock.catch_up();
+                self.save();
+            }
+        };
+        tokio::join!(wake_waiters, save);
+    }
+
+    /// Saves the state for the last time.
+    pub async fn close(&self) {
+        self.save();
+        if let Some(ledger) = &self.ledger {
+            ledger.close().await;
+        }
+    }
+
+    fn save(&self) {
+        if let Some(ledger) = &self.ledger {
+            self.locked(|state, now| ledger.save(now, state.changes(now)));
+        }
+    }
+
+    /// Every use of the engine goes through here, since any of them may let a waiter go.
+    fn locked<T>(&self, work: impl FnOnce(&mut State, Time) -> T) -> T {
+        let mut state = self.state.lock();
+        // Read under the lock, so that the engine never sees time run backward.
+        let now = self.clock.now();
+        let result = work(&mut state, now);
+        if state.release_waiters(now) {
+            self.hurry.notify_one();
+        }
+        result
+    }
+}

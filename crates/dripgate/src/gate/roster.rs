@@ -1,0 +1,132 @@
+//! The engine's organizations, workspaces and pools, by name. A name keeps its row across reloads.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use dripgate_core::{Engine, Money, OrgId, OrgPolicy, PoolId, Time, WorkspaceId, WorkspacePolicy};
+use jiff::tz::TimeZone;
+
+use super::Tenant;
+use crate::config::{Config, Org, Role, Workspace};
+use crate::ledger::Month;
+use crate::server::Allowance;
+
+pub(super) struct Roster {
+    role: Role,
+    pub orgs: Vec<OrgRow>,
+    rows: HashMap<Arc<str>, usize>,
+    pools: HashMap<String, PoolId>,
+    /// What the ledger held at start-up, until its month is opened.
+    past_spend: HashMap<(String, Month), Vec<(String, Money)>>,
+}
+
+pub(super) struct OrgRow {
+    pub name: Arc<str>,
+    pub id: OrgId,
+    zone: TimeZone,
+    month: Month,
+    workspaces: HashMap<Arc<str>, (WorkspaceId, Allowance)>,
+    /// How often it has been reset. A reset leaves its prompt cache behind.
+    pub resets: u64,
+}
+
+impl OrgRow {
+    fn workspace(&mut self, engine: &mut Engine, name: &Arc<str>) -> (WorkspaceId, Allowance) {
+        let add = || (engine.add_workspace(self.id, Default::default()), Allowance::default());
+        self.workspaces.entry(name.clone()).or_insert_with(add).clone()
+    }
+}
+
+impl Roster {
+    pub fn new(role: Role, past_spend: HashMap<(String, Month), Vec<(String, Money)>>) -> Roster {
+        let (orgs, rows, pools) = Default::default();
+        Roster { role, orgs, rows, pools, past_spend }
+    }
+
+    pub fn pool_id(&mut self, name: &str) -> PoolId {
+        let next = PoolId(self.pools.len() as u32);
+        self.pools.get(name).copied().unwrap_or_else(|| {
+            self.pools.insert(name.to_owned(), next);
+            next
+        })
+    }
+
+    pub fn row(&mut self, engine: &mut Engine, name: &str) -> usize {
+        self.rows.get(name).copied().unwrap_or_else(|| {
+            let (name, id) = (Arc::<str>::from(name), engine.add_org(OrgPolicy::default()));
+            self.rows.insert(name.clone(), self.orgs.len());
+            let (month, workspaces, resets) = Default::default();
+            self.orgs.push(OrgRow { name, id, zone: TimeZone::UTC, month, workspaces, resets });
+            self.orgs.len() - 1
+        })
+    }
+
+    /// Hands a row that has been reset to another organization.
+    pub fn rename(&mut self, row: usize, name: &str) {
+        let org = &mut self.orgs[row];
+        self.rows.remove(&org.name);
+        (org.name, org.month) = (name.into(), Month::default());
+        self.rows.insert(org.name.clone(), row);
+    }
+
+    /// Gives `row` the settings of the organization at `index` in `config`.
+    pub fn enrol(
+        &mut self,
+        engine: &mut Engine,
+        now: Time,
+        row: usize,
+        (config, index): (&Arc<Config>, usize),
+    ) -> Vec<Arc<Tenant>> {
+        let (org, mut tenants, mut policies) = (&config.orgs[index], Vec::new(), Vec::new());
+        for (place, settings) in org.workspaces.iter().enumerate() {
+            let workspace = settings.name.as_str().into();
+            let (id, allowance) = self.orgs[row].workspace(engine, &workspace);
+            policies.push((id, self.workspace_policy(settings)));
+            let (config, org, place) =
+                (config.clone(), self.orgs[row].name.clone(), (index, place));
+            tenants.push(Arc::new(Tenant { config, org, workspace, allowance, place, row, id }));
+        }
+        engine.reconfigure(now, self.orgs[row].id, self.org_policy(org), policies);
+        self.orgs[row].zone = org.time_zone.clone();
+        self.turn_month(engine, now, row);
+        tenants
+    }
+
+    fn org_policy(&mut self, org: &Org) -> OrgPolicy {
+        OrgPolicy { fence: org.fence.fence(|pool| self.pool_id(pool)), ramp: org.ramp }
+    }
+
+    fn workspace_policy(&mut self, workspace: &Workspace) -> WorkspacePolicy {
+        let fence = workspace.fence.fence(|pool| self.pool_id(pool));
+        let Workspace { priority, weight, ref launch, .. } = *workspace;
+        match self.role {
+            Role::Gateway => WorkspacePolicy { fence, priority, weight, launch: launch.clone() },
+            // The real API knows nothing of priorities and launches.
+            Role::Emulator => WorkspacePolicy { fence, ..WorkspacePolicy::default() },
+        }
+    }
+
+    /// The month in which the organization spends at `now`.
+    pub fn month(&mut self, engine: &mut Engine, now: Time, row: usize) -> Month {
+        if now >= engine.month_ends(self.orgs[row].id) {
+            self.turn_month(engine, now, row);
+        }
+        self.orgs[row].month
+    }
+
+    /// A month only ever follows an earlier one, even when a reload changes the time zone.
+    fn turn_month(&mut self, engine: &mut Engine, now: Time, row: usize) {
+        let org = &mut self.orgs[row];
+        let (month, ends) = (Month::of(now, &org.zone), Month::end(now, &org.zone));
+        if month <= org.month {
+            return engine.move_month_end(org.id, ends);
+        }
+        org.month = month;
+        engine.open_month(org.id, ends);
+        let past = self.past_spend.remove(&(org.name.to_string(), month));
+        for (workspace, amount) in past.into_iter().flatten() {
+            let (workspace, _) = org.workspace(engine, &workspace.into());
+            engine.add_spend(org.id, Some(workspace), amount);
+        }
+    }
+}

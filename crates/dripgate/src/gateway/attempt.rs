@@ -1,0 +1,141 @@
+//! Sends an admitted request, and again if the upstream surely did no work on it.
+
+use std::time::Duration;
+
+use dripgate_core::{Origin, ReadAt, Setback, Snapshot};
+use dripgate_wire::classify::classify;
+use dripgate_wire::error::ApiError;
+use dripgate_wire::headers;
+use http::header::CONTENT_LENGTH;
+use http_body_util::{BodyExt, Limited};
+
+use super::outbound::Outbound;
+use super::relay::{Opening, Relay};
+use super::transport::{Failure, Transport, root_cause};
+use crate::gate::Pass;
+use crate::server::{Payload, Response, reply};
+
+const LARGEST_ERROR: usize = 1 << 20;
+/// A connection that breaks this soon, with no reply, has generated nothing.
+const TOO_SOON_FOR_WORK: Duration = Duration::from_secs(1);
+
+/// How an attempt went.
+enum Attempt {
+    Answered(Response),
+    /// The request waits for another turn. If it gets none, the upstream's refusal is passed on.
+    Again(Box<Pass>, Option<(Response, Snapshot)>),
+}
+
+pub(super) async fn forward(
+    transport: &Transport,
+    mut pass: Pass,
+    outbound: Outbound,
+    payload: Payload,
+) -> Response {
+    let mut last_refusal = None;
+    loop {
+        let verdict = pass.record.verdict.filter(|verdict| verdict.origin == Origin::Upstream);
+        if let Err(error) = pass.turn().await {
+            // The upstream's own words are worth more than ours about it.
+            let Some((mut response, snapshot)) = last_refusal.filter(|_| is_throttle(&error))
+            else {
+                return pass.fail(&error);
+            };
+            if let Some(wait) = error.retry_after {
+                headers::set_retry_after(Response::headers_mut(&mut response), wait, true);
+            }
+            pass.record.verdict = verdict;
+            return passed_on(&mut pass, response, &snapshot);
+        }
+        let Some(upstream) = pass.upstream() else { return pass.fail(&ApiError::overloaded()) };
+        let sent = transport.send(upstream, outbound.metered(upstream, &payload)).await;
+        let attempt = match sent {
+            Ok(response) if response.status().is_success() => on_success(pass, response).await,
+            Ok(response) => on_error(pass, response).await,
+            Err(failure) => on_failure(pass, &failure).await,
+        };
+        match attempt {
+            Attempt::Answered(response) => return response,
+            Attempt::Again(waiting, refusal) => (pass, last_refusal) = (*waiting, refusal),
+        }
+    }
+}
+
+fn is_throttle(error: &ApiError) -> bool {
+    error.should_retry == Some(true)
+}
+
+async fn on_success(pass: Pass, response: Response) -> Attempt {
+    let (mut head, body) = response.into_parts();
+    let snapshot = read_limits(&pass, &head.headers);
+    let mut relay = Relay::new(pass, &head.headers, body);
+    let read_at = if relay.is_stream() { ReadAt::Admission } else { ReadAt::End };
+    relay.pass.accepted(&snapshot, read_at);
+    match relay.open().await {
+        Opening::Fine => {}
+        Opening::Overloaded(throttle) => {
+            if relay.pass.retries_after(&Setback::Throttled(throttle), &snapshot) {
+                return Attempt::Again(relay.into_pass().into(), None);
+            }
+        }
+        Opening::Broken(cause) => {
+            return on_failure(relay.into_pass(), &Failure::Broken(cause)).await;
+        }
+    }
+    relay.pass.record.answered(head.status, &mut head.headers);
+    relay.pass.write_limits(&snapshot, &mut head.headers);
+    Attempt::Answered(relay.respond(head))
+}
+
+async fn on_error(mut pass: Pass, response: Response) -> Attempt {
+    let (mut head, body) = response.into_parts();
+    let body = match Limited::new(body, LARGEST_ERROR).collect().await {
+        Ok(body) => body.to_bytes(),
+        Err(cause) => {
+            pass.settle_free();
+            return on_failure(pass, &Failure::Broken(root_cause(&*cause))).await;
+        }
+    };
+    let snapshot = read_limits(&pass, &head.headers);
+    let throttle = classify(head.status, &head.headers, &body);
+    head.headers.remove(CONTENT_LENGTH);
+    let response = Response::from_parts(head, reply::whole(body));
+    match throttle.map(Setback::Throttled) {
+        Some(setback) if pass.retries_after(&setback, &snapshot) => {
+            return Attempt::Again(pass.into(), Some((response, snapshot)));
+        }
+        Some(_) => {}
+        None => {
+            // What it had waited for does not explain this error.
+            pass.record.verdict.take_if(|_| !pass.record.would_refuse);
+            pass.settle_free();
+        }
+    }
+    Attempt::Answered(passed_on(&mut pass, response, &snapshot))
+}
+
+async fn on_failure(mut pass: Pass, failure: &Failure) -> Attempt {
+    let error =
+        pass.upstream().map_or_else(ApiError::overloaded, |upstream| failure.error(upstream));
+    if !matches!(failure, Failure::Unreachable(_)) {
+        if pass.flight_time() < Some(TOO_SOON_FOR_WORK) {
+            pass.settle_free();
+        }
+        pass.settle_unfinished().committed().await;
+    } else if pass.retries_after(&Setback::Unreachable, &Snapshot::default()) {
+        return Attempt::Again(pass.into(), None);
+    }
+    pass.record.verdict.take_if(|_| !pass.record.would_refuse);
+    Attempt::Answered(pass.fail(&error))
+}
+
+/// An upstream's error, with its body untouched.
+fn passed_on(pass: &mut Pass, mut response: Response, snapshot: &Snapshot) -> Response {
+    pass.record.answered(response.status(), response.headers_mut());
+    pass.write_limits(snapshot, response.headers_mut());
+    response
+}
+
+fn read_limits(pass: &Pass, head: &http::HeaderMap) -> Snapshot {
+    if pass.is_fast() { headers::read_fast(head) } else { headers::read(head) }
+}

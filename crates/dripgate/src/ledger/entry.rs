@@ -1,0 +1,46 @@
+//! What the ledger is told about usage.
+
+use std::ops::AddAssign;
+use std::sync::Arc;
+
+use dripgate_core::{Money, Tokens};
+
+use super::Month;
+
+/// Who used which model.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Account {
+    pub org: Arc<str>,
+    pub workspace: Arc<str>,
+    pub model: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub requests: u64,
+    pub tokens: Tokens,
+    /// The part of `tokens.cache_write` that is kept for an hour.
+    pub write_1h: u64,
+    pub web_searches: u64,
+    pub cost: Money,
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub account: Account,
+    /// The number of the clock minute in which it was settled.
+    pub minute: u64,
+    /// The month in which that lies for the organization.
+    pub month: Month,
+    pub counts: Counts,
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Counts) {
+        self.requests = self.requests.saturating_add(other.requests);
+        self.tokens = self.tokens + other.tokens;
+        self.write_1h = self.write_1h.saturating_add(other.write_1h);
+        self.web_searches = self.web_searches.saturating_add(other.web_searches);
+        self.cost += other.cost;
+    }
+}

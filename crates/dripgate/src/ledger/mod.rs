@@ -1,0 +1,98 @@
+//! The ledger: usage, spend and the limits' state, in one SQLite file with one writer.
+
+mod entry;
+mod file;
+mod kept;
+mod month;
+mod tables;
+mod writer;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use dripgate_core::{Memory, Money, Time};
+use tokio::sync::oneshot;
+
+pub use entry::{Account, Counts, Entry};
+pub use kept::{Holder, StateKey};
+pub use month::Month;
+use writer::{Inbox, Writer};
+
+use crate::config::Role;
+
+/// What an earlier run left behind.
+#[derive(Debug, Default)]
+pub struct Past {
+    /// What each workspace has spent, by organization and month.
+    pub spend: HashMap<(String, Month), Vec<(String, Money)>>,
+    pub state: HashMap<StateKey, Memory>,
+}
+
+pub struct Ledger {
+    inbox: Arc<Inbox>,
+}
+
+/// Proof that entries will survive the death of the process.
+#[derive(Debug, Default)]
+#[must_use = "a reply's last byte waits for its receipt"]
+pub struct Receipt(Option<oneshot::Receiver<()>>);
+
+impl Receipt {
+    /// Also ends if the commit fails: a full disk must not stop traffic.
+    pub async fn committed(self) {
+        if let Some(commit) = self.0 {
+            let _ = commit.await;
+        }
+    }
+}
+
+impl Ledger {
+    /// Opens or creates the ledger in `dir`. A file that cannot be used is left as it is.
+    pub fn open(dir: &Path, role: Role, now: Time) -> anyhow::Result<(Ledger, Past)> {
+        let file = file::open(dir, role)?;
+        let past = tables::read_past(&file.connection, now).map_err(|error| file.damaged(error))?;
+        Ok((Ledger { inbox: Writer::start(file)? }, past))
+    }
+
+    pub fn record(&self, entries: impl IntoIterator<Item = Entry>) -> Receipt {
+        let (commit, receipt) = oneshot::channel();
+        self.inbox.post(|batch| {
+            batch.entries.extend(entries);
+            batch.receipts.push(commit);
+        });
+        Receipt(Some(receipt))
+    }
+
+    /// Stores `state`, rolls usage up and syncs the file to disk. To be called each second.
+    pub fn save(&self, now: Time, state: Vec<(StateKey, Memory)>) {
+        self.inbox.post(|batch| {
+            batch.state.extend(state);
+            batch.sync_at = Some(now);
+        });
+    }
+
+    /// Removes all that is known of an organization.
+    pub fn forget(&self, org: Arc<str>) -> Receipt {
+        let (commit, receipt) = oneshot::channel();
+        self.inbox.post(|batch| {
+            batch.entries.retain(|entry| entry.account.org != org);
+            batch.state.retain(|key, _| key.owner != org);
+            batch.forgotten.push(org);
+            batch.receipts.push(commit);
+        });
+        Receipt(Some(receipt))
+    }
+
+    /// Why writing fails, for as long as it does.
+    pub fn failure(&self) -> Option<String> {
+        self.inbox.failure()
+    }
+
+    /// Writes what is left and lets go of the file.
+    pub async fn close(&self) {
+        let (closed, receipt) = oneshot::channel();
+        self.inbox.post(|batch| batch.closing = Some(closed));
+        let _ = receipt.await;
+    }
+}

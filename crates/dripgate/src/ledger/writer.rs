@@ -1,0 +1,159 @@
+//! The one thread that writes the ledger. Whatever arrives during a commit shares the next one.
+
+use std::collections::HashMap;
+use std::mem;
+use std::sync::Arc;
+
+use dripgate_core::{Memory, Time};
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::oneshot;
+
+use super::file::LedgerFile;
+use super::{Entry, StateKey, tables};
+
+/// What waits to be written.
+#[derive(Default)]
+pub(super) struct Batch {
+    pub forgotten: Vec<Arc<str>>,
+    pub entries: Vec<Entry>,
+    pub state: HashMap<StateKey, Memory>,
+    /// Dropped once the batch has been tried.
+    pub receipts: Vec<oneshot::Sender<()>>,
+    pub sync_at: Option<Time>,
+    pub closing: Option<oneshot::Sender<()>>,
+}
+
+impl Batch {
+    fn is_due(&self) -> bool {
+        !self.receipts.is_empty() || self.sync_at.is_some() || self.closing.is_some()
+    }
+
+    /// Leaves one entry for each account and minute.
+    fn condense(&mut self) {
+        fn key(entry: &Entry) -> impl Ord {
+            let account = &entry.account;
+            (entry.minute, entry.month, &account.org, &account.workspace, &account.model)
+        }
+        self.entries.sort_unstable_by(|a, b| key(a).cmp(&key(b)));
+        self.entries.dedup_by(|next, kept| {
+            let is_same = key(next) == key(kept);
+            if is_same {
+                kept.counts += next.counts;
+            }
+            is_same
+        });
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Inbox {
+    /// `None` once the writer has stopped.
+    batch: Mutex<Option<Batch>>,
+    posted: Condvar,
+    failure: Mutex<Option<String>>,
+}
+
+impl Inbox {
+    pub fn post(&self, add: impl FnOnce(&mut Batch)) {
+        if self.batch.lock().as_mut().map(add).is_some() {
+            self.posted.notify_one();
+        }
+    }
+
+    pub fn failure(&self) -> Option<String> {
+        self.failure.lock().clone()
+    }
+
+    fn take(&self) -> Batch {
+        let mut batch = self.batch.lock();
+        self.posted.wait_while(&mut batch, |batch| !batch.as_ref().is_some_and(Batch::is_due));
+        let taken = batch.take().unwrap_or_default();
+        *batch = taken.closing.is_none().then(Batch::default);
+        taken
+    }
+}
+
+pub(super) struct Writer {
+    file: LedgerFile,
+    inbox: Arc<Inbox>,
+    /// What could not be written yet. Condensing keeps it small however long the disk is full.
+    owed: Batch,
+    pruned_in_minute: u64,
+}
+
+impl Writer {
+    pub fn start(file: LedgerFile) -> std::io::Result<Arc<Inbox>> {
+        let inbox = Arc::new(Inbox { batch: Some(Batch::default()).into(), ..Inbox::default() });
+        let writer =
+            Writer { file, inbox: inbox.clone(), owed: Batch::default(), pruned_in_minute: 0 };
+        std::thread::Builder::new().name("ledger".into()).spawn(|| writer.run())?;
+        Ok(inbox)
+    }
+
+    fn run(mut self) {
+        let closed = loop {
+            let mut batch = self.inbox.take();
+            self.owed.forgotten.append(&mut batch.forgotten);
+            self.owed.entries.append(&mut batch.entries);
+            self.owed.state.extend(mem::take(&mut batch.state));
+            // A disk that fails is tried again each second, and not for each request.
+            let is_failing = self.inbox.failure.lock().is_some();
+            let committed = (!is_failing || batch.sync_at.is_some()).then(|| self.commit());
+            batch.receipts.clear();
+            if let Some(committed) = committed {
+                let synced =
+                    committed.and_then(|()| batch.sync_at.map_or(Ok(()), |t| self.sync(t)));
+                self.report(synced);
+            }
+            if let Some(closed) = batch.closing {
+                break closed;
+            }
+        };
+        let lost: u64 = self.owed.entries.iter().map(|entry| entry.counts.requests).sum();
+        if lost > 0 {
+            tracing::error!("{lost} requests are missing from the ledger");
+        }
+        drop(self);
+        drop(closed);
+    }
+
+    fn commit(&mut self) -> rusqlite::Result<()> {
+        self.owed.condense();
+        let Batch { forgotten, entries, state, .. } = &self.owed;
+        if let ([], [entry], true) = (&forgotten[..], &entries[..], state.is_empty()) {
+            // A single statement is its own transaction.
+            tables::append(&self.file.connection, entry)?;
+        } else {
+            let db = self.file.connection.transaction()?;
+            forgotten.iter().try_for_each(|org| tables::forget(&db, org))?;
+            entries.iter().try_for_each(|entry| tables::append(&db, entry))?;
+            state.iter().try_for_each(|(key, memory)| tables::keep(&db, key, memory))?;
+            db.commit()?;
+        }
+        self.owed = Batch::default();
+        Ok(())
+    }
+
+    fn sync(&mut self, now: Time) -> rusqlite::Result<()> {
+        let db = self.file.connection.transaction()?;
+        tables::fold(&db)?;
+        if mem::replace(&mut self.pruned_in_minute, now.minute()) != now.minute() {
+            tables::prune(&db, now)?;
+        }
+        db.commit()?;
+        self.file.connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))
+    }
+
+    fn report(&self, outcome: rusqlite::Result<()>) {
+        let (mut failure, path) = (self.inbox.failure.lock(), self.file.path.display());
+        match (&*failure, &outcome) {
+            (None, Err(error)) => tracing::error!(
+                "cannot write the ledger {path}: {error}. Limits and spend caps still hold, and \
+                 usage is kept in memory until it can be written"
+            ),
+            (Some(_), Ok(())) => tracing::info!("the ledger {path} has caught up"),
+            _ => {}
+        }
+        *failure = outcome.err().map(|error| error.to_string());
+    }
+}

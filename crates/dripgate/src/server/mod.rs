@@ -1,0 +1,16 @@
+//! HTTP as every listener serves it: connections, request bodies and replies, each within bounds.
+
+pub mod caller;
+mod endpoint;
+mod listener;
+mod payload;
+pub mod reply;
+mod upload;
+
+pub use endpoint::Endpoint;
+pub use listener::{Listener, Server};
+pub use payload::{Allowance, Payload};
+pub use reply::{Body, Response};
+pub use upload::Upload;
+
+pub type Request = http::Request<Upload>;

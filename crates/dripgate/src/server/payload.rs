@@ -1,0 +1,178 @@
+//! A request's body in memory, within bounds on its size, its time and the memory of all of them.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use dripgate_wire::error::ApiError;
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
+use http::header::CONTENT_ENCODING;
+use http::{HeaderMap, StatusCode};
+use tokio::time::{Instant, timeout_at};
+
+use super::Upload;
+
+const MIB: usize = 1 << 20;
+/// The API's own limit, which also applies once a body is decoded.
+const LARGEST_BODY: usize = 128 * MIB;
+const ALL_BODIES: usize = 1024 * MIB;
+/// Less than all, so that a flood from one workspace leaves room for the others.
+const ONE_WORKSPACES_BODIES: usize = 768 * MIB;
+/// A declared length is believed this far before its bytes have come.
+const BELIEVED: usize = 4 * MIB;
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const LONGEST_UPLOAD: Duration = Duration::from_mins(10);
+/// Work on more than this would hold up the other requests of a thread.
+const QUICK_WORK: usize = MIB;
+
+static BUFFERED: AtomicUsize = AtomicUsize::new(0);
+
+/// One workspace's part of the memory for bodies.
+#[derive(Clone, Debug, Default)]
+pub struct Allowance(Arc<AtomicUsize>);
+
+#[derive(Clone)]
+pub struct Payload {
+    /// As the caller sent it.
+    pub raw: Bytes,
+    /// Without its content encoding.
+    pub plain: Bytes,
+}
+
+impl Payload {
+    pub async fn read(
+        upload: Upload,
+        headers: &HeaderMap,
+        allowance: &Allowance,
+    ) -> Result<Payload, ApiError> {
+        let encoding = Encoding::of(headers)?;
+        let raw = receive(upload, allowance).await?;
+        let Some(encoding) = encoding else { return Ok(Payload { plain: raw.clone(), raw }) };
+        let (coded, allowance) = (raw.clone(), allowance.clone());
+        let plain = offload(move || encoding.decode(&coded, &allowance)).await?;
+        Ok(Payload { raw, plain })
+    }
+
+    /// Runs `work` over the plain body, on another thread if that will take a while.
+    pub async fn examine<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&[u8]) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        if self.plain.len() <= QUICK_WORK {
+            return work(&self.plain);
+        }
+        let plain = self.plain.clone();
+        offload(move || work(&plain)).await
+    }
+}
+
+async fn offload<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    let failed = |_| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "The body was not read.");
+    tokio::task::spawn_blocking(work).await.map_err(failed)?
+}
+
+async fn receive(mut upload: Upload, allowance: &Allowance) -> Result<Bytes, ApiError> {
+    let declared = usize::try_from(upload.declared()).unwrap_or(usize::MAX);
+    if declared > LARGEST_BODY {
+        return Err(too_large(None));
+    }
+    let mut buffer = Buffer::new(allowance, declared.min(BELIEVED));
+    let deadline = Instant::now() + LONGEST_UPLOAD;
+    while !upload.is_finished() {
+        let chunk = timeout_at(deadline.min(Instant::now() + LONGEST_PAUSE), upload.chunk()).await;
+        let slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "The request body stalled.");
+        let cut = |_| ApiError::new(StatusCode::BAD_REQUEST, "The request body was cut short.");
+        buffer.push(&chunk.map_err(slow)?.map_err(cut)?.unwrap_or_default(), None)?;
+    }
+    Ok(Bytes::from_owner(buffer))
+}
+
+#[derive(Clone, Copy)]
+enum Encoding {
+    Gzip,
+    Deflate,
+}
+
+impl Encoding {
+    fn of(headers: &HeaderMap) -> Result<Option<Encoding>, ApiError> {
+        let Some(name) = headers.get(CONTENT_ENCODING) else { return Ok(None) };
+        match name.as_bytes().to_ascii_lowercase().as_slice() {
+            b"" | b"identity" => Ok(None),
+            b"gzip" | b"x-gzip" => Ok(Some(Encoding::Gzip)),
+            b"deflate" => Ok(Some(Encoding::Deflate)),
+            _ => Err(ApiError::new(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "content-encoding: must be gzip, deflate or identity.",
+            )),
+        }
+    }
+
+    fn decode(self, coded: &[u8], allowance: &Allowance) -> Result<Bytes, ApiError> {
+        let mut decoder: Box<dyn Read> = match self {
+            Encoding::Gzip => Box::new(MultiGzDecoder::new(coded)),
+            Encoding::Deflate => Box::new(ZlibDecoder::new(coded)),
+        };
+        let broken = |error| {
+            let message = format!("The request body does not match its content-encoding: {error}.");
+            ApiError::new(StatusCode::BAD_REQUEST, message)
+        };
+        let (mut buffer, mut piece) = (Buffer::new(allowance, 0), vec![0; 64 << 10]);
+        while let length @ 1.. = decoder.read(&mut piece).map_err(broken)? {
+            buffer.push(&piece[..length], Some("request_body_too_large_after_decoding"))?;
+        }
+        Ok(Bytes::from_owner(buffer))
+    }
+}
+
+/// Bytes that count against the memory for bodies for as long as they exist.
+struct Buffer {
+    bytes: Vec<u8>,
+    counted: usize,
+    allowance: Allowance,
+}
+
+impl Buffer {
+    fn new(allowance: &Allowance, capacity: usize) -> Buffer {
+        Buffer { bytes: Vec::with_capacity(capacity), counted: 0, allowance: allowance.clone() }
+    }
+
+    /// `code` goes into the error for a body that is too large.
+    fn push(&mut self, chunk: &[u8], code: Option<&'static str>) -> Result<(), ApiError> {
+        self.counted += chunk.len();
+        let [own, all] = [&*self.allowance.0, &BUFFERED]
+            .map(|total| total.fetch_add(chunk.len(), Ordering::Relaxed) + chunk.len());
+        if self.counted > LARGEST_BODY {
+            return Err(too_large(code));
+        }
+        let has_room = own <= ONE_WORKSPACES_BODIES && all <= ALL_BODIES;
+        if !has_room || self.bytes.try_reserve(chunk.len()).is_err() {
+            let message = "dripgate has no memory left for request bodies. Try again later.";
+            return Err(ApiError { message: message.into(), ..ApiError::overloaded() });
+        }
+        self.bytes.extend_from_slice(chunk);
+        Ok(())
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        for total in [&*self.allowance.0, &BUFFERED] {
+            total.fetch_sub(self.counted, Ordering::Relaxed);
+        }
+    }
+}
+
+fn too_large(code: Option<&'static str>) -> ApiError {
+    let message = format!("Request exceeds the maximum size of {} MB.", LARGEST_BODY / MIB);
+    ApiError { code, ..ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message) }
+}

@@ -1,0 +1,71 @@
+//! Replies that dripgate writes itself.
+
+use std::io;
+
+use bytes::Bytes;
+use dripgate_wire::error::ApiError;
+use dripgate_wire::refusal::Speaker;
+use futures_util::{Stream, StreamExt};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Either, Full, StreamBody};
+use hyper::body::Frame;
+use rand::distr::{Alphanumeric, SampleString};
+use serde::Serialize;
+
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("request-id");
+
+pub type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, io::Error>>;
+pub type Response = http::Response<Body>;
+
+pub fn whole(bytes: impl Into<Bytes>) -> Body {
+    Either::Left(Full::new(bytes.into()))
+}
+
+/// A body that is sent as it comes. An error cuts the connection.
+pub fn streamed(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Body {
+    let frames = chunks.then(|chunk| async {
+        if chunk.is_err() {
+            // The server writes out what it has buffered only while a body keeps it waiting.
+            tokio::task::yield_now().await;
+        }
+        chunk.map(Frame::data)
+    });
+    Either::Right(StreamBody::new(frames).boxed_unsync())
+}
+
+pub fn typed(status: StatusCode, content_type: &'static str, body: Body) -> Response {
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+pub fn json(value: &impl Serialize) -> Response {
+    // Our own types always serialize.
+    let body = serde_json::to_vec(value).unwrap_or_default();
+    typed(StatusCode::OK, "application/json", whole(body))
+}
+
+/// An error in the API's envelope, with its advice on retrying.
+pub fn error(error: &ApiError, request_id: &str, speaker: Speaker) -> Response {
+    let mut response = typed(error.status, "application/json", whole(error.body(request_id)));
+    error.write_advice(response.headers_mut(), speaker);
+    set_text(response.headers_mut(), REQUEST_ID, request_id);
+    response
+}
+
+/// Sets a header, unless no header could hold `text`.
+pub fn set_text(headers: &mut HeaderMap, name: HeaderName, text: &str) {
+    if let Ok(value) = HeaderValue::from_str(text) {
+        headers.insert(name, value);
+    }
+}
+
+/// A random id in the API's style, such as `req_…`.
+pub fn new_id(prefix: &str) -> String {
+    let mut id = format!("{prefix}_");
+    Alphanumeric.append_string(&mut rand::rng(), &mut id, 24);
+    id
+}

@@ -1,0 +1,125 @@
+//! A running gateway or emulator: its gate, its listeners and the tasks that keep it current.
+
+mod reload;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+
+pub use self::reload::Source;
+use crate::clock::Clock;
+use crate::config::{Config, Role};
+use crate::emulator::Emulator;
+use crate::gate::{Gate, Observer};
+use crate::gateway::Gateway;
+use crate::request_log::RequestLog;
+use crate::server::{Listener, Request, Response, Server};
+use crate::status::Status;
+
+pub struct Options {
+    pub role: Role,
+    pub clock: Clock,
+    /// For the emulator's answers.
+    pub seed: u64,
+    pub observers: Vec<Arc<dyn Observer>>,
+    /// Whether to open the status listener.
+    pub with_status: bool,
+}
+
+impl Options {
+    pub fn new(role: Role) -> Options {
+        Options { role, clock: Clock::system(), seed: 0, observers: Vec::new(), with_status: true }
+    }
+}
+
+pub struct Service {
+    pub gate: Arc<Gate>,
+    pub url: String,
+    pub status_url: Option<String>,
+    status: Arc<Status>,
+    request_log: Option<Arc<RequestLog>>,
+    api_server: Server,
+    status_server: Option<Server>,
+    /// They run until the service stops.
+    chores: JoinSet<()>,
+}
+
+enum Api {
+    Gateway(Gateway),
+    Emulator(Box<Emulator>),
+}
+
+impl Api {
+    async fn handle(self: Arc<Api>, request: Request) -> Response {
+        match &*self {
+            Api::Gateway(gateway) => gateway.handle(request).await,
+            Api::Emulator(emulator) => Box::pin(emulator.handle(request)).await,
+        }
+    }
+}
+
+impl Service {
+    pub async fn start(config: Config, options: Options) -> anyhow::Result<Service> {
+        let Options { role, clock, seed, mut observers, with_status } = options;
+        let listener = Listener::bind(config.listen, config.tls.as_ref())?;
+        let status_listener = with_status.then(|| bind_status(&config)).transpose()?;
+        let request_log = config.request_log.clone().map(RequestLog::open).transpose()?;
+        observers.extend(request_log.clone().map(|log| log as Arc<dyn Observer>));
+
+        let gate = Gate::open(config, role, clock, observers)?;
+        let status = Arc::new(Status::default());
+        let api = Arc::new(match role {
+            Role::Gateway => Api::Gateway(Gateway::new(gate.clone())),
+            Role::Emulator => Api::Emulator(Emulator::new(gate.clone(), seed).into()),
+        });
+        let mut chores = JoinSet::new();
+        let timekeeper = gate.clone();
+        chores.spawn(async move { timekeeper.keep_time().await });
+
+        let pages = status.clone();
+        Ok(Service {
+            url: listener.url(),
+            status_url: status_listener.as_ref().map(Listener::url),
+            api_server: listener.serve(move |request| api.clone().handle(request)),
+            status_server: status_listener
+                .map(|listener| listener.serve(move |request| pages.clone().handle(request))),
+            gate,
+            status,
+            request_log,
+            chores,
+        })
+    }
+
+    /// Reloads the configuration on SIGHUP and whenever its file changes.
+    pub fn follow(&mut self, source: Source) -> anyhow::Result<()> {
+        self.chores.spawn(reload::follow(self.gate.clone(), source)?);
+        Ok(())
+    }
+
+    /// Lets the requests under way finish, unless `patience` ends first, and saves everything.
+    pub async fn stop(mut self, patience: impl Future<Output = ()>) {
+        self.status.begin_draining();
+        self.api_server.drain(patience).await;
+        if let Some(server) = self.status_server {
+            server.drain(async {}).await;
+        }
+        self.chores.shutdown().await;
+        self.gate.close().await;
+        if let Some(log) = &self.request_log {
+            log.flush();
+        }
+    }
+}
+
+/// A gateway and an emulator often run side by side, so the default port gives way to a free one.
+fn bind_status(config: &Config) -> anyhow::Result<Listener> {
+    Listener::bind(config.status_listen, None).or_else(|error| {
+        if config.status_listen != crate::config::STATUS_LISTEN {
+            return Err(error);
+        }
+        let listener = Listener::bind(SocketAddr::new(config.status_listen.ip(), 0), None)?;
+        tracing::warn!("{error:#}; the status pages are on {} instead", listener.address());
+        Ok(listener)
+    })
+}

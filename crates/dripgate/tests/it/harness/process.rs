@@ -1,0 +1,53 @@
+//! The real binary, with an empty environment.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use tempfile::TempDir;
+
+const FREE_PORTS: [&str; 4] = ["--listen", "127.0.0.1:0", "--status-listen", "127.0.0.1:0"];
+
+/// It is killed when dropped.
+pub struct Process {
+    pub url: String,
+    pub status_url: String,
+    pub child: Child,
+    log: PathBuf,
+    _scratch: TempDir,
+}
+
+pub fn command(dir: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_dripgate"));
+    command.env_clear().env("AWS_EC2_METADATA_DISABLED", "true").current_dir(dir);
+    command
+}
+
+impl Process {
+    /// Runs `serve` or `emulate` on free ports, and returns once it is ready.
+    pub fn start(args: &[&str]) -> Process {
+        let scratch = TempDir::new().unwrap();
+        let log = scratch.path().join("stderr");
+        let mut command = command(scratch.path());
+        command.args(args).args(FREE_PORTS).stdout(Stdio::piped());
+        let mut child = command.stderr(File::create(&log).unwrap()).spawn().unwrap();
+        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map_while(Result::ok);
+        let mut url = || {
+            let line = lines.next().unwrap_or_else(|| panic!("{:?}", fs::read_to_string(&log)));
+            line.split(' ').find(|word| word.starts_with("http")).unwrap().to_owned()
+        };
+        Process { url: url(), status_url: url(), child, log, _scratch: scratch }
+    }
+
+    /// What it has written to standard error.
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
