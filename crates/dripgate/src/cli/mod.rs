@@ -5,8 +5,6 @@ mod daemon;
 mod emulate;
 mod explain;
 mod init;
-mod init;
-mod key;
 mod key;
 mod plan;
 mod run;
