@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::cap::Cap;
 use crate::bucket::Bucket;
 use crate::limits::{Demand, Slots};
 use crate::meter::signed;
@@ -15,8 +16,6 @@ const RETRY_FLOOR_PER_MINUTE: u64 = 60 * RETRY_COST as u64;
 const RETRY_BURST: Duration = Duration::from_secs(20);
 /// How long an upstream that was overloaded or unreachable is left alone, if there is another.
 const SHUNNED_FOR: Duration = Duration::from_secs(5);
-/// A cap that is not met gains a slot after this long, and twice as many after each such time.
-const CAP_LOOSENS: Duration = MINUTE.saturating_mul(2);
 
 #[derive(Debug)]
 pub(crate) struct Account {
@@ -26,24 +25,6 @@ pub(crate) struct Account {
     shunned_until: Time,
     /// The upstream's clock less ours, in microseconds.
     clock_offset: i64,
-}
-
-/// A concurrency cap, learned from 429s and probed upward.
-#[derive(Debug)]
-struct Cap {
-    slots: u32,
-    met_at: Time,
-    /// Requests served at the cap since it last moved.
-    served: u32,
-    /// How many of those earn one more slot.
-    probe_after: u32,
-}
-
-impl Cap {
-    fn at(&self, now: Time) -> u32 {
-        let periods = (now - self.met_at).as_secs() / CAP_LOOSENS.as_secs();
-        self.slots.saturating_add((1 << periods.min(31)) - 1)
-    }
 }
 
 impl Account {
@@ -62,9 +43,9 @@ impl Account {
     }
 
     pub fn check(&self, now: Time, demand: &Demand) -> Option<Obstacle> {
-        let cap = self.cap(now)?;
-        let full = demand.patient && !demand.free && self.slots.is_full(now, demand, cap);
-        let rule = Rule::Concurrency { cap };
+        let cap = self.cap.as_ref()?;
+        let full = demand.patient && !demand.free && cap.is_full(now, &self.slots, demand);
+        let rule = Rule::Concurrency { cap: cap.at(now) };
         full.then_some(Obstacle { scope: Scope::Upstream, rule, until: None })
     }
 
@@ -72,24 +53,16 @@ impl Account {
     pub fn on_crowded(&mut self, now: Time, sent_at: Time, others: u32) {
         // Later requests may have overtaken it on the way.
         let others = others.max(self.slots.taken);
-        let known = self.cap.take();
-        let slots = known.as_ref().map_or(others, |cap| cap.at(now).min(others)).max(1);
-        let probe_after = match known {
-            Some(cap) if sent_at <= cap.met_at => cap.probe_after,
-            Some(cap) => cap.probe_after.saturating_mul(4),
-            None => slots,
-        };
-        let probe_after = probe_after.min(slots.saturating_mul(4).saturating_add(20));
-        self.cap = Some(Cap { slots, met_at: now, served: 0, probe_after });
+        match &mut self.cap {
+            Some(cap) => cap.on_crowded(now, sent_at, others),
+            None => self.cap = Some(Cap::new(now, others)),
+        }
     }
 
     /// A request that was sent beside `others` has been accepted.
     pub fn on_accepted(&mut self, others: u32) {
-        let Some(cap) = &mut self.cap else { return };
-        cap.served += u32::from(others + 1 >= cap.slots);
-        if cap.served >= cap.probe_after {
-            (cap.slots, cap.served) = (cap.slots + 1, 0);
-            cap.probe_after = (cap.probe_after / 2).max(1);
+        if let Some(cap) = &mut self.cap {
+            cap.on_accepted(others);
         }
     }
 

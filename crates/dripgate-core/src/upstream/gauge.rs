@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use super::Mark;
 use crate::bucket::Bucket;
+use crate::limits::Demand;
 use crate::mean::Mean;
 use crate::meter::{Load, Meter, signed};
+use crate::policy::Priority;
 use crate::snapshot::{Level, TOKEN_ROUNDING};
 use crate::time::{MINUTE, Time, micros};
+use crate::verdict::Scope;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// How far our idea of a snapshot's time may be off.
@@ -16,6 +19,13 @@ const TIMING_ERROR: Duration = Duration::from_millis(250);
 const JITTER_GUARD: Duration = Duration::from_millis(40);
 /// An inferred burst of this length or more is taken to be the usual minute.
 const NEARLY_A_MINUTE: Duration = Duration::from_secs(50);
+
+/// The most of a bucket that is left alone because others draw on it unseen, as one part in this.
+const MOST_SLACK: i64 = 6;
+/// A surprise is forgotten over this time.
+const SLACK_FADES: Duration = MINUTE.saturating_mul(2);
+/// A bucket that holds less than this has no room for slack.
+const LEAST_BURST_FOR_SLACK: Duration = Duration::from_secs(10);
 
 /// One header family, placed in our own time and sending order.
 #[derive(Clone, Copy)]
@@ -36,12 +46,14 @@ pub(super) struct Gauge {
     /// The burst in microseconds. It may be far below a minute: 60 RPM as one a second.
     burst: Mean,
     last_read: Option<Mark>,
+    /// The most that a recent snapshot was below the gauge, and when.
+    surprise: (i64, Time),
 }
 
 impl Gauge {
     /// A gauge whose level is known from elsewhere than a snapshot.
     pub fn new(meter: Meter, bucket: Bucket) -> Gauge {
-        Gauge { meter, bucket, burst: Mean::default(), last_read: None }
+        Gauge { meter, bucket, burst: Mean::default(), last_read: None, surprise: (0, Time::EPOCH) }
     }
 
     pub fn from_reading(now: Time, meter: Meter, reading: &Reading) -> Gauge {
@@ -79,7 +91,42 @@ impl Gauge {
             high = reading.until_full.map_or(high, |t| high.min(level_if_full_in(t - error)));
         }
         let since = reading.sent_since[self.meter];
-        self.bucket.reconcile(now, reading.mark.at, low.min(high) - since..=high - since)
+        let believed = self.bucket.level(now);
+        let miss =
+            self.bucket.reconcile(now, reading.mark.at, low.min(high) - since..=high - since);
+        let fall = (believed - self.bucket.level(now)).min(self.bucket.capacity() / MOST_SLACK);
+        if fall > self.slack(now) {
+            self.surprise = (fall, now);
+        }
+        miss
+    }
+
+    /// What others, such as replicas, may have taken since the last snapshot: as much as lately.
+    fn slack(&self, now: Time) -> i64 {
+        let (fall, at) = self.surprise;
+        let left = micros(SLACK_FADES.saturating_sub(now - at));
+        (i128::from(fall) * i128::from(left) / i128::from(micros(SLACK_FADES))) as i64
+    }
+
+    /// When there is room for `demand`, beside the output that is `expected`; `None` if now.
+    pub fn ready_at(&self, now: Time, demand: &Demand, expected: i64) -> Option<Time> {
+        let ahead = demand.ahead[self.meter] + self.slack_for(now, demand, expected);
+        let demand = Demand { ahead: demand.ahead.with(self.meter, ahead), ..*demand };
+        demand.ready_at(now, Scope::Upstream, self.meter, &self.bucket, expected)
+    }
+
+    /// The slack that `demand` leaves. If it needs most of the bucket, with the output that is
+    /// `expected`, it could never leave any.
+    fn slack_for(&self, now: Time, demand: &Demand, expected: i64) -> i64 {
+        let yields = demand.patient && !demand.overdue && demand.priority != Priority::High;
+        if !yields || now - self.surprise.1 >= SLACK_FADES {
+            return 0;
+        }
+        let capacity = self.bucket.capacity();
+        let owed = if self.meter == Meter::Output { expected } else { 0 };
+        let has_room = demand.cost(self.meter) + owed < capacity / 2
+            && capacity >= self.bucket.refilled_in(LEAST_BURST_FOR_SLACK);
+        if has_room { self.slack(now).min(capacity / MOST_SLACK) } else { 0 }
     }
 
     /// Capacity = remaining + rate x time until full.

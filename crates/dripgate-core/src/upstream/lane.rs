@@ -104,25 +104,26 @@ impl Lane {
         self.gauges.present().map(|(meter, gauge)| (meter, &gauge.bucket))
     }
 
-    /// Every bucket that is believed, with the rule that it enforces.
-    pub fn buckets(&self) -> impl Iterator<Item = (Meter, &Bucket, Rule)> {
-        let families = self.family_buckets().map(|(meter, bucket)| {
-            (meter, bucket, Rule::Rate { meter, per_minute: bucket.per_minute() })
+    /// Every gauge that is believed, with the rule that it enforces.
+    fn believed(&self) -> impl Iterator<Item = (&Gauge, Rule)> {
+        let families = self.gauges.present().map(|(meter, gauge)| {
+            (gauge, Rule::Rate { meter, per_minute: gauge.bucket.per_minute() })
         });
-        let unnamed =
-            self.unnamed.iter().map(Unnamed::believed).map(|Gauge { meter, bucket, .. }| {
-                let rule =
-                    Rule::UpstreamWorkspace { meter: *meter, per_minute: bucket.per_minute() };
-                (*meter, bucket, rule)
-            });
+        let unnamed = self.unnamed.iter().map(Unnamed::believed).map(|gauge| {
+            let (meter, per_minute) = (gauge.meter, gauge.bucket.per_minute());
+            (gauge, Rule::UpstreamWorkspace { meter, per_minute })
+        });
         // A limit of zero is the upstream's to refuse, and may be lifted at any time.
-        families.chain(unnamed).filter(|(_, bucket, _)| bucket.per_minute() > 0)
+        families.chain(unnamed).filter(|(gauge, _)| gauge.bucket.per_minute() > 0)
+    }
+
+    fn buckets_of(&self, meter: Meter) -> impl Iterator<Item = &Bucket> {
+        self.believed().filter(move |(gauge, _)| gauge.meter == meter).map(|(g, _)| &g.bucket)
     }
 
     pub fn view(&self, now: Time, account: &Account) -> LaneView {
-        let emptiest = |wanted| {
-            let of_kind = self.buckets().filter(|(meter, ..)| *meter == wanted);
-            of_kind.map(|(_, bucket, _)| BucketView::of(now, bucket)).min_by_key(|view| view.level)
+        let emptiest = |meter| {
+            self.buckets_of(meter).map(|b| BucketView::of(now, b)).min_by_key(|view| view.level)
         };
         LaneView {
             buckets: PerMeter::from_fn(emptiest),
@@ -133,15 +134,12 @@ impl Lane {
     }
 
     fn note_limits(&mut self) {
-        self.limits = PerMeter::from_fn(|wanted| {
-            let of_kind = self.buckets().filter(|(meter, ..)| *meter == wanted);
-            of_kind.map(|(_, bucket, _)| bucket.per_minute()).min()
-        });
+        self.limits = PerMeter::from_fn(|m| self.buckets_of(m).map(Bucket::per_minute).min());
     }
 
     /// Every bucket is clear of the headroom that the lowest priority leaves.
     pub fn has_room(&self, now: Time) -> bool {
-        self.buckets().all(|(_, bucket, _)| bucket.level(now) >= bucket.capacity() / 5)
+        self.believed().all(|(Gauge { bucket, .. }, _)| bucket.level(now) >= bucket.capacity() / 5)
     }
 
     /// Until the first reply, when the next request may go; `None` if it may go now.
@@ -176,11 +174,14 @@ impl Lane {
         if self.latest.number > 0 && now - self.latest.at >= PROBE_AFTER {
             return found.0;
         }
-        for (meter, bucket, rule) in self.buckets().filter(|&(meter, ..)| demand.meets(meter)) {
-            let until = demand.ready_at(now, Scope::Upstream, meter, bucket, self.expected_output);
-            let reserving = self.reserving(demand.max_tokens, enough);
-            let rule = reserving.filter(|_| meter == Meter::Input).unwrap_or(rule);
-            found.add_wait(Scope::Upstream, rule, until);
+        let reserving = self.reserving(demand.max_tokens, enough);
+        for (gauge, rule) in self.believed().filter(|(gauge, _)| demand.meets(gauge.meter)) {
+            let rule = reserving.filter(|_| gauge.meter == Meter::Input).unwrap_or(rule);
+            found.add_wait(
+                Scope::Upstream,
+                rule,
+                gauge.ready_at(now, demand, self.expected_output),
+            );
         }
         if !demand.patient {
             return found.0;

@@ -1,6 +1,7 @@
 //! The mirror of an upstream's limits, learned from what its replies show and nothing else.
 
 mod account;
+mod cap;
 mod climb;
 mod gauge;
 mod guess;
