@@ -1,20 +1,25 @@
 //! What a caller does about a refusal.
 
+use std::str::FromStr;
 use std::time::Duration;
 
 use dripgate_core::Time;
 use dripgate_wire::error::ApiError;
+use dripgate_wire::headers;
+use http::Response;
 use rand::{Rng, RngExt};
 
-/// The SDKs' default timeout, after which the callers who never count attempts give up.
-const GIVE_UP: Duration = Duration::from_secs(600);
 const SDK_RETRIES: u32 = 2;
+const TIGHT_LOOP_PAUSE: Duration = Duration::from_millis(100);
+const TIGHT_LOOP_RETRIES: u32 = 100;
+/// As many minutes as the SDKs' default timeout has.
+const NEXT_MINUTE_RETRIES: u32 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Strategy {
     /// The official SDKs' retry rules.
     Sdk,
-    /// Try again at once.
+    /// Try again after a short, fixed pause, whatever the reply says.
     TightLoop,
     /// Try again when the clock minute turns.
     NextMinute,
@@ -34,28 +39,49 @@ impl Advice {
         let retry = error.should_retry.unwrap_or(error.status.as_u16() >= 429);
         Advice { retry, wait: error.retry_after }
     }
+
+    pub fn in_reply<Body>(reply: &Response<Body>) -> Advice {
+        let told = reply.headers().get("x-should-retry").map(|value| value == "true");
+        let retry = told.unwrap_or(reply.status().as_u16() >= 429);
+        Advice { retry, wait: headers::retry_after(reply.headers()) }
+    }
 }
 
 impl Strategy {
-    /// When to try again after the refusal of a call that `began` and has had `retries`.
+    pub const ALL: [Strategy; 4] =
+        [Strategy::Sdk, Strategy::TightLoop, Strategy::NextMinute, Strategy::Dripgate];
+
+    pub fn name(self) -> &'static str {
+        ["sdk", "tight-loop", "next-minute", "dripgate"][self as usize]
+    }
+
+    /// When to try again after the refusal of a call that has had `retries`.
     pub(crate) fn retry_at(
         self,
         now: Time,
-        began: Time,
         retries: u32,
         advice: Advice,
         rng: &mut impl Rng,
     ) -> Option<Time> {
-        let at = match self {
-            _ if !advice.retry => return None,
-            Strategy::TightLoop => now,
-            Strategy::NextMinute => now.next_minute(),
+        match self {
+            _ if !advice.retry => None,
+            Strategy::TightLoop => (retries < TIGHT_LOOP_RETRIES).then(|| now + TIGHT_LOOP_PAUSE),
+            Strategy::NextMinute => (retries < NEXT_MINUTE_RETRIES).then(|| now.next_minute()),
             Strategy::Sdk | Strategy::Dripgate => {
                 let backoff = Duration::from_millis(500 << retries.min(4));
                 let jittered = || backoff.mul_f64(rng.random_range(0.75..=1.0));
-                return (retries < SDK_RETRIES).then(|| now + advice.wait.unwrap_or_else(jittered));
+                (retries < SDK_RETRIES).then(|| now + advice.wait.unwrap_or_else(jittered))
             }
-        };
-        (at - began < GIVE_UP).then_some(at)
+        }
+    }
+}
+
+impl FromStr for Strategy {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Strategy, String> {
+        let named = |strategy: &Strategy| text.trim().eq_ignore_ascii_case(strategy.name());
+        let expected = || format!("expected one of {}", Self::ALL.map(Self::name).join(", "));
+        Strategy::ALL.into_iter().find(named).ok_or_else(expected)
     }
 }

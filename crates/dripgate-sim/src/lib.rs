@@ -4,12 +4,19 @@
 //! only what passes on the wire: levels as the headers round them, and refusals as text.
 
 mod client;
+mod gateway;
+mod grid;
 mod provider;
 mod report;
+pub mod scenario;
 mod setting;
+mod timeline;
+pub mod traffic;
 mod world;
 
 pub use client::Strategy;
-pub use report::{Report, TeamReport};
-pub use setting::{Arrival, Call, Crew, Provider, Setting, Team, Timing};
-pub use world::run;
+pub use report::{Quota, Report, TeamReport};
+pub use setting::{Balancer, Provider, Setting, Team, Timing};
+pub use timeline::{Bin, Timeline};
+pub use traffic::{Arrival, Call, Crew};
+pub use world::{Simulation, run};

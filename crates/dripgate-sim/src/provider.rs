@@ -1,18 +1,27 @@
-//! The emulated provider, and the little that it shows of itself.
+//! An emulated provider, and the little that it shows of itself.
 
+use std::mem::{Discriminant, discriminant};
+use std::ops::Range;
 use std::time::Duration;
 
+use bytes::Bytes;
 use dripgate_core::{
-    Decision, Engine, FlowId, Levels, Outcome, PoolId, QueueLimits, Request, Snapshot, Throttle,
-    Ticket, Time, Tokens, WorkspacePolicy,
+    Cause, Decision, Engine, FlowId, FlowView, Levels, Meter, Obstacle, OrgId, Outcome, PoolId,
+    QueueLimits, Request, Reservation, Rule, Scope, Snapshot, Throttle, Ticket, Time, Tokens,
+    WorkspaceId, WorkspacePolicy,
 };
+use dripgate_wire::cache::PromptCache;
 use dripgate_wire::classify::classify;
-use dripgate_wire::error::ApiError;
 use dripgate_wire::headers;
+use dripgate_wire::platform::Platform;
 use dripgate_wire::refusal::{Speaker, Subject, refusal};
-use http::HeaderMap;
+use http::Response;
 
-use crate::setting::{Call, Setting};
+use crate::client::Advice;
+use crate::grid::Grid;
+use crate::report::Quota;
+use crate::setting::{CACHE_ENTRIES, Setting, Team};
+use crate::traffic::Call;
 
 pub(crate) const SUBJECT: Subject<'static> = Subject {
     org: "simulated",
@@ -21,49 +30,125 @@ pub(crate) const SUBJECT: Subject<'static> = Subject {
     fast: false,
     speaker: Speaker::Provider,
 };
+const OVERLOADED: Obstacle = Obstacle {
+    scope: Scope::Organization,
+    rule: Rule::Told { cause: Cause::Overloaded, limit: None },
+    until: None,
+};
+/// A coarse piece of output is this part of the bucket, and at most a few seconds' worth.
+const PIECES_PER_BUCKET: u64 = 1_000;
+const LARGEST_PIECE: u64 = 250;
+
+/// How one team's calls to one model are counted.
+#[derive(Clone, Copy)]
+pub(crate) struct Route {
+    flow: FlowId,
+    /// An index into [`Emulated::quotas`].
+    pub quota: usize,
+    pub reservation: Reservation,
+    pub counts_cache_reads: bool,
+    /// The least output that is debited at once.
+    pub piece: u64,
+}
 
 /// Every `now` here is on the callers' clock.
 pub(crate) struct Emulated {
+    number: usize,
+    platform: Platform,
     engine: Engine,
-    flows: Vec<FlowId>,
+    org: OrgId,
+    workspaces: Vec<WorkspaceId>,
+    routes: Grid<Route>,
+    /// The pools that have been called, each with one of its flows.
+    pools: Vec<(PoolId, FlowId)>,
+    pub quotas: Vec<Quota>,
+    cache: PromptCache,
+    /// Wording a refusal is slow, and a caller needs only what each kind of refusal advises.
+    advice: Vec<(Discriminant<Rule>, Advice)>,
     clock_ahead: Duration,
-    sends_headers: bool,
     hides_workspace_limits: bool,
-    outage: std::ops::Range<Time>,
+    outage: Range<Time>,
 }
 
 impl Emulated {
-    pub fn new(start: Time, setting: &Setting) -> Emulated {
-        let provider = &setting.provider;
+    pub fn new(start: Time, setting: &Setting, number: usize) -> Emulated {
+        let provider = &setting.providers[number];
         let mut engine = Engine::new(setting.seed, QueueLimits::default());
-        let org = engine.add_org(provider.policy.clone());
-        let flows = setting.teams.iter().map(|team| {
-            let policy = WorkspacePolicy { fence: team.at_provider.clone(), ..Default::default() };
-            let workspace = engine.add_workspace(org, policy);
-            engine.flow(start + provider.clock_ahead, workspace, PoolId(0), None)
-        });
         Emulated {
-            flows: flows.collect(),
+            number,
+            platform: provider.platform,
+            org: engine.add_org(provider.policy.clone()),
             engine,
+            workspaces: Vec::new(),
+            routes: Grid::new(),
+            pools: Vec::new(),
+            quotas: Vec::new(),
+            cache: PromptCache::new(CACHE_ENTRIES),
+            advice: Vec::new(),
             clock_ahead: provider.clock_ahead,
-            sends_headers: provider.sends_headers,
             hides_workspace_limits: provider.hides_workspace_limits,
             outage: start + provider.outage.start..start + provider.outage.end,
         }
     }
 
-    pub fn admit(&mut self, now: Time, call: &Call, tokens: Tokens) -> Result<Ticket, ApiError> {
-        if self.outage.contains(&now) {
-            return Err(ApiError::overloaded());
+    pub fn add_team(&mut self, team: &Team) {
+        let policy = WorkspacePolicy { fence: team.at_provider.clone(), ..Default::default() };
+        self.workspaces.push(self.engine.add_workspace(self.org, policy));
+    }
+
+    pub fn route(&mut self, now: Time, setting: &Setting, call: &Call) -> Route {
+        if let Some(route) = self.routes.cell(call.team, call.model) {
+            return *route;
         }
-        let now = now + self.clock_ahead;
-        let request = Request { tokens, max_tokens: call.max_tokens, ..Request::default() };
-        match self.engine.submit(now, self.flows[call.team], request) {
-            (_, Some(Decision::Refused(obstacle))) => {
-                let error = refusal(&obstacle, now, &SUBJECT);
-                Err(ApiError { retry_after: error.retry_after.map(whole_seconds), ..error })
-            }
-            (ticket, _) => Ok(ticket),
+        let (now, model) = (now + self.clock_ahead, &setting.models[call.model]);
+        let pool = setting.pool(self.platform, call.model);
+        let flow = self.engine.flow(now, self.workspaces[call.team], pool, None);
+        let (view, reservation) =
+            (self.engine.view_flow(now, flow), self.platform.reservation(model));
+        let quota = self.pools.iter().position(|&(known, _)| known == pool).unwrap_or_else(|| {
+            let name = self.platform.quota_pool(model, false, None);
+            self.quotas.push(Quota::new(name, reservation, view.organization));
+            self.pools.push((pool, flow));
+            self.pools.len() - 1
+        });
+        let buckets = [view.workspace, view.organization].map(|scope| scope[Meter::Output]);
+        let pieces =
+            buckets.iter().flatten().map(|b| b.capacity.unsigned_abs() / PIECES_PER_BUCKET);
+        let largest = if setting.providers[self.number].timing.coarse { LARGEST_PIECE } else { 0 };
+        let (piece, counts_cache_reads) =
+            (pieces.fold(largest, u64::min), model.counts_cache_reads);
+        let route = Route { flow, quota, reservation, counts_cache_reads, piece };
+        *self.routes.cell(call.team, call.model).insert(route)
+    }
+
+    /// The ticket of a call that is admitted, and how the cache splits its prompt.
+    pub fn admit(
+        &mut self,
+        now: Time,
+        route: &Route,
+        call: &Call,
+    ) -> Result<(Ticket, Tokens), Obstacle> {
+        if self.outage.contains(&now) {
+            return Err(OVERLOADED);
+        }
+        let tokens = call.split(now, &self.cache, self.number);
+        let request = Request {
+            tokens,
+            max_tokens: call.max_tokens,
+            counts_cache_reads: route.counts_cache_reads,
+            reservation: route.reservation,
+            ..Request::default()
+        };
+        match self.engine.submit(now + self.clock_ahead, route.flow, request) {
+            (_, Some(Decision::Refused(obstacle))) => Err(obstacle),
+            (ticket, _) => Ok((ticket, tokens)),
+        }
+    }
+
+    /// The reply to a call that was admitted at `started` begins, so what it cached can be read.
+    pub fn begin_reply(&mut self, started: Time, call: &Call) {
+        if let Some(prompt) = &call.prompt {
+            self.cache.record(started, call.cache_scope(self.number), prompt);
         }
     }
 
@@ -72,38 +157,67 @@ impl Emulated {
     }
 
     pub fn finish(&mut self, now: Time, ticket: Ticket, tokens: Tokens) {
-        self.engine.settle(
-            now + self.clock_ahead,
-            ticket,
-            &Outcome { tokens, ..Outcome::default() },
-        );
+        let outcome = Outcome { tokens, ..Outcome::default() };
+        self.engine.settle(now + self.clock_ahead, ticket, &outcome);
     }
 
-    pub fn levels(&self, now: Time, team: usize) -> Levels {
-        self.engine.levels(now + self.clock_ahead, self.flows[team])
+    pub fn views(&self, now: Time) -> impl Iterator<Item = FlowView> {
+        self.pools.iter().map(move |&(_, flow)| self.engine.view_flow(now + self.clock_ahead, flow))
+    }
+
+    /// The levels that its headers would show.
+    pub fn levels(&self, now: Time, route: &Route) -> Levels {
+        match self.platform.sends_limit_headers() && !self.outage.contains(&now) {
+            true => self.engine.levels(now + self.clock_ahead, route.flow),
+            false => Levels::default(),
+        }
     }
 
     /// The headers of a reply that is written at `now` and shows `levels`.
     pub fn headers(&self, now: Time, levels: &Levels) -> Snapshot {
         let date = Some(Time::from_secs((now + self.clock_ahead).as_secs()));
         let dated = Snapshot { date, ..Snapshot::default() };
-        let shown = if self.sends_headers { Snapshot::of(levels, &dated) } else { return dated };
+        let shown = Snapshot::of(levels, &dated);
         if !self.hides_workspace_limits {
             return shown;
         }
         let plain = Levels { organization: levels.organization, ..Levels::default() };
         Snapshot { tokens: shown.tokens, ..Snapshot::of(&plain, &dated) }
     }
+
+    /// What an SDK reads in a refusal.
+    pub fn advice(&mut self, now: Time, obstacle: &Obstacle) -> Advice {
+        let kind = discriminant(&obstacle.rule);
+        let known = self.advice.iter().find(|(known, _)| *known == kind).map(|&(_, advice)| advice);
+        let advice = known.unwrap_or_else(|| {
+            let advice = Advice::in_reply(&self.refusal(now, obstacle, &Snapshot::default()));
+            self.advice.push((kind, advice));
+            advice
+        });
+        let wait = advice.wait.and(obstacle.wait(now + self.clock_ahead));
+        Advice { wait: wait.map(whole_seconds), ..advice }
+    }
+
+    /// What the gateway makes of a refusal, from its bytes.
+    pub fn throttle(&self, now: Time, obstacle: &Obstacle, shown: &Snapshot) -> Option<Throttle> {
+        let mut reply = self.refusal(now, obstacle, shown);
+        self.platform.plain_reply(&mut reply);
+        classify(reply.status(), reply.headers(), reply.body())
+    }
+
+    /// A refusal in the platform's own words.
+    fn refusal(&self, now: Time, obstacle: &Obstacle, shown: &Snapshot) -> Response<Bytes> {
+        let error = refusal(obstacle, now + self.clock_ahead, &SUBJECT);
+        let mut reply = Response::new(error.body("req_simulated").into());
+        *reply.status_mut() = error.status;
+        headers::write(shown, reply.headers_mut());
+        error.write_advice(reply.headers_mut(), Speaker::Provider);
+        self.platform.native_reply(&mut reply, None, SUBJECT.model);
+        self.platform.native_headers(reply.headers_mut());
+        reply
+    }
 }
 
 fn whole_seconds(wait: Duration) -> Duration {
     Duration::from_secs(wait.as_secs() + u64::from(wait.subsec_nanos() > 0))
-}
-
-/// What the gateway makes of a refusal, from its bytes.
-pub(crate) fn read_refusal(error: &ApiError, snapshot: &Snapshot) -> Option<Throttle> {
-    let mut head = HeaderMap::new();
-    headers::write(snapshot, &mut head);
-    error.write_advice(&mut head, Speaker::Provider);
-    classify(error.status, &head, &error.body("req_simulated"))
 }

@@ -1,26 +1,45 @@
 //! What a run measured. Its size does not depend on the run's length.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use dripgate_core::{Meter, PerMeter};
+use dripgate_core::{BucketView, Cause, Limit, MINUTE, Meter, PerMeter, Reservation};
 use hdrhistogram::Histogram;
+
+use crate::timeline::Timeline;
 
 #[derive(Debug, Default)]
 pub struct Report {
     /// The length of the measured part.
     pub span: Duration,
-    /// What the provider served in it.
-    pub used: PerMeter<u64>,
-    /// The time that requests spent in flight at the provider in it, summed.
+    /// Of each provider, the pools that were called.
+    pub quotas: Vec<Quota>,
+    /// The time that requests spent in flight at a provider, summed.
     pub slot_time: Duration,
     pub upstream_429s: u64,
     pub upstream_529s: u64,
+    pub cache_writes: u64,
+    pub cache_reads: u64,
+    /// How many calls of the whole run were last refused or delayed for each reason.
+    pub held_by: BTreeMap<(Cause, Option<Limit>), u64>,
     pub teams: Vec<TeamReport>,
+    pub timeline: Timeline,
 }
 
-/// Served calls and waits are of the measured part; failures are of the whole run.
+/// One pool's limits at a provider, and what was served of them.
+#[derive(Debug)]
+pub struct Quota {
+    pub pool: String,
+    pub reservation: Reservation,
+    pub buckets: PerMeter<Option<BucketView>>,
+    pub used: PerMeter<u64>,
+}
+
+/// Served calls and waits are of the measured part; requests and failures are of the whole run.
 #[derive(Debug)]
 pub struct TeamReport {
+    pub name: String,
+    pub requests: u64,
     pub served: u64,
     pub failed: u64,
     pub input_tokens: u64,
@@ -29,29 +48,72 @@ pub struct TeamReport {
 }
 
 impl Report {
-    pub fn served(&self) -> u64 {
-        self.teams.iter().map(|team| team.served).sum()
+    pub fn all_teams(&self) -> TeamReport {
+        let mut all = TeamReport::new("");
+        for team in &self.teams {
+            all.requests += team.requests;
+            all.served += team.served;
+            all.failed += team.failed;
+            all.input_tokens = all.input_tokens.saturating_add(team.input_tokens);
+            if let Some((sum, waits)) = all.waits.as_mut().zip(team.waits.as_ref()) {
+                // The histogram grows to fit any value, so this cannot fail.
+                let _ = sum.add(waits);
+            }
+        }
+        all
     }
 
     pub fn per_minute(&self, meter: Meter) -> f64 {
-        self.used[meter] as f64 * 60.0 / self.span.as_secs_f64().max(1.0)
+        let used = self.quotas.iter().map(|quota| quota.used[meter] as f64).sum::<f64>();
+        used * 60.0 / self.span.as_secs_f64().max(1.0)
+    }
+
+    /// The busiest bucket, and what was served of all that it held at first and gained since.
+    pub fn quota_used(&self) -> Option<(Limit, f64)> {
+        let minutes = self.span.div_duration_f64(MINUTE);
+        let shares = self.quotas.iter().flat_map(|quota| {
+            quota.buckets.present().map(move |(meter, bucket)| {
+                let possible = bucket.capacity as f64 + bucket.per_minute as f64 * minutes;
+                (quota.limit(meter), quota.used[meter] as f64 / possible.max(1.0))
+            })
+        });
+        shares.max_by(|a, b| a.1.total_cmp(&b.1))
+    }
+}
+
+impl Quota {
+    pub(crate) fn new(
+        pool: String,
+        reservation: Reservation,
+        buckets: PerMeter<Option<BucketView>>,
+    ) -> Quota {
+        Quota { pool, reservation, buckets, used: PerMeter::default() }
+    }
+
+    pub fn limit(&self, meter: Meter) -> Limit {
+        if meter == Meter::Input { self.reservation.limit() } else { meter.into() }
+    }
+
+    pub(crate) fn count(&mut self, meter: Meter, amount: u64) {
+        self.used[meter] = self.used[meter].saturating_add(amount);
     }
 }
 
 impl TeamReport {
-    pub(crate) fn new() -> TeamReport {
-        TeamReport { served: 0, failed: 0, input_tokens: 0, waits: Histogram::new(2).ok() }
+    pub(crate) fn new(name: &str) -> TeamReport {
+        let (name, waits) = (name.to_owned(), Histogram::new(2).ok());
+        TeamReport { name, requests: 0, served: 0, failed: 0, input_tokens: 0, waits }
     }
 
     pub(crate) fn count_served(&mut self, wait: Duration, input: u64) {
         self.served += 1;
-        self.input_tokens += input;
+        self.input_tokens = self.input_tokens.saturating_add(input);
         if let Some(waits) = &mut self.waits {
-            // The histogram grows to fit any value, so this cannot fail.
             let _ = waits.record(wait.as_micros() as u64);
         }
     }
 
+    /// To within 1%.
     pub fn wait_at(&self, quantile: f64) -> Duration {
         Duration::from_micros(self.waits.as_ref().map_or(0, |w| w.value_at_quantile(quantile)))
     }

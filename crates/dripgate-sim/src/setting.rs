@@ -1,15 +1,25 @@
-//! What a run is made of: a provider, teams, and their traffic.
+//! What a run is made of: providers, a gateway, and the teams that call through it.
 
 use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
-use dripgate_core::{Fence, OrgPolicy, WorkspacePolicy};
+use dripgate_core::{Fence, Limits, OrgPolicy, PoolId, WorkspacePolicy};
+use dripgate_wire::catalog::Model;
+use dripgate_wire::platform::Platform;
+
+/// The entries of a provider's prompt cache, and of a gateway's index of it.
+pub(crate) const CACHE_ENTRIES: usize = 1 << 18;
 
 #[derive(Clone, Debug)]
 pub struct Setting {
-    pub provider: Provider,
+    /// In the gateway's order of preference. Callers without a gateway use the first.
+    pub providers: Vec<Provider>,
+    pub models: Vec<Model>,
     /// The gateway's own limits for the organization.
     pub gateway: OrgPolicy,
+    /// Gateways that share nothing.
+    pub replicas: usize,
+    pub balancer: Balancer,
     pub teams: Vec<Team>,
     /// The gateway's estimate of a prompt over its true size, drawn for each call.
     pub estimate: RangeInclusive<f64>,
@@ -21,17 +31,13 @@ pub struct Setting {
 }
 
 impl Setting {
-    pub fn new(provider: OrgPolicy, teams: Vec<Team>) -> Setting {
+    pub fn new(provider: Provider, models: Vec<Model>, teams: Vec<Team>) -> Setting {
         Setting {
-            provider: Provider {
-                policy: provider,
-                timing: Timing::default(),
-                sends_headers: true,
-                hides_workspace_limits: false,
-                clock_ahead: Duration::ZERO,
-                outage: Range::default(),
-            },
+            providers: vec![provider],
+            models,
             gateway: OrgPolicy::default(),
+            replicas: 1,
+            balancer: Balancer::Random,
             teams,
             estimate: 1.0..=1.0,
             phase: Duration::ZERO,
@@ -39,18 +45,51 @@ impl Setting {
             seed: 0,
         }
     }
+
+    /// A model's pool at `platform`: the place of the first model that shares its quota. The
+    /// gateway's own pools are those of the Claude API.
+    pub fn pool(&self, platform: Platform, model: usize) -> PoolId {
+        let name = |model| platform.quota_pool(model, false, None);
+        let wanted = name(&self.models[model]);
+        PoolId(self.models.iter().position(|model| name(model) == wanted).unwrap_or(model) as u32)
+    }
+}
+
+/// Which replica gets an attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Balancer {
+    Random,
+    LeastConnections,
 }
 
 #[derive(Clone, Debug)]
 pub struct Provider {
+    pub platform: Platform,
     pub policy: OrgPolicy,
     pub timing: Timing,
-    pub sends_headers: bool,
+    /// The gateway is configured with its quota.
+    pub is_quota_known: bool,
     /// A workspace's limit shows only in the `tokens` family, which is all that is documented.
     pub hides_workspace_limits: bool,
     pub clock_ahead: Duration,
     /// While it answers every request with a 529.
     pub outage: Range<Duration>,
+}
+
+impl Provider {
+    /// With `limits` for each pool. The gateway is told them only if no header would show them.
+    pub fn new(platform: Platform, limits: Limits) -> Provider {
+        let fence = Fence { limits: limits.into(), ..Fence::default() };
+        Provider {
+            platform,
+            policy: OrgPolicy { fence, ramp: None },
+            timing: Timing::default(),
+            is_quota_known: !platform.sends_limit_headers(),
+            hides_workspace_limits: false,
+            clock_ahead: Duration::ZERO,
+            outage: Range::default(),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -59,6 +98,9 @@ pub struct Timing {
     pub network: RangeInclusive<Duration>,
     pub first_token: Duration,
     pub per_token: Duration,
+    /// Output is debited in the emulator's small pieces. If this is set, and the output bucket is
+    /// too large to tell the difference, it is debited in larger ones, which is faster.
+    pub coarse: bool,
 }
 
 impl Default for Timing {
@@ -67,7 +109,19 @@ impl Default for Timing {
             network: Duration::from_millis(10)..=Duration::from_millis(20),
             first_token: dripgate_wire::speed::FIRST_TOKEN,
             per_token: dripgate_wire::speed::PER_TOKEN,
+            coarse: true,
         }
+    }
+}
+
+impl Timing {
+    pub(crate) fn to_generate(&self, tokens: u64) -> Duration {
+        self.per_token.saturating_mul(tokens.try_into().unwrap_or(u32::MAX))
+    }
+
+    /// How long a call with this much output stays in flight.
+    pub fn in_flight(&self, output: u64) -> Duration {
+        *self.network.start() + *self.network.end() + self.first_token + self.to_generate(output)
     }
 }
 
@@ -94,27 +148,4 @@ impl Team {
             bypasses: false,
         }
     }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Call {
-    /// An index into [`Setting::teams`].
-    pub team: usize,
-    pub input: u64,
-    pub output: u64,
-    pub max_tokens: u64,
-    pub stream: bool,
-}
-
-/// A call that comes at its own time, whatever became of the others.
-#[derive(Clone, Debug)]
-pub struct Arrival {
-    pub at: Duration,
-    pub call: Call,
-}
-
-/// Workers who each make their next call as soon as their last has ended.
-pub struct Crew<'a> {
-    pub workers: usize,
-    pub calls: Box<dyn Iterator<Item = Call> + 'a>,
 }

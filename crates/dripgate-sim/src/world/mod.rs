@@ -1,6 +1,7 @@
-//! The event loop, and a call's life on the callers' side of the network.
+//! The event loop.
 
-mod gateway;
+mod caller;
+mod paced;
 mod trip;
 
 use std::cmp::Reverse;
@@ -8,20 +9,22 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 use std::time::Duration;
 
-use dripgate_core::{Levels, Snapshot, Ticket, Time, Tokens};
-use dripgate_wire::error::ApiError;
+use dripgate_core::{Ticket, Time};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
-use slotmap::SlotMap;
+use slotmap::{SecondaryMap, SlotMap};
 
-use self::gateway::Gateway;
-use crate::client::{Advice, Strategy};
+use self::caller::Active;
+use crate::client::Strategy;
+use crate::gateway::Gateway;
 use crate::provider::Emulated;
 use crate::report::{Report, TeamReport};
-use crate::setting::{Arrival, Call, Crew, Setting};
+use crate::setting::{Setting, Team};
+use crate::traffic::{Arrival, Crew};
 
 /// 2026-01-01T00:00:00Z. Any whole minute would do.
 const START: Time = Time::from_secs(1_767_225_600);
+const INSTANT: Duration = Duration::from_micros(1);
 
 slotmap::new_key_type! { struct CallId; }
 
@@ -31,102 +34,138 @@ enum Event {
     Attempt,
     ReachProvider,
     RefusalReturns,
+    CacheFills,
     StreamBegins,
     Generate,
     ReplyReturns,
 }
 
-struct Active {
-    call: Call,
-    crew: Option<usize>,
-    began: Time,
-    retries: u32,
-    left_at: Time,
-    at_gateway: Option<Ticket>,
-    at_provider: Option<Ticket>,
-    admitted_at: Time,
-    /// What the provider charges it, with the output generated so far.
-    tokens: Tokens,
-    levels: Levels,
-    headers: Snapshot,
-    refusal: Option<ApiError>,
-}
-
-struct World<'a> {
-    setting: &'a Setting,
+/// One strategy before its own copy of the providers. It holds only the calls that are open.
+pub struct Simulation<'a> {
+    setting: Setting,
     strategy: Strategy,
+    start: Time,
     now: Time,
     measured: Range<Time>,
-    events: BinaryHeap<Reverse<(Time, u64, Event, CallId)>>,
-    scheduled: u64,
+    /// The end of the timeline's open bin.
+    bin_ends: Time,
+    events: BinaryHeap<Reverse<(Time, Event, CallId)>>,
     calls: SlotMap<CallId, Active>,
     crews: Vec<Crew<'a>>,
-    provider: Emulated,
-    gateway: Gateway,
+    providers: Vec<Emulated>,
+    /// Each with the calls behind its tickets.
+    gateways: Vec<(Gateway, SecondaryMap<Ticket, CallId>)>,
+    /// When a gateway must next be polled.
+    gateways_wake: Time,
     rng: ChaCha8Rng,
     report: Report,
 }
 
 /// Runs until every call has ended. `arrivals` are in time order, and are read as time passes.
-pub fn run<'a>(
-    setting: &'a Setting,
+pub fn run(
+    setting: Setting,
     strategy: Strategy,
     arrivals: impl Iterator<Item = Arrival>,
-    crews: Vec<Crew<'a>>,
+    crew: Option<Crew>,
 ) -> Report {
-    let start = START + setting.phase;
-    let teams = setting.teams.iter().map(|_| TeamReport::new()).collect();
-    let mut world = World {
-        setting,
-        strategy,
-        now: start,
-        measured: start + setting.measured.start..start + setting.measured.end,
-        events: BinaryHeap::new(),
-        scheduled: 0,
-        calls: SlotMap::default(),
-        crews,
-        provider: Emulated::new(start, setting),
-        gateway: Gateway::new(start, setting),
-        rng: ChaCha8Rng::seed_from_u64(setting.seed),
-        report: Report { teams, ..Report::default() },
-    };
-    for crew in 0..world.crews.len() {
-        (0..world.crews[crew].workers).for_each(|_| world.next_of_crew(crew));
-    }
-    for Arrival { at, call } in arrivals {
-        world.run_until(start + at);
-        world.now = world.now.max(start + at);
-        world.begin(call, None);
-    }
-    world.run_until(Time::NEVER);
-    world.report.span = world.now.min(world.measured.end) - world.measured.start;
-    world.report
+    let mut simulation = Simulation::new(setting, strategy);
+    crew.into_iter().for_each(|crew| simulation.hire(crew));
+    arrivals.for_each(|arrival| simulation.arrive(arrival));
+    simulation.finish()
 }
 
-impl World<'_> {
-    fn run_until(&mut self, end: Time) {
-        loop {
-            let next = self.events.peek().map_or(Time::NEVER, |Reverse((at, ..))| *at);
-            let due = self.gateway.next_deadline().map_or(next, |deadline| deadline.min(next));
-            if due >= end {
-                return;
-            }
-            self.now = due;
-            if let Some(Reverse((.., event, id))) =
-                (next == due).then(|| self.events.pop()).flatten()
-            {
-                self.handle(event, id);
-            }
-            self.poll_gateway();
+impl<'a> Simulation<'a> {
+    pub fn new(mut setting: Setting, strategy: Strategy) -> Simulation<'a> {
+        let (start, teams) = (START + setting.phase, std::mem::take(&mut setting.teams));
+        let replicas = if strategy == Strategy::Dripgate { setting.replicas } else { 0 };
+        let providers = 0..setting.providers.len();
+        let report = Report::default();
+        let mut simulation = Simulation {
+            strategy,
+            start,
+            now: start,
+            measured: start + setting.measured.start..start + setting.measured.end,
+            bin_ends: start + report.timeline.open_until(),
+            events: BinaryHeap::new(),
+            calls: SlotMap::default(),
+            crews: Vec::new(),
+            providers: providers.map(|number| Emulated::new(start, &setting, number)).collect(),
+            gateways: (0..replicas)
+                .map(|n| (Gateway::new(&setting, n), Default::default()))
+                .collect(),
+            gateways_wake: Time::NEVER,
+            rng: ChaCha8Rng::seed_from_u64(setting.seed),
+            report,
+            setting,
+        };
+        teams.into_iter().for_each(|team| simulation.add_team(team));
+        simulation
+    }
+
+    pub fn add_team(&mut self, team: Team) {
+        self.providers.iter_mut().for_each(|provider| provider.add_team(&team));
+        self.gateways.iter_mut().for_each(|(gateway, _)| gateway.add_team(&team));
+        self.report.teams.push(TeamReport::new(&team.name));
+        self.setting.teams.push(team);
+    }
+
+    /// Sets a crew to work at once.
+    pub fn hire(&mut self, crew: Crew<'a>) {
+        let (number, workers) = (self.crews.len(), crew.workers);
+        self.crews.push(crew);
+        (0..workers).for_each(|_| self.next_of_crew(number));
+    }
+
+    /// Lets time pass until the call comes.
+    pub fn arrive(&mut self, Arrival { at, call }: Arrival) {
+        let at = self.start + at;
+        while self.step_before(at) {}
+        self.move_to(at);
+        let id = self.open(call, None);
+        self.attempt(id);
+    }
+
+    /// Lets the next thing happen, and says whether there was one.
+    pub fn step(&mut self) -> bool {
+        self.step_before(Time::NEVER)
+    }
+
+    pub fn open_calls(&self) -> usize {
+        self.calls.len()
+    }
+
+    pub fn calls_begun(&self) -> u64 {
+        self.report.teams.iter().map(|team| team.requests).sum()
+    }
+
+    pub fn finish(mut self) -> Report {
+        while self.step() {}
+        self.close_bin(self.now);
+        self.report.span = self.now.min(self.measured.end) - self.measured.start;
+        self.report.quotas = self.providers.into_iter().flat_map(|p| p.quotas).collect();
+        self.report
+    }
+
+    fn step_before(&mut self, end: Time) -> bool {
+        let next = self.events.peek().map_or(Time::NEVER, |Reverse((at, ..))| *at);
+        let due = next.min(self.gateways_wake);
+        if due >= end {
+            return false;
         }
+        self.move_to(due);
+        match (next == due).then(|| self.events.pop()).flatten() {
+            Some(Reverse((_, event, id))) => self.handle(event, id),
+            None => self.poll_gateways(),
+        }
+        true
     }
 
     fn handle(&mut self, event: Event, id: CallId) {
         match event {
-            Event::Attempt if self.has_gateway(id) => self.submit_to_gateway(id),
-            Event::Attempt => self.leave(id),
+            Event::Attempt => self.attempt(id),
             Event::ReachProvider => self.reach_provider(id),
             Event::RefusalReturns => self.refusal_returns(id),
+            Event::CacheFills => self.cache_fills(id),
             Event::StreamBegins => self.gateway_sees_beginning(id),
             Event::Generate => self.generate(id),
             Event::ReplyReturns => {
@@ -136,72 +175,23 @@ impl World<'_> {
         }
     }
 
-    fn schedule(&mut self, after: Duration, event: Event, id: CallId) {
-        self.scheduled += 1;
-        self.events.push(Reverse((self.now + after, self.scheduled, event, id)));
+    fn schedule(&mut self, at: Time, event: Event, id: CallId) {
+        self.events.push(Reverse((at, event, id)));
     }
 
-    fn has_gateway(&self, id: CallId) -> bool {
-        self.strategy == Strategy::Dripgate
-            && !self.setting.teams[self.calls[id].call.team].bypasses
+    fn move_to(&mut self, time: Time) {
+        while self.bin_ends <= time && self.bin_ends < Time::NEVER {
+            self.close_bin(self.bin_ends - INSTANT);
+        }
+        self.now = self.now.max(time);
+    }
+
+    fn close_bin(&mut self, at: Time) {
+        self.report.timeline.close(self.providers.iter().flat_map(|provider| provider.views(at)));
+        self.bin_ends = self.start + self.report.timeline.open_until();
     }
 
     fn is_measured(&self) -> bool {
         self.measured.contains(&self.now)
-    }
-
-    fn begin(&mut self, call: Call, crew: Option<usize>) {
-        let id = self.calls.insert(Active {
-            call,
-            crew,
-            began: self.now,
-            retries: 0,
-            left_at: self.now,
-            at_gateway: None,
-            at_provider: None,
-            admitted_at: self.now,
-            tokens: Tokens::default(),
-            levels: Levels::default(),
-            headers: Snapshot::default(),
-            refusal: None,
-        });
-        self.schedule(Duration::ZERO, Event::Attempt, id);
-    }
-
-    fn next_of_crew(&mut self, crew: usize) {
-        if self.now < self.measured.end
-            && let Some(call) = self.crews[crew].calls.next()
-        {
-            self.begin(call, Some(crew));
-        }
-    }
-
-    fn refusal_returns(&mut self, id: CallId) {
-        if !self.gateway_retries(id)
-            && let Some(refusal) = self.calls[id].refusal.take()
-        {
-            self.caller_is_refused(id, Advice::of(&refusal));
-        }
-    }
-
-    fn caller_is_refused(&mut self, id: CallId, advice: Advice) {
-        let active = &mut self.calls[id];
-        match self.strategy.retry_at(self.now, active.began, active.retries, advice, &mut self.rng)
-        {
-            Some(at) => {
-                active.retries += 1;
-                self.schedule(at - self.now, Event::Attempt, id);
-            }
-            None => {
-                self.report.teams[active.call.team].failed += 1;
-                self.end(id);
-            }
-        }
-    }
-
-    fn end(&mut self, id: CallId) {
-        if let Some(crew) = self.calls.remove(id).and_then(|active| active.crew) {
-            self.next_of_crew(crew);
-        }
     }
 }

@@ -1,16 +1,21 @@
 //! The pacing targets, in virtual time: a saturating batch, and a gateway that is told no limits.
 //!
-//! Run with `--nocapture` to see the worst figures of each row.
+//! Run with `--nocapture` to see the worst figures of each row. `DRIPGATE_SEEDS=N` runs N seeds.
 
+mod cases;
 mod rows;
 mod sizes;
+mod weather;
 
-use rows::{Figures, ROWS};
+use rows::{CLAUDE_API, Figures, PLATFORMS, REPLICAS, Row};
 use sizes::Sizes;
 
-fn check_every_row(sizes: &Sizes, seeds: u64) {
+/// Six seeds hold each pairing of streamed or not with an error of the estimate.
+fn check(rows: &[Row], sizes: &Sizes, usual_seeds: u64) {
+    let seeds = std::env::var("DRIPGATE_SEEDS").map(|n| n.parse().expect("a whole number"));
+    let seeds = seeds.unwrap_or(usual_seeds);
     let mut misses = Vec::new();
-    for row in ROWS {
+    for row in rows {
         let mut worst = Figures { used: f64::MAX, ..Figures::default() };
         for seed in 0..seeds {
             let got = row.run(sizes, seed);
@@ -32,12 +37,34 @@ fn check_every_row(sizes: &Sizes, seeds: u64) {
 }
 
 #[test]
-fn targets_hold_for_generated_sizes() {
-    check_every_row(&Sizes::generated(), 6);
+fn the_claude_api_with_generated_sizes() {
+    check(CLAUDE_API, &Sizes::generated(), 12);
 }
 
 #[test]
 #[ignore = "reads the recordings named by DRIPGATE_DATA"]
-fn targets_hold_for_the_azure_trace() {
-    check_every_row(&Sizes::azure(), 36);
+fn the_claude_api_with_azure_sizes() {
+    check(CLAUDE_API, &Sizes::azure(), 24);
+}
+
+#[test]
+fn the_platforms_with_generated_sizes() {
+    check(PLATFORMS, &Sizes::generated(), 12);
+}
+
+#[test]
+#[ignore = "reads the recordings named by DRIPGATE_DATA"]
+fn the_platforms_with_azure_sizes() {
+    check(PLATFORMS, &Sizes::azure(), 24);
+}
+
+#[test]
+fn three_replicas_with_generated_sizes() {
+    check(REPLICAS, &Sizes::generated(), 12);
+}
+
+#[test]
+#[ignore = "reads the recordings named by DRIPGATE_DATA"]
+fn three_replicas_with_azure_sizes() {
+    check(REPLICAS, &Sizes::azure(), 24);
 }

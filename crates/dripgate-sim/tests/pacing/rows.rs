@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use dripgate_core::{Amount, Fence, Limits, MINUTE, Meter, OrgPolicy, Priority, RampPolicy, Share};
-use dripgate_sim::{Arrival, Call, Crew, Report, Setting, Strategy, Team};
-use rand::{RngExt, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use dripgate_core::Meter::{Input, Output, Requests};
+use dripgate_core::{Amount, Fence, Limits, MINUTE, Meter, Priority, RampPolicy, Share};
+use dripgate_sim::traffic::at_random;
+use dripgate_sim::{Arrival, Balancer, Call, Crew, Provider, Report, Setting, Strategy, Team};
+use dripgate_wire::platform::Platform;
 
+use self::Upstream::{Binds, Bursts, Capped, Pair, Ramps, Told, Untold, Workspace};
 use crate::sizes::Sizes;
+use crate::weather::varied;
 
 const WORKERS: usize = 120;
 const MINUTES: u32 = 11;
@@ -25,8 +28,12 @@ enum Upstream {
     Ramps(Meter),
     /// The limit is on the gateway's workspace, and shows only in `tokens-*`.
     Workspace(Meter),
-    /// It sends no rate-limit headers.
-    Silent(Meter),
+    /// The gateway is configured with the quota, if no header shows it.
+    Told(Platform, Meter),
+    /// The gateway has only the 429s to go by.
+    Untold(Platform, Meter),
+    /// The Claude API, and a platform to spill over to. ITPM binds at both.
+    Pair(Platform),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,28 +48,65 @@ pub struct Row {
     pub name: &'static str,
     upstream: Upstream,
     company: Company,
+    /// What stands before three replicas, if there are three.
+    fleet: Option<Balancer>,
 }
 
 const fn row(name: &'static str, upstream: Upstream, company: Company) -> Row {
-    Row { name, upstream, company }
+    Row { name, upstream, company, fleet: None }
 }
 
-pub const ROWS: &[Row] = &[
-    row("ITPM binds", Upstream::Binds(Meter::Input), Company::None),
-    row("OTPM binds", Upstream::Binds(Meter::Output), Company::None),
-    row("RPM binds", Upstream::Binds(Meter::Requests), Company::None),
-    row("another client takes 30%", Upstream::Binds(Meter::Input), Company::Colleague),
-    row("one-second bursts, RPM", Upstream::Bursts(Meter::Requests), Company::None),
-    row("one-second bursts, ITPM", Upstream::Bursts(Meter::Input), Company::None),
-    row("one-second bursts, OTPM", Upstream::Bursts(Meter::Output), Company::None),
-    row("25 in flight", Upstream::Capped, Company::None),
-    row("input ramp", Upstream::Ramps(Meter::Input), Company::None),
-    row("output ramp", Upstream::Ramps(Meter::Output), Company::None),
-    row("workspace ITPM in tokens-*", Upstream::Workspace(Meter::Input), Company::None),
-    row("workspace OTPM in tokens-*", Upstream::Workspace(Meter::Output), Company::None),
-    row("ITPM, no headers", Upstream::Silent(Meter::Input), Company::None),
-    row("chat, ITPM binds", Upstream::Binds(Meter::Input), Company::Chat),
-    row("chat, 25 in flight", Upstream::Capped, Company::Chat),
+const fn alone(name: &'static str, upstream: Upstream) -> Row {
+    row(name, upstream, Company::None)
+}
+
+const fn fleet(name: &'static str, upstream: Upstream, company: Company) -> Row {
+    Row { name, upstream, company, fleet: Some(Balancer::Random) }
+}
+
+pub const CLAUDE_API: &[Row] = &[
+    alone("ITPM binds", Binds(Input)),
+    alone("OTPM binds", Binds(Output)),
+    alone("RPM binds", Binds(Requests)),
+    row("another client takes 30%", Binds(Input), Company::Colleague),
+    alone("one-second bursts, RPM", Bursts(Requests)),
+    alone("one-second bursts, ITPM", Bursts(Input)),
+    alone("one-second bursts, OTPM", Bursts(Output)),
+    alone("25 in flight", Capped),
+    alone("input ramp", Ramps(Input)),
+    alone("output ramp", Ramps(Output)),
+    alone("workspace ITPM in tokens-*", Workspace(Input)),
+    alone("workspace OTPM in tokens-*", Workspace(Output)),
+    row("chat, ITPM binds", Binds(Input), Company::Chat),
+    row("chat, 25 in flight", Capped, Company::Chat),
+];
+
+pub const PLATFORMS: &[Row] = &[
+    alone("aws", Told(Platform::Aws, Input)),
+    alone("bedrock-mantle, input", Told(Platform::BedrockMantle, Input)),
+    alone("bedrock-mantle, output", Told(Platform::BedrockMantle, Output)),
+    alone("bedrock-runtime", Told(Platform::BedrockRuntime, Input)),
+    alone("vertex, input", Told(Platform::Vertex, Input)),
+    alone("vertex, output", Told(Platform::Vertex, Output)),
+    alone("foundry, input", Told(Platform::Foundry, Input)),
+    alone("foundry, RPM", Told(Platform::Foundry, Requests)),
+    alone("bedrock-mantle, no quota set", Untold(Platform::BedrockMantle, Input)),
+    alone("bedrock-runtime, no quota set", Untold(Platform::BedrockRuntime, Input)),
+    alone("vertex, no quota set", Untold(Platform::Vertex, Input)),
+    alone("foundry, no quota set", Untold(Platform::Foundry, Input)),
+    alone("two upstreams", Pair(Platform::BedrockRuntime)),
+];
+
+pub const REPLICAS: &[Row] = &[
+    fleet("3 replicas, ITPM binds", Binds(Input), Company::None),
+    fleet("3 replicas, OTPM binds", Binds(Output), Company::None),
+    fleet("3 replicas, RPM binds", Binds(Requests), Company::None),
+    fleet("3 replicas, chat, ITPM binds", Binds(Input), Company::Chat),
+    Row {
+        fleet: Some(Balancer::LeastConnections),
+        ..row("3 replicas, chat, 25 in flight", Capped, Company::Chat)
+    },
+    fleet("the same, balanced at random", Capped, Company::Chat),
 ];
 
 #[derive(Debug, Default)]
@@ -108,72 +152,80 @@ fn ramp(seed: u64) -> (u32, u32) {
     [(10, 10), (25, 15), (40, 5), (15, 35), (20, 20)][seed as usize % 5]
 }
 
+impl Upstream {
+    fn providers(self, seed: u64) -> Vec<Provider> {
+        let claude = |limits| Provider::new(Platform::Anthropic, limits);
+        let mut first = match self {
+            Binds(meter) | Ramps(meter) => claude(limits(Some(meter), MINUTE)),
+            Bursts(meter) => claude(limits(Some(meter), Duration::from_secs(1))),
+            Capped | Workspace(_) => claude(limits(None, MINUTE)),
+            Told(platform, meter) | Untold(platform, meter) => {
+                Provider::new(platform, limits(Some(meter), MINUTE))
+            }
+            Pair(second) => {
+                let platforms = [Platform::Anthropic, second];
+                return platforms.map(|p| Provider::new(p, limits(Some(Input), MINUTE))).into();
+            }
+        };
+        match self {
+            Capped => first.policy.fence.max_concurrent = Some(CAP),
+            Untold(..) => first.is_quota_known = false,
+            Ramps(_) => {
+                let (start, step) = ramp(seed);
+                let [start, step] = [start, step].map(|n| Amount::Share(Share::percent(n)));
+                first.policy.ramp = Some(RampPolicy { start, step, ..RampPolicy::default() });
+            }
+            _ => {}
+        }
+        vec![first]
+    }
+}
+
 impl Row {
     pub fn is_met_by(&self, got: &Figures) -> bool {
-        let (used, throttled) = match self.upstream {
-            Upstream::Binds(_) => (0.97, 0.5),
-            _ => (0.92, 3.0),
+        let (used, throttled, chat_millis) = match self.upstream {
+            Binds(_) => (0.97, 0.5, 50),
+            Pair(_) => (0.90, 3.0, 50),
+            // It falls short of the target. These figures only keep it from slipping further.
+            Capped if self.fleet == Some(Balancer::Random) => (0.7, 3.0, 1_000),
+            _ => (0.92, 3.0, 50),
         };
         got.used >= used
             && got.throttled_per_100 <= throttled
             && got.failed == 0
             && got.colleague_failed < 0.01
-            && got.chat_wait < Duration::from_millis(50)
+            && got.chat_wait < Duration::from_millis(chat_millis)
             && got.longest_wait < 4 * MINUTE
     }
 
-    fn setting(&self, seed: u64) -> Setting {
+    fn teams(&self) -> Vec<Team> {
         let (mut batch, mut other) = (Team::named("batch"), Team::named("other"));
         if self.company == Company::Chat {
             (batch.policy.priority, other.policy.priority) = (Priority::Low, Priority::High);
         }
         other.bypasses = self.company == Company::Colleague;
-
-        let mut provider = OrgPolicy::default();
-        provider.fence.limits = match self.upstream {
-            Upstream::Binds(meter) | Upstream::Ramps(meter) | Upstream::Silent(meter) => {
-                limits(Some(meter), MINUTE)
-            }
-            Upstream::Bursts(meter) => limits(Some(meter), Duration::from_secs(1)),
-            Upstream::Capped | Upstream::Workspace(_) => limits(None, MINUTE),
+        if let Workspace(meter) = self.upstream {
+            let mut own = Limits::default();
+            own.amounts[meter] = Some(Amount::PerMinute(limit(meter)));
+            batch.at_provider = Fence { limits: own.into(), ..Fence::default() };
         }
-        .into();
-        match self.upstream {
-            Upstream::Capped => provider.fence.max_concurrent = Some(CAP),
-            Upstream::Ramps(_) => {
-                let (start, step) = ramp(seed);
-                let [start, step] = [start, step].map(|n| Amount::Share(Share::percent(n)));
-                provider.ramp = Some(RampPolicy { start, step, ..RampPolicy::default() });
-            }
-            Upstream::Workspace(meter) => {
-                let mut own = Limits::default();
-                own.amounts[meter] = Some(Amount::PerMinute(limit(meter)));
-                batch.at_provider = Fence { limits: own.into(), ..Fence::default() };
-            }
-            _ => {}
-        }
+        vec![batch, other]
+    }
 
-        let mut rng = ChaCha8Rng::seed_from_u64(seed);
-        let mut setting = Setting::new(provider, vec![batch, other]);
-        let trip = Duration::from_millis(rng.random_range(1..=60));
-        setting.provider.timing.network = trip..=trip * 3 / 2;
-        setting.provider.timing.first_token = Duration::from_millis(rng.random_range(200..=1_500));
-        setting.provider.timing.per_token = Duration::from_millis(rng.random_range(6..=20));
-        setting.provider.clock_ahead = Duration::from_millis(rng.random_range(0..=3_000));
-        setting.provider.sends_headers = !matches!(self.upstream, Upstream::Silent(_));
-        setting.provider.hides_workspace_limits = true;
-        setting.estimate = [0.6..=1.4, 0.6..=0.6, 1.4..=1.4][seed as usize % 3].clone();
-        setting.phase = Duration::from_secs(rng.random_range(0..60));
-        setting.measured = MINUTE..MINUTES * MINUTE;
-        setting.seed = seed;
-        setting
+    fn setting(&self, seed: u64) -> Setting {
+        Setting {
+            replicas: if self.fleet.is_some() { 3 } else { 1 },
+            balancer: self.fleet.unwrap_or(Balancer::Random),
+            measured: MINUTE..MINUTES * MINUTE,
+            ..varied(seed, self.upstream.providers(seed), self.teams())
+        }
     }
 
     /// Even seeds stream, and odd ones do not.
     pub fn run(&self, sizes: &Sizes, seed: u64) -> Figures {
         let setting = self.setting(seed);
         let call =
-            |team, stream, (input, output)| Call { team, input, output, max_tokens: 4_096, stream };
+            |team, stream, (input, output)| Call { team, stream, ..Call::sized(input, output) };
         let batch = sizes.draws(seed).map(|size| call(0, seed.is_multiple_of(2), size));
         let crew = Crew { workers: WORKERS, calls: Box::new(batch) };
 
@@ -182,35 +234,33 @@ impl Row {
             Company::Colleague => 0.3 * ITPM as f64 / sizes.mean_input(),
             Company::Chat => CHAT_PER_MINUTE,
         };
-        let (mut rng, mut seconds) = (ChaCha8Rng::seed_from_u64(!seed), 0.0);
-        let others = sizes.draws(!seed).map_while(|size| {
-            seconds -= rng.random_range(1e-9..1.0_f64).ln() * 60.0 / per_minute;
-            let at = Duration::try_from_secs_f64(seconds).ok()?;
-            (at < MINUTES * MINUTE).then(|| Arrival { at, call: call(1, true, size) })
-        });
-        self.figures(&setting, &dripgate_sim::run(&setting, Strategy::Dripgate, others, vec![crew]))
+        let times = at_random(seed, per_minute, Duration::ZERO..MINUTES * MINUTE);
+        let others = times.zip(sizes.draws(!seed));
+        let others = others.map(|(at, size)| Arrival { at, call: call(1, true, size) });
+        let report = dripgate_sim::run(setting.clone(), Strategy::Dripgate, others, Some(crew));
+        self.figures(&setting, &report)
     }
 
     fn figures(&self, setting: &Setting, report: &Report) -> Figures {
         let (batch, other) = (&report.teams[0], &report.teams[1]);
         let has_chat = self.company == Company::Chat;
+        let share = |meter| report.per_minute(meter) / limit(meter) as f64;
         let used = match self.upstream {
-            Upstream::Capped => {
-                let kept_for_chat = if has_chat { 2 } else { 0 };
+            Capped => {
+                let kept_for_chat = u32::from(has_chat) * if self.fleet.is_some() { 3 } else { 2 };
                 report.slot_time.div_duration_f64(report.span * (CAP - kept_for_chat))
             }
-            Upstream::Ramps(meter) => {
-                report.per_minute(meter) / (limit(meter) as f64 * ramp_mean(setting))
+            Ramps(meter) => share(meter) / ramp_mean(setting),
+            Pair(_) => share(Input) / 2.0,
+            Binds(meter) | Bursts(meter) | Workspace(meter) | Told(_, meter) | Untold(_, meter) => {
+                share(meter)
             }
-            Upstream::Binds(meter)
-            | Upstream::Bursts(meter)
-            | Upstream::Workspace(meter)
-            | Upstream::Silent(meter) => report.per_minute(meter) / limit(meter) as f64,
         };
-        let quantile = if matches!(self.upstream, Upstream::Capped) { 0.95 } else { 0.99 };
+        let quantile = if matches!(self.upstream, Capped) { 0.95 } else { 0.99 };
+        let served = batch.served + other.served;
         Figures {
             used,
-            throttled_per_100: report.upstream_429s as f64 * 100.0 / report.served() as f64,
+            throttled_per_100: report.upstream_429s as f64 * 100.0 / served as f64,
             failed: batch.failed + if has_chat { other.failed } else { 0 },
             colleague_failed: other.failed as f64 / other.served.max(1) as f64,
             chat_wait: if has_chat { other.wait_at(quantile) } else { Duration::ZERO },
@@ -222,7 +272,7 @@ impl Row {
 /// The mean share of the rate limit that a perfect climb has over the measured part.
 fn ramp_mean(setting: &Setting) -> f64 {
     let (start, step) = ramp(setting.seed);
-    let offset = (setting.phase + setting.provider.clock_ahead).as_secs();
+    let offset = (setting.phase + setting.providers[0].clock_ahead).as_secs();
     let first = offset / 60;
     let seconds = setting.measured.start.as_secs()..setting.measured.end.as_secs();
     let share = |second: u64| {

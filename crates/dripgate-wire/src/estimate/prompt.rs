@@ -59,6 +59,20 @@ impl Prompt {
         Prompt { tokens, prefixes, cache_minimum }
     }
 
+    /// A prompt that is known only by the hash and length of some prefixes, shortest first. The
+    /// last of them are breakpoints, as many as a request may have.
+    pub fn of_prefixes(
+        tokens: u64,
+        prefixes: impl Iterator<Item = (u64, u64)>,
+        cache_minimum: u64,
+    ) -> Prompt {
+        let whole = prefixes.take_while(|&(_, length)| length <= tokens).enumerate();
+        let breakpoint = Some(Ttl::FiveMinutes);
+        let marked =
+            whole.map(|(position, (hash, tokens))| Prefix { hash, tokens, position, breakpoint });
+        Prompt::new(tokens, marked.collect(), cache_minimum)
+    }
+
     /// All input tokens, cached or not.
     pub fn tokens(&self) -> u64 {
         self.tokens

@@ -1,0 +1,81 @@
+//! Small runs that each show one lesson.
+
+mod buckets;
+mod herds;
+mod platforms;
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use dripgate_core::Limits;
+use dripgate_wire::catalog::Catalog;
+use dripgate_wire::platform::Platform;
+
+use crate::{Arrival, Crew, Provider, Report, Setting, Strategy, Team, run};
+
+const MODEL: &str = "claude-sonnet-4-6";
+
+/// Named runs to compare.
+pub type Runs = Vec<(&'static str, Report)>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Scenario {
+    pub name: &'static str,
+    pub lesson: &'static str,
+    /// The traffic, and what sets the runs apart.
+    pub story: &'static str,
+    /// Takes a seed.
+    pub run: fn(u64) -> Runs,
+}
+
+impl Scenario {
+    pub const ALL: [Scenario; 9] = [
+        buckets::NEXT_MINUTE,
+        buckets::QUIET_BURST,
+        buckets::SUSTAINED,
+        buckets::WORKSPACE_CAP,
+        herds::COLD_STEP,
+        herds::CRON_TICK,
+        herds::RETRY_STORM,
+        herds::COLD_CACHE,
+        platforms::BEDROCK_MAX_TOKENS,
+    ];
+}
+
+impl FromStr for Scenario {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Scenario, String> {
+        let named = |scenario: &Scenario| text.trim().eq_ignore_ascii_case(scenario.name);
+        let expected = || format!("expected one of {}", Self::ALL.map(|s| s.name).join(", "));
+        Scenario::ALL.into_iter().find(named).ok_or_else(expected)
+    }
+}
+
+/// One team before a new account at `platform`.
+fn new_account(platform: Platform, seed: u64) -> Setting {
+    let model = Catalog::built_in().model_or_unknown(MODEL);
+    let provider = Provider::new(platform, Limits::per_minute(platform.default_quota(model, None)));
+    Setting { seed, ..Setting::new(provider, vec![model.clone()], vec![Team::named("default")]) }
+}
+
+fn replay(setting: &Setting, strategy: Strategy, calls: impl Iterator<Item = Arrival>) -> Report {
+    run(setting.clone(), strategy, calls, None)
+}
+
+fn work(setting: &Setting, strategy: Strategy, crew: Crew) -> Report {
+    run(setting.clone(), strategy, std::iter::empty(), Some(crew))
+}
+
+/// A run for each of `strategies`, under its name.
+fn each(strategies: &[Strategy], run: impl Fn(Strategy) -> Report) -> Runs {
+    strategies.iter().map(|&strategy| (strategy.name(), run(strategy))).collect()
+}
+
+const fn secs(secs: u64) -> Duration {
+    Duration::from_secs(secs)
+}
+
+const fn mins(mins: u64) -> Duration {
+    Duration::from_mins(mins)
+}

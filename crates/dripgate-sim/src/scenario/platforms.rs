@@ -1,0 +1,31 @@
+//! Accounting that differs from the Claude API's.
+
+use dripgate_wire::platform::Platform;
+
+use super::{Runs, Scenario, mins, new_account, replay};
+use crate::Call;
+use crate::Strategy::{Dripgate, Sdk};
+use crate::traffic::{at_random, repeated};
+
+pub const BEDROCK_MAX_TOKENS: Scenario = Scenario {
+    name: "bedrock-max-tokens",
+    lesson: "Bedrock refuses at low consumption because of max_tokens.",
+    story: "300 calls a minute, each 500 tokens in and 400 out, consume under half of a \
+            bedrock-runtime quota of 2,000,000, but each reserves its max_tokens while it runs. \
+            `max-64000` and `max-1024` use the official SDK with that max_tokens. `dripgate` \
+            keeps 64,000, queues, and names the cause.",
+    run: bedrock_max_tokens,
+};
+
+fn bedrock_max_tokens(seed: u64) -> Runs {
+    let setting = new_account(Platform::BedrockRuntime, seed);
+    let with = |strategy, max_tokens| {
+        let call = Call { max_tokens, ..Call::sized(500, 400) };
+        replay(&setting, strategy, repeated(call, at_random(seed, 300.0, mins(0)..mins(10))))
+    };
+    vec![
+        ("max-64000", with(Sdk, 64_000)),
+        ("max-1024", with(Sdk, 1_024)),
+        ("dripgate", with(Dripgate, 64_000)),
+    ]
+}

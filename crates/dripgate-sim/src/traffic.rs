@@ -1,0 +1,95 @@
+//! Calls, and the ways in which they come.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use dripgate_core::{Time, Tokens};
+use dripgate_wire::cache::PromptCache;
+use dripgate_wire::estimate::Prompt;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+#[derive(Clone, Debug, Default)]
+pub struct Call {
+    /// An index into [`crate::Setting::teams`].
+    pub team: usize,
+    /// An index into [`crate::Setting::models`].
+    pub model: usize,
+    pub input: u64,
+    /// Tokens that are read from the cache, whatever the cache holds.
+    pub cached: u64,
+    /// In place of `input` and `cached`: a prompt of which the cache decides.
+    pub prompt: Option<Prompt>,
+    pub output: u64,
+    pub max_tokens: u64,
+    pub stream: bool,
+}
+
+impl Call {
+    /// A streamed call of the first team to the first model.
+    pub fn sized(input: u64, output: u64) -> Call {
+        Call { input, output, max_tokens: output.max(4_096), stream: true, ..Call::default() }
+    }
+
+    /// Calls share cache entries only within one provider, workspace and model.
+    pub(crate) fn cache_scope(&self, provider: usize) -> u64 {
+        (provider as u64) << 48 | (self.model as u64) << 32 | self.team as u64
+    }
+
+    /// The prompt, as `cache` would split it.
+    pub(crate) fn split(&self, now: Time, cache: &PromptCache, provider: usize) -> Tokens {
+        let Some(prompt) = &self.prompt else {
+            return Tokens { input: self.input, cache_read: self.cached, ..Tokens::default() };
+        };
+        let parts = cache.lookup(now, self.cache_scope(provider), prompt);
+        let cache_write = parts.write_5m + parts.write_1h;
+        Tokens { input: parts.uncached, cache_write, cache_read: parts.read, output: 0 }
+    }
+}
+
+/// A call that comes at its own time, whatever became of the others.
+#[derive(Clone, Debug)]
+pub struct Arrival {
+    pub at: Duration,
+    pub call: Call,
+}
+
+/// Workers who each make their next call as soon as their last has ended.
+pub struct Crew<'a> {
+    pub workers: usize,
+    pub calls: Box<dyn Iterator<Item = Call> + 'a>,
+}
+
+impl Crew<'_> {
+    pub fn batch(workers: usize, requests: usize, call: Call) -> Crew<'static> {
+        Crew { workers, calls: Box::new(std::iter::repeat_n(call, requests)) }
+    }
+}
+
+/// The times of callers who are independent of each other, at a mean rate.
+pub fn at_random(
+    seed: u64,
+    per_minute: f64,
+    during: Range<Duration>,
+) -> impl Iterator<Item = Duration> {
+    let (mut rng, mut seconds) = (ChaCha8Rng::seed_from_u64(seed), during.start.as_secs_f64());
+    // The world draws from the first stream of the same seed.
+    rng.set_stream(1);
+    std::iter::from_fn(move || {
+        seconds -= rng.random_range(1e-9..1.0_f64).ln() * 60.0 / per_minute;
+        Duration::try_from_secs_f64(seconds).ok().filter(|&at| at < during.end)
+    })
+}
+
+/// `count` times, equally far apart.
+pub fn evenly(count: u32, during: Range<Duration>) -> impl Iterator<Item = Duration> {
+    (0..count).map(move |number| during.start + (during.end - during.start) * number / count)
+}
+
+/// The same call at each of `times`.
+pub fn repeated(
+    call: Call,
+    times: impl Iterator<Item = Duration>,
+) -> impl Iterator<Item = Arrival> {
+    times.map(move |at| Arrival { at, call: call.clone() })
+}
