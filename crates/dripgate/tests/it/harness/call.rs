@@ -2,9 +2,10 @@
 
 use http::HeaderMap;
 use serde_json::{Value, json};
+use tokio::task::JoinHandle;
 
 pub fn client() -> reqwest::Client {
-    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]);
+    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(super::PATIENCE);
     builder.redirect(reqwest::redirect::Policy::none()).build().unwrap()
 }
 
@@ -37,6 +38,24 @@ impl Call {
         self
     }
 
+    /// Sends it to another path of the same server.
+    pub fn at(self, path: &str) -> Call {
+        Call { url: self.url.replace("/v1/messages", path), ..self }
+    }
+
+    pub fn key(self, key: &str) -> Call {
+        self.header("x-api-key", key)
+    }
+
+    pub fn streamed(self) -> Call {
+        self.with("stream", true)
+    }
+
+    /// Has the emulator generate this many tokens.
+    pub fn output(self, tokens: u64) -> Call {
+        self.emulate(&format!("output_tokens={tokens}"))
+    }
+
     pub fn emulate(self, directive: &str) -> Call {
         self.header("dripgate-emulate", directive)
     }
@@ -48,8 +67,31 @@ impl Call {
 
     /// Returns once the reply's headers have come.
     pub async fn open(&self) -> reqwest::Response {
-        let request = client().post(&self.url).headers(self.headers.clone());
-        request.body(self.body.to_string()).send().await.unwrap()
+        self.request().send().await.unwrap()
+    }
+
+    pub fn request(&self) -> reqwest::RequestBuilder {
+        client().post(&self.url).headers(self.headers.clone()).body(self.body.to_string())
+    }
+
+    /// Sends `body` in the place of its own.
+    pub async fn send_raw(&self, body: impl Into<reqwest::Body>) -> Reply {
+        Reply::read(self.request().body(body).send().await.unwrap()).await
+    }
+
+    /// Sends it in the background. Aborting the task hangs up.
+    pub fn spawn(&self) -> JoinHandle<Reply> {
+        let call = self.clone();
+        tokio::spawn(async move { call.send().await })
+    }
+
+    /// Sends it `count` times in turn, and says how many were served.
+    pub async fn served_of(&self, count: usize) -> usize {
+        let mut served = 0;
+        for _ in 0..count {
+            served += usize::from(self.send().await.status == 200);
+        }
+        served
     }
 
     pub async fn send(&self) -> Reply {
@@ -65,6 +107,27 @@ impl Reply {
 
     pub fn header(&self, name: &str) -> Option<&str> {
         Some(self.headers.get(name)?.to_str().unwrap())
+    }
+
+    /// The header `anthropic-ratelimit-NAME`.
+    pub fn limit(&self, name: &str) -> &str {
+        self.header(&format!("anthropic-ratelimit-{name}")).unwrap_or_else(|| panic!("{self:?}"))
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> Reply {
+        assert_eq!(self.status, 200, "{self:?}");
+        self
+    }
+
+    /// Checks that it is an error in the API's envelope, whose message holds `words`.
+    #[track_caller]
+    pub fn fails(self, status: u16, words: &str) -> Reply {
+        assert_eq!(self.status, status, "{self:?}");
+        let body = self.json();
+        assert_eq!(body["type"], "error", "{self:?}");
+        assert!(body["error"]["message"].as_str().unwrap().contains(words), "{self:?}");
+        self
     }
 
     pub fn json(&self) -> Value {

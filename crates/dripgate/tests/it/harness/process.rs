@@ -3,8 +3,9 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 const FREE_PORTS: [&str; 4] = ["--listen", "127.0.0.1:0", "--status-listen", "127.0.0.1:0"];
@@ -15,7 +16,7 @@ pub struct Process {
     pub status_url: String,
     pub child: Child,
     log: PathBuf,
-    _scratch: TempDir,
+    scratch: TempDir,
 }
 
 pub fn command(dir: &Path) -> Command {
@@ -27,17 +28,40 @@ pub fn command(dir: &Path) -> Command {
 impl Process {
     /// Runs `serve` or `emulate` on free ports, and returns once it is ready.
     pub fn start(args: &[&str]) -> Process {
+        Process::start_in(TempDir::new().unwrap(), args, &[])
+    }
+
+    /// Runs `serve` or `emulate` on the configuration `toml`, with these variables.
+    pub fn configured(subcommand: &str, toml: &str, env: &[(&str, &str)]) -> Process {
         let scratch = TempDir::new().unwrap();
+        fs::write(scratch.path().join("dripgate.toml"), toml).unwrap();
+        Process::start_in(scratch, &[subcommand, "--config", "dripgate.toml"], env)
+    }
+
+    fn start_in(scratch: TempDir, args: &[&str], env: &[(&str, &str)]) -> Process {
         let log = scratch.path().join("stderr");
         let mut command = command(scratch.path());
-        command.args(args).args(FREE_PORTS).stdout(Stdio::piped());
+        command.args(args).args(FREE_PORTS).envs(env.iter().copied()).stdout(Stdio::piped());
         let mut child = command.stderr(File::create(&log).unwrap()).spawn().unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map_while(Result::ok);
         let mut url = || {
             let line = lines.next().unwrap_or_else(|| panic!("{:?}", fs::read_to_string(&log)));
             line.split(' ').find(|word| word.starts_with("http")).unwrap().to_owned()
         };
-        Process { url: url(), status_url: url(), child, log, _scratch: scratch }
+        Process { url: url(), status_url: url(), child, log, scratch }
+    }
+
+    /// Its working directory.
+    pub fn dir(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub async fn exit(&mut self) -> ExitStatus {
+        super::eventually(async || self.child.try_wait().unwrap()).await
     }
 
     /// What it has written to standard error.

@@ -1,0 +1,97 @@
+//! A gateway or an emulator inside the test's own process, on a manual clock.
+
+use std::fs;
+
+use dripgate::clock::Clock;
+use dripgate::config::{Config, LogTarget, Role, parse_duration};
+use dripgate::service::{Options, Service};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Call, eventually};
+
+/// What [`Rig::gateway`] sends to its upstream.
+pub const UPSTREAM_KEY: &str = "sk-made-up-for-the-upstream";
+const ROOMY: &str =
+    "orgs.provider.limits.'*' = { rpm = 1_000_000, itpm = 1_000_000_000, otpm = 1_000_000_000 }";
+
+pub struct Rig {
+    pub service: Service,
+    pub url: String,
+    /// The emulator that it stands before, on the same clock.
+    pub provider: Option<Box<Rig>>,
+    pub dir: TempDir,
+}
+
+impl Rig {
+    /// Serves the configuration `toml` on free ports, with a request log.
+    pub async fn start(role: Role, toml: &str) -> Rig {
+        Rig::start_on(Clock::manual(), role, toml).await
+    }
+
+    pub async fn emulator(toml: &str) -> Rig {
+        Rig::start(Role::Emulator, toml).await
+    }
+
+    /// A gateway whose upstream, `main`, is at `url`. `toml` is the rest of its configuration.
+    pub async fn gateway(url: &str, toml: &str) -> Rig {
+        Rig::start(Role::Gateway, &with_upstream(url, toml)).await
+    }
+
+    /// A gateway before an emulator whose limits are out of the way.
+    pub async fn before_emulator(toml: &str) -> Rig {
+        Rig::before(Rig::emulator(ROOMY).await, toml).await
+    }
+
+    pub async fn before(provider: Rig, toml: &str) -> Rig {
+        let Clock::Manual(time) = &provider.service.gate.clock else { unreachable!() };
+        let (clock, toml) = (Clock::Manual(time.clone()), with_upstream(&provider.url, toml));
+        Rig { provider: Some(provider.into()), ..Rig::start_on(clock, Role::Gateway, &toml).await }
+    }
+
+    async fn start_on(clock: Clock, role: Role, toml: &str) -> Rig {
+        let dir = TempDir::new().unwrap();
+        let parsed = Config::parse(toml, &dir.path().join("dripgate.toml"), role);
+        let mut config = parsed.unwrap_or_else(|error| panic!("{error}"));
+        config.listen.set_port(0);
+        config.status_listen.set_port(0);
+        config.request_log = Some(LogTarget::File(dir.path().join("requests.jsonl")));
+        let service =
+            Service::start(config, Options { clock, ..Options::new(role) }).await.unwrap();
+        Rig { url: service.url.clone(), service, provider: None, dir }
+    }
+
+    pub fn call(&self) -> Call {
+        Call::to(&self.url)
+    }
+
+    /// `span` is spelled as in a configuration.
+    pub fn advance(&self, span: &str) {
+        let clock = &self.service.gate.clock;
+        clock.move_to(clock.now() + parse_duration(span).unwrap());
+    }
+
+    /// Keeps the clock moving until `work` is done.
+    pub async fn finish<T>(&self, work: impl Future<Output = T>) -> T {
+        let ticking = eventually(async || {
+            self.advance("1s");
+            None
+        });
+        tokio::select! { done = work => done, never = ticking => never }
+    }
+
+    /// The request log, once it has at least `count` lines.
+    pub async fn log(&self, count: usize) -> Vec<Value> {
+        eventually(async || {
+            let text = fs::read_to_string(self.dir.path().join("requests.jsonl")).unwrap();
+            let lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+            let lines: Vec<Value> = lines.map(|line| serde_json::from_str(line).unwrap()).collect();
+            (lines.len() >= count).then_some(lines)
+        })
+        .await
+    }
+}
+
+fn with_upstream(url: &str, toml: &str) -> String {
+    format!("upstreams.main = {{ url = '{url}', key = '{UPSTREAM_KEY}' }}\n{toml}")
+}

@@ -1,0 +1,61 @@
+//! A scripted upstream on loopback, which keeps what it was sent.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+
+use super::Answer;
+
+pub type Received = http::Request<Bytes>;
+
+/// It serves until the test ends.
+pub struct Upstream {
+    pub url: String,
+    received: Arc<Mutex<Vec<Received>>>,
+}
+
+impl Upstream {
+    /// Gives these answers in turn, and then resets every connection.
+    pub async fn playing(answers: impl IntoIterator<Item = Answer>) -> Upstream {
+        let mut answers = Vec::from_iter(answers).into_iter();
+        Upstream::start(move |_| answers.next().unwrap_or(Answer::Reset)).await
+    }
+
+    pub async fn start(script: impl FnMut(&Received) -> Answer + Send + 'static) -> Upstream {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let (script, received) = (Arc::new(Mutex::new(script)), Arc::new(Mutex::new(Vec::new())));
+        let kept = received.clone();
+        let service = service_fn(move |request: http::Request<Incoming>| {
+            let (script, kept) = (script.clone(), kept.clone());
+            async move {
+                let (head, body) = request.into_parts();
+                let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
+                let request = Received::from_parts(head, body);
+                let answer = script.lock()(&request);
+                kept.lock().push(request);
+                answer.give().await
+            }
+        });
+        tokio::spawn(async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                socket.set_nodelay(true).unwrap();
+                let socket = TokioIo::new(socket);
+                tokio::spawn(http1::Builder::new().serve_connection(socket, service.clone()));
+            }
+        });
+        Upstream { url, received }
+    }
+
+    pub fn received(&self) -> Vec<Received> {
+        self.received.lock().clone()
+    }
+}
