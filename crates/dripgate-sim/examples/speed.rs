@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use dripgate_core::Limits;
 use dripgate_sim::traffic::at_random;
-use dripgate_sim::{Arrival, Call, Crew, Provider, Setting, Strategy, Team, run};
+use dripgate_sim::{Arrival, Call, Crew, Provider, Setting, Strategy, Team, USUAL_MODEL, run};
 use dripgate_wire::catalog::Catalog;
 use dripgate_wire::platform::Platform;
 use rand::{RngExt, SeedableRng};
@@ -27,10 +27,10 @@ fn calls() -> impl Iterator<Item = Call> {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let requests = std::env::args().nth(1).map_or(Ok(1_000_000), |count| count.parse())?;
-    let model = Catalog::built_in().model_or_unknown("claude-sonnet-4-6");
+    let model = Catalog::built_in().model_or_unknown(USUAL_MODEL);
     let limits = Limits::per_minute(Platform::Anthropic.default_quota(model, None));
     let provider = Provider::new(Platform::Anthropic, limits);
-    let setting = Setting::new(provider, vec![model.clone()], vec![Team::named("default")]);
+    let setting = Setting::at(provider, vec![model.clone()], vec![Team::named("default")]);
 
     for strategy in [Strategy::Sdk, Strategy::Dripgate] {
         for (load, workers) in [("half of the limit", None), ("saturating batch", Some(120))] {
@@ -40,7 +40,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             let crew =
                 workers.map(|workers| Crew { workers, calls: Box::new(calls().take(requests)) });
             let before = cpu_time()?;
-            let report = run(setting.clone(), strategy, arrivals, crew);
+            let report = run(&setting, strategy, arrivals, Vec::from_iter(crew));
             let rate = report.all_teams().requests as f64 / (cpu_time()? - before).as_secs_f64();
             println!("{:<9} {load:<18} {rate:>9.0} requests a second", strategy.name());
         }

@@ -16,7 +16,7 @@ mod world;
 
 pub use client::Strategy;
 pub use report::{Quota, Report, TeamReport};
-pub use setting::{Balancer, Provider, Setting, Team, Timing};
+pub use setting::{Balancer, Provider, Setting, Team, Timing, USUAL_MODEL};
 pub use timeline::{Bin, Timeline};
 pub use traffic::{Arrival, Call, Crew};
 pub use world::{Simulation, run};

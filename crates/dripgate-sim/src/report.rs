@@ -48,6 +48,10 @@ pub struct TeamReport {
 }
 
 impl Report {
+    pub fn served(&self) -> u64 {
+        self.teams.iter().map(|team| team.served).sum()
+    }
+
     pub fn all_teams(&self) -> TeamReport {
         let mut all = TeamReport::new("");
         for team in &self.teams {

@@ -4,9 +4,11 @@ use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use dripgate_core::{Fence, Limits, OrgPolicy, PoolId, WorkspacePolicy};
-use dripgate_wire::catalog::Model;
+use dripgate_wire::catalog::{Catalog, Model};
 use dripgate_wire::platform::Platform;
 
+/// For traffic that names no model.
+pub const USUAL_MODEL: &str = "claude-sonnet-4-6";
 /// The entries of a provider's prompt cache, and of a gateway's index of it.
 pub(crate) const CACHE_ENTRIES: usize = 1 << 18;
 
@@ -31,7 +33,17 @@ pub struct Setting {
 }
 
 impl Setting {
-    pub fn new(provider: Provider, models: Vec<Model>, teams: Vec<Team>) -> Setting {
+    /// One model at the Claude API.
+    pub fn new(policy: OrgPolicy, teams: Vec<Team>) -> Setting {
+        let provider = Provider { policy, ..Provider::new(Platform::Anthropic, Limits::default()) };
+        Setting::at(
+            provider,
+            vec![Catalog::built_in().model_or_unknown(USUAL_MODEL).clone()],
+            teams,
+        )
+    }
+
+    pub fn at(provider: Provider, models: Vec<Model>, teams: Vec<Team>) -> Setting {
         Setting {
             providers: vec![provider],
             models,

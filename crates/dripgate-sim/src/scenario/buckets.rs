@@ -86,11 +86,11 @@ fn workspace_cap(seed: u64) -> Runs {
     let both = |setting, strategy| {
         let chat = Call { team: 1, ..Call::sized(12_000, 300) };
         let batch = Crew::batch(120, usize::MAX, Call::sized(4_000, 200));
-        run(setting, strategy, repeated(chat, at_random(seed, 30.0, mins(0)..mins(9))), Some(batch))
+        run(setting, strategy, repeated(chat, at_random(seed, 30.0, mins(0)..mins(9))), vec![batch])
     };
     vec![
-        ("no-cap", both(open.clone(), Sdk)),
-        ("capped", both(capped, Sdk)),
-        ("dripgate", both(open, Dripgate)),
+        ("no-cap", both(&open, Sdk)),
+        ("capped", both(&capped, Sdk)),
+        ("dripgate", both(&open, Dripgate)),
     ]
 }

@@ -11,9 +11,7 @@ use dripgate_core::Limits;
 use dripgate_wire::catalog::Catalog;
 use dripgate_wire::platform::Platform;
 
-use crate::{Arrival, Crew, Provider, Report, Setting, Strategy, Team, run};
-
-const MODEL: &str = "claude-sonnet-4-6";
+use crate::{Arrival, Crew, Provider, Report, Setting, Strategy, Team, USUAL_MODEL, run};
 
 /// Named runs to compare.
 pub type Runs = Vec<(&'static str, Report)>;
@@ -54,17 +52,17 @@ impl FromStr for Scenario {
 
 /// One team before a new account at `platform`.
 fn new_account(platform: Platform, seed: u64) -> Setting {
-    let model = Catalog::built_in().model_or_unknown(MODEL);
+    let model = Catalog::built_in().model_or_unknown(USUAL_MODEL);
     let provider = Provider::new(platform, Limits::per_minute(platform.default_quota(model, None)));
-    Setting { seed, ..Setting::new(provider, vec![model.clone()], vec![Team::named("default")]) }
+    Setting { seed, ..Setting::at(provider, vec![model.clone()], vec![Team::named("default")]) }
 }
 
 fn replay(setting: &Setting, strategy: Strategy, calls: impl Iterator<Item = Arrival>) -> Report {
-    run(setting.clone(), strategy, calls, None)
+    run(setting, strategy, calls, Vec::new())
 }
 
 fn work(setting: &Setting, strategy: Strategy, crew: Crew) -> Report {
-    run(setting.clone(), strategy, std::iter::empty(), Some(crew))
+    run(setting, strategy, std::iter::empty(), vec![crew])
 }
 
 /// A run for each of `strategies`, under its name.

@@ -63,13 +63,13 @@ pub struct Simulation<'a> {
 
 /// Runs until every call has ended. `arrivals` are in time order, and are read as time passes.
 pub fn run(
-    setting: Setting,
+    setting: &Setting,
     strategy: Strategy,
     arrivals: impl Iterator<Item = Arrival>,
-    crew: Option<Crew>,
+    crews: Vec<Crew>,
 ) -> Report {
-    let mut simulation = Simulation::new(setting, strategy);
-    crew.into_iter().for_each(|crew| simulation.hire(crew));
+    let mut simulation = Simulation::new(setting.clone(), strategy);
+    crews.into_iter().for_each(|crew| simulation.hire(crew));
     arrivals.for_each(|arrival| simulation.arrive(arrival));
     simulation.finish()
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use dripgate_core::{Limits, MINUTE, Meter, Priority};
 use dripgate_sim::traffic::{at_random, repeated};
-use dripgate_sim::{Arrival, Call, Crew, Provider, Report, Setting, Simulation, Strategy, Team};
+use dripgate_sim::{Arrival, Call, Crew, Provider, Report, Setting, Strategy, Team};
 use dripgate_wire::estimate::Prompt;
 use dripgate_wire::platform::Platform;
 
@@ -30,10 +30,7 @@ fn call(setting: &Setting, team: usize, input: u64) -> Call {
 }
 
 fn paced(setting: &Setting, crews: Vec<Crew>, arrivals: impl Iterator<Item = Arrival>) -> Report {
-    let mut simulation = Simulation::new(setting.clone(), Strategy::Dripgate);
-    crews.into_iter().for_each(|crew| simulation.hire(crew));
-    arrivals.for_each(|arrival| simulation.arrive(arrival));
-    simulation.finish()
+    dripgate_sim::run(setting, Strategy::Dripgate, arrivals, crews)
 }
 
 #[test]

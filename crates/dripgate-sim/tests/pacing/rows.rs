@@ -237,7 +237,7 @@ impl Row {
         let times = at_random(seed, per_minute, Duration::ZERO..MINUTES * MINUTE);
         let others = times.zip(sizes.draws(!seed));
         let others = others.map(|(at, size)| Arrival { at, call: call(1, true, size) });
-        let report = dripgate_sim::run(setting.clone(), Strategy::Dripgate, others, Some(crew));
+        let report = dripgate_sim::run(&setting, Strategy::Dripgate, others, vec![crew]);
         self.figures(&setting, &report)
     }
 

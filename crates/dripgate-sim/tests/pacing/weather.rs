@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use dripgate_sim::{Provider, Setting, Team};
-use dripgate_wire::catalog::Catalog;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -19,13 +18,11 @@ pub fn varied(seed: u64, mut providers: Vec<Provider>, teams: Vec<Team>) -> Sett
         provider.clock_ahead = Duration::from_millis(rng.random_range(0..=3_000));
         provider.hides_workspace_limits = true;
     }
-    let model = Catalog::built_in().model_or_unknown("claude-sonnet-4-6").clone();
-    let plain = Setting::new(providers[0].clone(), vec![model], teams);
     Setting {
         providers,
         estimate: [0.6..=1.4, 0.6..=0.6, 1.4..=1.4][seed as usize % 3].clone(),
         phase: Duration::from_secs(rng.random_range(0..60)),
         seed,
-        ..plain
+        ..Setting::new(Default::default(), teams)
     }
 }
