@@ -6,6 +6,7 @@
 mod accounts;
 mod call;
 mod directory;
+mod overrides;
 mod pass;
 mod record;
 mod roster;
@@ -108,7 +109,8 @@ impl Gate {
         }
     }
 
-    /// Fills the buckets of a tenant's organization, and forgets its ramp, spend and cache.
+    /// Fills the buckets of a tenant's organization, and forgets its ramp, spend, cache and
+    /// overrides.
     pub fn reset(&self, tenant: &Tenant) -> Receipt {
         self.locked(|state, now| {
             state.reset(now, tenant);
@@ -153,9 +155,14 @@ impl Gate {
     }
 
     fn save(&self) {
-        if let Some(ledger) = &self.ledger {
-            self.locked(|state, now| ledger.save(now, state.changes(now)));
-        }
+        self.locked(|state, now| {
+            state.roster.turn_months(&mut state.engine, now);
+            // Taken also with no ledger, or the list of changed routes would only grow.
+            let changes = state.changes(now);
+            if let Some(ledger) = &self.ledger {
+                ledger.save(now, changes);
+            }
+        });
     }
 
     /// Every use of the engine goes through here, since any of them may let a waiter go.

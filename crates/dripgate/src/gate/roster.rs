@@ -3,26 +3,29 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use dripgate_core::{Engine, Money, OrgId, OrgPolicy, PoolId, Time, WorkspaceId, WorkspacePolicy};
+use dripgate_core::{Engine, OrgId, OrgPolicy, PoolId, Time, WorkspaceId, WorkspacePolicy};
 use jiff::tz::TimeZone;
 
-use super::Tenant;
-use crate::config::{Config, Org, Role, Workspace};
-use crate::ledger::Month;
+use super::{Tenant, overrides};
+use crate::config::{Config, FenceSpec, Org, Role, Workspace};
+use crate::ledger::{Month, OverrideChanges, Overrides, PastSpend};
 use crate::server::Allowance;
 
 pub(super) struct Roster {
     role: Role,
     pub orgs: Vec<OrgRow>,
+    pub overrides: Overrides,
     rows: HashMap<Arc<str>, usize>,
     pools: HashMap<String, PoolId>,
     /// What the ledger held at start-up, until its month is opened.
-    past_spend: HashMap<(String, Month), Vec<(String, Money)>>,
+    past_spend: PastSpend,
 }
 
 pub(super) struct OrgRow {
     pub name: Arc<str>,
     pub id: OrgId,
+    /// A configuration, and the index in it of the organization whose settings it has.
+    settings: Option<(Arc<Config>, usize)>,
     zone: TimeZone,
     month: Month,
     workspaces: HashMap<Arc<str>, (WorkspaceId, Allowance)>,
@@ -31,6 +34,12 @@ pub(super) struct OrgRow {
 }
 
 impl OrgRow {
+    /// The organizations whose overrides it has. An emulator's guest has those of its model too.
+    fn names(&self) -> impl Iterator<Item = &str> {
+        let model = self.settings.as_ref().map(|(config, index)| &*config.orgs[*index].name);
+        model.filter(|model| *model != &*self.name).into_iter().chain([&*self.name])
+    }
+
     fn workspace(&mut self, engine: &mut Engine, name: &Arc<str>) -> (WorkspaceId, Allowance) {
         let add = || (engine.add_workspace(self.id, Default::default()), Allowance::default());
         self.workspaces.entry(name.clone()).or_insert_with(add).clone()
@@ -38,9 +47,9 @@ impl OrgRow {
 }
 
 impl Roster {
-    pub fn new(role: Role, past_spend: HashMap<(String, Month), Vec<(String, Money)>>) -> Roster {
+    pub fn new(role: Role, past_spend: PastSpend, overrides: Overrides) -> Roster {
         let (orgs, rows, pools) = Default::default();
-        Roster { role, orgs, rows, pools, past_spend }
+        Roster { role, orgs, overrides, rows, pools, past_spend }
     }
 
     pub fn pool_id(&mut self, name: &str) -> PoolId {
@@ -55,8 +64,8 @@ impl Roster {
         self.rows.get(name).copied().unwrap_or_else(|| {
             let (name, id) = (Arc::<str>::from(name), engine.add_org(OrgPolicy::default()));
             self.rows.insert(name.clone(), self.orgs.len());
-            let (month, workspaces, resets) = Default::default();
-            self.orgs.push(OrgRow { name, id, zone: TimeZone::UTC, month, workspaces, resets });
+            let (zone, (settings, month, workspaces, resets)) = (TimeZone::UTC, Default::default());
+            self.orgs.push(OrgRow { name, id, settings, zone, month, workspaces, resets });
             self.orgs.len() - 1
         })
     }
@@ -77,27 +86,65 @@ impl Roster {
         row: usize,
         (config, index): (&Arc<Config>, usize),
     ) -> Vec<Arc<Tenant>> {
-        let (org, mut tenants, mut policies) = (&config.orgs[index], Vec::new(), Vec::new());
+        let (org, mut tenants) = (&config.orgs[index], Vec::new());
         for (place, settings) in org.workspaces.iter().enumerate() {
             let workspace = settings.name.as_str().into();
             let (id, allowance) = self.orgs[row].workspace(engine, &workspace);
-            policies.push((id, self.workspace_policy(settings)));
             let (config, org, place) =
                 (config.clone(), self.orgs[row].name.clone(), (index, place));
             tenants.push(Arc::new(Tenant { config, org, workspace, allowance, place, row, id }));
         }
-        engine.reconfigure(now, self.orgs[row].id, self.org_policy(org), policies);
+        self.orgs[row].settings = Some((config.clone(), index));
+        self.apply(engine, now, row);
         self.orgs[row].zone = org.time_zone.clone();
         self.turn_month(engine, now, row);
         tenants
+    }
+
+    /// Gives the engine the policies that follow from a row's settings and its overrides.
+    fn apply(&mut self, engine: &mut Engine, now: Time, row: usize) {
+        let Some((config, index)) = self.orgs[row].settings.clone() else { return };
+        let (org, mut policies) = (&config.orgs[index], Vec::new());
+        for settings in &org.workspaces {
+            let (id, _) = self.orgs[row].workspace(engine, &settings.name.as_str().into());
+            policies.push((id, self.workspace_policy(row, settings)));
+        }
+        engine.reconfigure(now, self.orgs[row].id, self.org_policy(org), policies);
+    }
+
+    pub fn change_overrides(&mut self, engine: &mut Engine, now: Time, changes: &OverrideChanges) {
+        for (key, figure) in changes {
+            match figure {
+                Some(figure) => self.overrides.insert(key.clone(), *figure),
+                None => self.overrides.remove(key),
+            };
+        }
+        for row in 0..self.orgs.len() {
+            if self.orgs[row].names().any(|name| changes.keys().any(|key| *key.org == *name)) {
+                self.apply(engine, now, row);
+            }
+        }
+    }
+
+    pub fn clear_overrides(&mut self, engine: &mut Engine, now: Time, row: usize) {
+        self.overrides.retain(|key, _| key.org != self.orgs[row].name);
+        self.apply(engine, now, row);
+    }
+
+    pub fn fence(&self, row: usize, workspace: &Workspace) -> FenceSpec {
+        let mut fence = workspace.fence.clone();
+        for org in self.orgs[row].names() {
+            overrides::overlay(&mut fence, &self.overrides, org, &workspace.name);
+        }
+        fence
     }
 
     fn org_policy(&mut self, org: &Org) -> OrgPolicy {
         OrgPolicy { fence: org.fence.fence(|pool| self.pool_id(pool)), ramp: org.ramp }
     }
 
-    fn workspace_policy(&mut self, workspace: &Workspace) -> WorkspacePolicy {
-        let fence = workspace.fence.fence(|pool| self.pool_id(pool));
+    fn workspace_policy(&mut self, row: usize, workspace: &Workspace) -> WorkspacePolicy {
+        let fence = self.fence(row, workspace).fence(|pool| self.pool_id(pool));
         let Workspace { priority, weight, ref launch, .. } = *workspace;
         match self.role {
             Role::Gateway => WorkspacePolicy { fence, priority, weight, launch: launch.clone() },
@@ -112,6 +159,13 @@ impl Roster {
             self.turn_month(engine, now, row);
         }
         self.orgs[row].month
+    }
+
+    /// Opens the new month of idle organizations too, so that last month's spend is not shown.
+    pub fn turn_months(&mut self, engine: &mut Engine, now: Time) {
+        for row in 0..self.orgs.len() {
+            self.month(engine, now, row);
+        }
     }
 
     /// A month only ever follows an earlier one, even when a reload changes the time zone.

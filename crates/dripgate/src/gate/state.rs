@@ -46,7 +46,7 @@ impl State {
             role,
             engine: Engine::new(rand::random(), QUEUE),
             cache: PromptCache::new(CACHE_ENTRIES),
-            roster: Roster::new(role, past.spend),
+            roster: Roster::new(role, past.spend, past.overrides),
             accounts: Accounts::default(),
             routes: Routes::default(),
             seats: Seats::default(),
@@ -107,6 +107,7 @@ impl State {
     }
 
     pub fn reset(&mut self, now: Time, tenant: &Tenant) {
+        self.roster.clear_overrides(&mut self.engine, now, tenant.row);
         let org = &mut self.roster.orgs[tenant.row];
         org.resets += 1;
         self.engine.reset_org(now, org.id);

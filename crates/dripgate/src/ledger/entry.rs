@@ -8,7 +8,7 @@ use dripgate_core::{Money, Tokens};
 use super::Month;
 
 /// Who used which model.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Account {
     pub org: Arc<str>,
     pub workspace: Arc<str>,

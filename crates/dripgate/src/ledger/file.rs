@@ -5,8 +5,11 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
-use rusqlite::Connection;
+use dripgate_core::Time;
+use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 
+use super::{Past, tables};
 use crate::config::Role;
 
 /// "drip", which marks a SQLite file as ours.
@@ -38,66 +41,97 @@ pub(super) fn path(dir: &Path, role: Role) -> PathBuf {
     })
 }
 
-pub(super) fn open(dir: &Path, role: Role) -> anyhow::Result<LedgerFile> {
+pub(super) fn open(dir: &Path, role: Role, now: Time) -> anyhow::Result<(LedgerFile, Past)> {
     let path = path(dir, role);
-    let cannot_open = || format!("cannot open the ledger {}", path.display());
-    fs::create_dir_all(dir).with_context(cannot_open)?;
-    let lock = File::create(path.with_extension("lock")).with_context(cannot_open)?;
-    match lock.try_lock() {
-        Err(TryLockError::WouldBlock) => bail!(
-            "another process holds the ledger {}; give each its own `data_dir`",
-            path.display()
-        ),
-        locked => locked.with_context(cannot_open)?,
-    }
-    let connection = Connection::open(&path).with_context(cannot_open)?;
-    let mut file = LedgerFile { connection, path: path.clone(), _lock: lock };
-    let version = file.inspect()?;
-    file.migrate(version).with_context(cannot_open)?;
-    Ok(file)
+    let lock = lock(dir, &path)?;
+    let mut connection = Connection::open(&path).with_context(|| cannot_open(&path))?;
+    // Closing would fold the write-ahead log into a file that we may yet refuse.
+    connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    let version = version(&connection, &path)?;
+    check(&connection).map_err(|fault| damaged(&path, fault))?;
+    migrate(&mut connection, version).with_context(|| cannot_open(&path))?;
+    let past = tables::read_past(&connection, now).map_err(|error| damaged(&path, error))?;
+    connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+    Ok((LedgerFile { connection, path, _lock: lock }, past))
 }
 
-impl LedgerFile {
-    /// The version of the schema. Nothing is written before this has passed.
-    fn inspect(&self) -> anyhow::Result<usize> {
-        let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
-                     FROM pragma_application_id, pragma_user_version";
-        let (id, version, tables): (i32, u32, u32) = self
-            .connection
-            .query_row(query, [], |row| row.try_into())
-            .map_err(|error| self.damaged(error))?;
-        let (path, known) = (self.path.display(), MIGRATIONS.len());
-        if version as usize > known {
-            bail!("the ledger {path} has format {version}, newer than this dripgate's {known}");
-        }
-        if tables > 0 && id != APPLICATION_ID {
-            bail!("{path} is a SQLite file, but not a dripgate ledger");
-        }
-        match self.connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))
-        {
-            Ok(answer) if answer == "ok" => Ok(version as usize),
-            Ok(fault) => Err(self.damaged(fault.replace('\n', " "))),
-            Err(error) => Err(self.damaged(error)),
-        }
+/// Takes no lock, and so works beside the writer.
+pub(super) fn open_to_read(path: &Path) -> anyhow::Result<Connection> {
+    if !path.try_exists().with_context(|| cannot_open(path))? {
+        bail!("there is no ledger at {} yet; the first start makes it", path.display());
     }
+    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+        .with_context(|| cannot_open(path))?;
+    version(&connection, path)?;
+    Ok(connection)
+}
 
-    fn migrate(&mut self, version: usize) -> rusqlite::Result<()> {
-        self.connection.execute_batch(SETTINGS)?;
-        for (migration, version) in MIGRATIONS.iter().zip(1_u32..).skip(version) {
-            let step = self.connection.transaction()?;
-            step.execute_batch(migration)?;
-            step.pragma_update(None, "application_id", APPLICATION_ID)?;
-            step.pragma_update(None, "user_version", version)?;
-            step.commit()?;
-        }
-        Ok(())
+fn lock(dir: &Path, path: &Path) -> anyhow::Result<File> {
+    let lock = fs::create_dir_all(dir).and_then(|()| File::create(path.with_extension("lock")));
+    let lock = lock.with_context(|| cannot_open(path))?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => bail!(held(path)),
+        locked => locked.map(|()| lock).with_context(|| cannot_open(path)),
     }
+}
 
-    pub fn damaged(&self, cause: impl Display) -> anyhow::Error {
-        anyhow!(
-            "the ledger {} is corrupt or unreadable ({cause}); restore it from a backup, or move \
-             it away to start with no spend",
-            self.path.display()
-        )
+/// The version of the schema, if it is one that this program knows.
+fn version(db: &Connection, path: &Path) -> anyhow::Result<usize> {
+    let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+                 FROM pragma_application_id, pragma_user_version";
+    let marks: (i32, i32, u32) =
+        db.query_row(query, [], |row| row.try_into()).map_err(|error| {
+            match error.sqlite_error_code() {
+                Some(ErrorCode::DatabaseBusy) => anyhow!(held(path)),
+                Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) => {
+                    anyhow!(error).context(cannot_open(path))
+                }
+                _ => damaged(path, error),
+            }
+        })?;
+    let (path, known) = (path.display(), MIGRATIONS.len());
+    match marks {
+        (0, 0, 0) => Ok(0),
+        (APPLICATION_ID, version @ 1.., _) if version as usize <= known => Ok(version as usize),
+        (APPLICATION_ID, version @ 1.., _) => {
+            bail!("the ledger {path} has format {version}, newer than this dripgate's {known}")
+        }
+        _ => bail!("{path} is a SQLite file, but not a dripgate ledger"),
     }
+}
+
+fn check(db: &Connection) -> Result<(), String> {
+    match db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0)) {
+        Ok(answer) if answer == "ok" => Ok(()),
+        Ok(fault) => Err(fault.replace('\n', " ")),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+fn migrate(db: &mut Connection, version: usize) -> rusqlite::Result<()> {
+    db.execute_batch(SETTINGS)?;
+    for (migration, version) in MIGRATIONS.iter().zip(1_u32..).skip(version) {
+        let step = db.transaction()?;
+        step.execute_batch(migration)?;
+        step.pragma_update(None, "application_id", APPLICATION_ID)?;
+        step.pragma_update(None, "user_version", version)?;
+        step.commit()?;
+    }
+    Ok(())
+}
+
+fn cannot_open(path: &Path) -> String {
+    format!("cannot open the ledger {}", path.display())
+}
+
+fn held(path: &Path) -> String {
+    format!("another process holds the ledger {}; give each its own `data_dir`", path.display())
+}
+
+pub(super) fn damaged(path: &Path, cause: impl Display) -> anyhow::Error {
+    anyhow!(
+        "the ledger {} is corrupt or unreadable ({cause}); restore it from a backup, or move it \
+         away to start with no spend",
+        path.display()
+    )
 }

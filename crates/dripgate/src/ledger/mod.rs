@@ -4,6 +4,9 @@ mod entry;
 mod file;
 mod kept;
 mod month;
+mod overrides;
+mod period;
+mod reader;
 mod tables;
 mod writer;
 
@@ -17,16 +20,22 @@ use tokio::sync::oneshot;
 pub use entry::{Account, Counts, Entry};
 pub use kept::{Holder, StateKey};
 pub use month::Month;
+pub use overrides::{LimitKey, OverrideChanges, Overrides};
+pub use period::{Period, Width};
+pub use reader::{UsageRows, usage};
 use writer::{Inbox, Writer};
 
 use crate::config::Role;
 
+/// What each workspace has spent, by organization and month.
+pub type PastSpend = HashMap<(String, Month), Vec<(String, Money)>>;
+
 /// What an earlier run left behind.
 #[derive(Debug, Default)]
 pub struct Past {
-    /// What each workspace has spent, by organization and month.
-    pub spend: HashMap<(String, Month), Vec<(String, Money)>>,
+    pub spend: PastSpend,
     pub state: HashMap<StateKey, Memory>,
+    pub overrides: Overrides,
 }
 
 pub struct Ledger {
@@ -50,8 +59,7 @@ impl Receipt {
 impl Ledger {
     /// Opens or creates the ledger in `dir`. A file that cannot be used is left as it is.
     pub fn open(dir: &Path, role: Role, now: Time) -> anyhow::Result<(Ledger, Past)> {
-        let file = file::open(dir, role)?;
-        let past = tables::read_past(&file.connection, now).map_err(|error| file.damaged(error))?;
+        let (file, past) = file::open(dir, role, now)?;
         Ok((Ledger { inbox: Writer::start(file)? }, past))
     }
 
@@ -72,13 +80,20 @@ impl Ledger {
         });
     }
 
+    pub fn set_overrides(&self, changes: OverrideChanges) -> Receipt {
+        let (commit, receipt) = oneshot::channel();
+        self.inbox.post(|batch| {
+            batch.overrides.extend(changes);
+            batch.receipts.push(commit);
+        });
+        Receipt(Some(receipt))
+    }
+
     /// Removes all that is known of an organization.
     pub fn forget(&self, org: Arc<str>) -> Receipt {
         let (commit, receipt) = oneshot::channel();
         self.inbox.post(|batch| {
-            batch.entries.retain(|entry| entry.account.org != org);
-            batch.state.retain(|key, _| key.owner != org);
-            batch.forgotten.push(org);
+            batch.forget(org);
             batch.receipts.push(commit);
         });
         Receipt(Some(receipt))

@@ -45,3 +45,13 @@ CREATE TABLE state (
     json TEXT NOT NULL,
     PRIMARY KEY (owner, kind, workspace, pool)
 ) WITHOUT ROWID;
+
+-- Workspace limits set through the Admin API. They win over the configuration file.
+CREATE TABLE overrides (
+    org TEXT NOT NULL,
+    workspace TEXT NOT NULL,
+    pool TEXT NOT NULL,
+    meter TEXT NOT NULL, -- 'requests', 'input', 'output', or 'total_input' (with cache reads)
+    per_minute INTEGER NOT NULL,
+    PRIMARY KEY (org, workspace, pool, meter)
+) WITHOUT ROWID;

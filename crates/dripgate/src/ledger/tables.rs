@@ -8,12 +8,9 @@ use rusqlite::types::Type;
 use rusqlite::{Connection, Error, Result, params};
 
 use super::kept::Kept;
-use super::{Counts, Entry, Holder, Month, Past, StateKey};
+use super::{Counts, Entry, Holder, Month, Past, StateKey, Width, overrides};
 
 const DAY: Duration = Duration::from_hours(24);
-/// The widths of the roll-ups in seconds, and for how many days each is kept. Months are kept for
-/// good.
-const ROLL_UPS: [(u32, u32); 3] = [(60, 2), (3_600, 35), (86_400, 800)];
 /// By then every bucket has refilled and every ramp has cooled.
 const STATE_DAYS: u32 = 7;
 
@@ -33,7 +30,7 @@ const ADD_COUNTS: &str = "
     web_searches = min(web_searches + excluded.web_searches, 1 << 62),
     cost = min(cost + excluded.cost, 1 << 62)";
 
-fn integer(count: u64) -> i64 {
+pub(super) fn integer(count: u64) -> i64 {
     count.min(1 << 62) as i64
 }
 
@@ -69,7 +66,7 @@ pub(super) fn fold(db: &Connection) -> Result<()> {
                GROUP BY 1, 2, 3, 4, 5, iif(cost > 1e15, rowid, 0))
          WHERE true ON CONFLICT DO UPDATE SET {ADD_COUNTS}"
     ))?;
-    for width in ROLL_UPS.map(|(width, _)| width).into_iter().chain([0]) {
+    for width in Width::ALL.map(Width::seconds).into_iter().chain([0]) {
         statement.execute([width])?;
     }
     // With a condition, an empty table is not written to.
@@ -77,12 +74,12 @@ pub(super) fn fold(db: &Connection) -> Result<()> {
 }
 
 pub(super) fn prune(db: &Connection, now: Time) -> Result<()> {
-    let days_ago = |days: u32| integer((now - DAY * days).as_secs());
-    for (width, days) in ROLL_UPS {
+    for width in Width::ALL {
         let sql = "DELETE FROM usage WHERE width = ? AND start < ?";
-        db.execute(sql, params![width, days_ago(days)])?;
+        db.execute(sql, params![width.seconds(), integer(width.oldest(now).as_secs())])?;
     }
-    db.execute("DELETE FROM state WHERE saved < ?", [days_ago(STATE_DAYS)]).map(drop)
+    let stale = integer((now - DAY * STATE_DAYS).as_secs());
+    db.execute("DELETE FROM state WHERE saved < ?", [stale]).map(drop)
 }
 
 pub(super) fn keep(db: &Connection, key: &StateKey, memory: &Memory) -> Result<()> {
@@ -97,12 +94,13 @@ pub(super) fn keep(db: &Connection, key: &StateKey, memory: &Memory) -> Result<(
 pub(super) fn forget(db: &Connection, org: &str) -> Result<()> {
     db.execute("DELETE FROM recent WHERE org = ?", [org])?;
     db.execute("DELETE FROM usage WHERE org = ?", [org])?;
+    db.execute("DELETE FROM overrides WHERE org = ?", [org])?;
     db.execute("DELETE FROM state WHERE owner = ?", [org]).map(drop)
 }
 
-/// The state, and the spend of each month that is not yet over in every time zone.
+/// The overrides, the state, and the spend of each month that is not yet over in every time zone.
 pub(super) fn read_past(db: &Connection, now: Time) -> Result<Past> {
-    let mut past = Past::default();
+    let mut past = Past { overrides: overrides::read(db)?, ..Past::default() };
     let mut spend = db.prepare(
         "SELECT start, org, workspace, cost FROM usage WHERE width = 0 AND start >= ?1
          UNION ALL SELECT month, org, workspace, cost FROM recent WHERE month >= ?1",

@@ -9,7 +9,7 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
 use super::file::LedgerFile;
-use super::{Entry, StateKey, tables};
+use super::{Entry, OverrideChanges, StateKey, overrides, tables};
 
 /// What waits to be written.
 #[derive(Default)]
@@ -17,6 +17,7 @@ pub(super) struct Batch {
     pub forgotten: Vec<Arc<str>>,
     pub entries: Vec<Entry>,
     pub state: HashMap<StateKey, Memory>,
+    pub overrides: OverrideChanges,
     /// Dropped once the batch has been tried.
     pub receipts: Vec<oneshot::Sender<()>>,
     pub sync_at: Option<Time>,
@@ -26,6 +27,13 @@ pub(super) struct Batch {
 impl Batch {
     fn is_due(&self) -> bool {
         !self.receipts.is_empty() || self.sync_at.is_some() || self.closing.is_some()
+    }
+
+    pub fn forget(&mut self, org: Arc<str>) {
+        self.entries.retain(|entry| entry.account.org != org);
+        self.state.retain(|key, _| key.owner != org);
+        self.overrides.retain(|key, _| key.org != org);
+        self.forgotten.push(org);
     }
 
     /// Leaves one entry for each account and minute.
@@ -93,7 +101,8 @@ impl Writer {
     fn run(mut self) {
         let closed = loop {
             let mut batch = self.inbox.take();
-            self.owed.forgotten.append(&mut batch.forgotten);
+            batch.forgotten.drain(..).for_each(|org| self.owed.forget(org));
+            self.owed.overrides.append(&mut batch.overrides);
             self.owed.entries.append(&mut batch.entries);
             self.owed.state.extend(mem::take(&mut batch.state));
             // A disk that fails is tried again each second, and not for each request.
@@ -119,8 +128,9 @@ impl Writer {
 
     fn commit(&mut self) -> rusqlite::Result<()> {
         self.owed.condense();
-        let Batch { forgotten, entries, state, .. } = &self.owed;
-        if let ([], [entry], true) = (&forgotten[..], &entries[..], state.is_empty()) {
+        let Batch { forgotten, entries, state, overrides, .. } = &self.owed;
+        let is_only_usage = forgotten.is_empty() && state.is_empty() && overrides.is_empty();
+        if let ([entry], true) = (&entries[..], is_only_usage) {
             // A single statement is its own transaction.
             tables::append(&self.file.connection, entry)?;
         } else {
@@ -128,6 +138,7 @@ impl Writer {
             forgotten.iter().try_for_each(|org| tables::forget(&db, org))?;
             entries.iter().try_for_each(|entry| tables::append(&db, entry))?;
             state.iter().try_for_each(|(key, memory)| tables::keep(&db, key, memory))?;
+            overrides.iter().try_for_each(|(key, &figure)| overrides::write(&db, key, figure))?;
             db.commit()?;
         }
         self.owed = Batch::default();
