@@ -1,5 +1,7 @@
 //! A request arrives, and is sent, refused or made to wait.
 
+use std::time::Duration;
+
 use super::Engine;
 use super::job::Job;
 use crate::chain::{Ahead, Outlook};
@@ -50,6 +52,13 @@ impl Engine {
         self.enqueue(now, ticket, None);
         self.shed(now, ticket);
         None
+    }
+
+    /// How long `request` would wait if it were submitted now. Zero if no end is in sight.
+    pub fn predict_wait(&self, now: Time, flow: FlowId, request: Request) -> Duration {
+        let demand = Job::new(now, flow, self.arrivals, request).demand(now, &self.chain);
+        let obstacle = self.foresee(now, flow, &demand).0.obstacle();
+        obstacle.and_then(|obstacle| obstacle.wait(now)).unwrap_or_default()
     }
 
     /// What a request would meet behind those who wait already, and whether that is nobody.

@@ -34,11 +34,11 @@ impl Job {
     pub fn new(now: Time, flow: FlowId, arrival: u64, request: Request) -> Job {
         Job {
             flow,
+            lacking: request.lacking,
             request,
             arrival,
             arrived: now,
             attempts: 0,
-            lacking: 0,
             held_by: None,
             overdue_at: None,
             waiter: None,

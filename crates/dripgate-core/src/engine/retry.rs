@@ -106,9 +106,10 @@ impl Engine {
         let place = self.chain.routes[job.flow].lanes.iter().position(|&lane| Some(lane) == failed);
         job.lacking |= place.filter(|_| is_lasting).map_or(0, Preference::bit);
         let mut lanes = self.chain.candidates(job.flow, job.preference());
-        job.attempts < MOST_ATTEMPTS
-            && lanes
-                .any(|lane| Some(lane) != failed && self.chain.shunned_until(now, lane).is_none())
+        // An upstream in trouble is a better hope than one without the model.
+        let is_worth_it =
+            |lane| *setback == Setback::LacksModel || self.chain.shunned_until(now, lane).is_none();
+        job.attempts < MOST_ATTEMPTS && lanes.any(|lane| Some(lane) != failed && is_worth_it(lane))
     }
 
     /// The verdict on a 429 for a request that is still in flight. Only we can see that what

@@ -34,6 +34,7 @@ struct Quota {
 struct DataFile {
     burndown: ByModel<u32>,
     lineages: ByModel<String>,
+    locations: BTreeMap<Platform, Vec<String>>,
     quotas: BTreeMap<Platform, ByModel<Quota>>,
 }
 
@@ -82,6 +83,17 @@ impl Platform {
         let has_fast_mode = matches!(self, Self::Anthropic | Self::Vertex | Self::Foundry);
         let suffix = if fast && model.fast_mode && has_fast_mode { "-fast" } else { "" };
         format!("{pool}{suffix}")
+    }
+
+    /// The places, besides the default one, whose quotas the emulator keeps apart.
+    pub fn locations(self) -> impl Iterator<Item = &'static str> {
+        DATA.locations.get(&self).into_iter().flatten().map(String::as_str)
+    }
+
+    /// The one of [`Platform::locations`] that stands for `region`; the last takes all others.
+    pub(super) fn location(self, region: &str) -> Option<&'static str> {
+        let known = self.locations().find(|&known| known == region).or(self.locations().last());
+        known.filter(|_| Location::of(Some(region)) != Location::Global)
     }
 
     /// A new account's requests, input tokens and output tokens per minute. Where input and output

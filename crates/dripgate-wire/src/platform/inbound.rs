@@ -18,14 +18,15 @@ pub struct Inbound {
     pub platform: Platform,
     /// Where one path serves messages and streams, this is [`Call::Message`].
     pub call: Call,
-    pub region: Option<String>,
+    /// One of [`Platform::locations`].
+    pub location: Option<&'static str>,
     model: Option<String>,
 }
 
 impl Platform {
     /// `None` for a path that is none of the platform's routes for messages and counts.
     pub fn inbound(self, path: &str) -> Option<Inbound> {
-        let (call, model, region) = match self {
+        let (call, model, location) = match self {
             Platform::BedrockRuntime => runtime_route(path)?,
             Platform::Vertex => vertex_route(&percent_decode_str(path).decode_utf8().ok()?)?,
             _ => {
@@ -34,7 +35,7 @@ impl Platform {
                 (calls.into_iter().find(|call| call.plain_path() == plain)?, None, None)
             }
         };
-        Some(Inbound { platform: self, call, region, model })
+        Some(Inbound { platform: self, call, location, model })
     }
 
     /// The key in a header that the Claude API does not have. A signed request is known by its
@@ -60,7 +61,7 @@ impl Platform {
     }
 }
 
-type Route = (Call, Option<String>, Option<String>);
+type Route = (Call, Option<String>, Option<&'static str>);
 
 fn runtime_route(path: &str) -> Option<Route> {
     let (model, action) = path.strip_prefix("/model/")?.rsplit_once('/')?;
@@ -82,7 +83,7 @@ fn vertex_route(path: &str) -> Option<Route> {
         (model, "streamRawPredict") => (Call::Stream, Some(model.to_owned())),
         _ => return None,
     };
-    Some((call, model, Some(location.to_owned())))
+    Some((call, model, Platform::Vertex.location(location)))
 }
 
 impl Inbound {

@@ -83,6 +83,11 @@ impl Platform {
         }
     }
 
+    /// It speaks the Claude API's own dialect, so nothing needs translating.
+    pub fn is_plain(self) -> bool {
+        self == Platform::Anthropic
+    }
+
     /// Its replies have `anthropic-ratelimit-*` headers. These are also the platforms with the
     /// Claude API's tiers, ramp and spend caps.
     pub fn sends_limit_headers(self) -> bool {

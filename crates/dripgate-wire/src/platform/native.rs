@@ -65,7 +65,7 @@ impl Platform {
                 json!({"type": "error", "error": {"type": kind, "message": mantle_throttling(&throttle)}})
             }
             (Platform::Vertex, Some(throttle)) => {
-                let location = Location::of(route.and_then(|route| route.region.as_deref()));
+                let location = Location::of(route.and_then(|route| route.location));
                 let error = google_error(status, &vertex_throttling(&throttle, location, quota));
                 // A stream is a list of replies to Google's front end, even one that fails.
                 if route.is_some_and(|r| r.call == Call::Stream) { json!([error]) } else { error }

@@ -2,8 +2,8 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use http::header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
@@ -35,7 +35,12 @@ pub struct Outbound<'a> {
 
 impl Outbound<'_> {
     /// The path, with the caller's query where the platform knows it.
-    pub fn path(&self, query: Option<&str>) -> String {
+    pub fn uri(&self, query: Option<&str>) -> Result<Uri, ApiError> {
+        let too_long = |_| ApiError::new(StatusCode::URI_TOO_LONG, "The query is too long.");
+        self.path(query).try_into().map_err(too_long)
+    }
+
+    fn path(&self, query: Option<&str>) -> String {
         let model = utf8_percent_encode(self.model, ESCAPED);
         match (self.platform, self.call) {
             (Platform::BedrockRuntime, Call::Message) => format!("/model/{model}/invoke"),
@@ -64,28 +69,6 @@ impl Outbound<'_> {
                 format!("{}{}{query}", platform.prefix(), call.plain_path())
             }
         }
-    }
-
-    /// The platform's headers, without a credential, from the caller's.
-    pub fn headers(&self, plain: &HeaderMap) -> HeaderMap {
-        let left_out: &[&str] = match self.platform {
-            Platform::BedrockRuntime => &[VERSION, BETA, USER_PROFILE],
-            Platform::BedrockMantle => &[USER_PROFILE],
-            Platform::Vertex => &[VERSION],
-            _ => &[],
-        };
-        let is_forwarded = |name: &str| {
-            FORWARDED.iter().any(|start| name.starts_with(start))
-                && name != WORKSPACE_ID
-                && !left_out.contains(&name)
-        };
-        let forwarded = plain.iter().filter(|(name, _)| is_forwarded(name.as_str()));
-        let mut headers: HeaderMap = forwarded.map(|(n, v)| (n.clone(), v.clone())).collect();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
-        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        headers.extend(self.platform.workspace_header(self.site));
-        headers
     }
 
     /// The platform's body, from the caller's headers and body.
@@ -161,25 +144,47 @@ fn later(version: Option<&str>) -> Option<&str> {
 }
 
 impl Platform {
-    /// The header that names the account's workspace, where the platform asks for one.
-    pub fn workspace_header(self, site: &Site) -> Option<(HeaderName, HeaderValue)> {
-        let id = site.workspace_id.as_deref().filter(|_| self == Platform::Aws)?;
-        Some((HeaderName::from_static(WORKSPACE_ID), id.try_into().ok()?))
+    /// The platform's headers, without a credential, from the caller's.
+    pub fn request_headers(self, site: &Site, plain: &HeaderMap) -> HeaderMap {
+        let left_out: &[&str] = match self {
+            Platform::BedrockRuntime => &[VERSION, BETA, USER_PROFILE],
+            Platform::BedrockMantle => &[USER_PROFILE],
+            Platform::Vertex => &[VERSION],
+            _ => &[],
+        };
+        let is_forwarded = |name: &str| {
+            FORWARDED.iter().any(|start| name.starts_with(start))
+                && name != WORKSPACE_ID
+                && !left_out.contains(&name)
+        };
+        let forwarded = plain.iter().filter(|(name, _)| is_forwarded(name.as_str()));
+        let mut headers: HeaderMap = forwarded.map(|(n, v)| (n.clone(), v.clone())).collect();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        let workspace = site.workspace_id.as_deref().filter(|_| self == Platform::Aws);
+        let workspace = workspace.and_then(|id| HeaderValue::try_from(id).ok());
+        headers.extend(workspace.map(|id| (HeaderName::from_static(WORKSPACE_ID), id)));
+        headers
     }
 
-    /// The headers that present `key`, which must be fit to stand in one.
-    pub fn key_headers(self, key: &str) -> HeaderMap {
-        let token = key.strip_prefix("Bearer ");
-        // Entra's access tokens are JWTs, and Foundry's keys are not.
-        let is_token = token.is_some() || key.starts_with("eyJ");
-        let [x_api_key, api_key] = ["x-api-key", "api-key"].map(HeaderName::from_static);
-        let (names, value) = match self {
-            Platform::Anthropic if !is_token => (vec![x_api_key], key.to_owned()),
-            Platform::Foundry if !is_token => (vec![x_api_key, api_key], key.to_owned()),
-            _ => (vec![AUTHORIZATION], format!("Bearer {}", token.unwrap_or(key))),
+    /// Presents `key`, unless no header could hold it.
+    pub fn set_key(self, headers: &mut HeaderMap, key: &str) {
+        let mut set = |name, value: &str| {
+            if let Ok(mut value) = HeaderValue::from_str(value) {
+                value.set_sensitive(true);
+                headers.insert(HeaderName::from_static(name), value);
+            }
         };
-        let Ok(mut value) = HeaderValue::try_from(value) else { return HeaderMap::new() };
-        value.set_sensitive(true);
-        names.into_iter().map(|name| (name, value.clone())).collect()
+        let token = key.strip_prefix("Bearer ");
+        match self {
+            Platform::Anthropic => set("x-api-key", key),
+            // Entra's access tokens are JWTs, and Foundry's keys are not.
+            Platform::Foundry if token.is_none() && !key.starts_with("eyJ") => {
+                set("x-api-key", key);
+                set("api-key", key);
+            }
+            _ => set("authorization", &format!("Bearer {}", token.unwrap_or(key))),
+        }
     }
 }

@@ -12,7 +12,7 @@ pub struct Site {
 }
 
 /// A vendor's way to find credentials on the machine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum CredentialChain {
     /// Requests are signed with SigV4 for `service`.
     Aws {

@@ -32,7 +32,11 @@ fn sent(
     let (site, model) = (&Site { region, project, workspace_id }, &platform.model_id(MODEL, None));
     let outbound = Outbound { platform, site, call, model, fast: body.contains("fast") };
     let body = outbound.body(head, body.as_bytes()).unwrap();
-    (outbound.path(Some("beta=true")), outbound.headers(head), body)
+    (
+        outbound.uri(Some("beta=true")).unwrap().to_string(),
+        platform.request_headers(site, head),
+        body,
+    )
 }
 
 fn json(body: &[u8]) -> Value {
@@ -73,7 +77,7 @@ fn each_platform_has_its_routes() {
 fn a_model_name_stays_one_segment_of_the_path() {
     let (platform, site) = (Platform::BedrockRuntime, &Site::default());
     let outbound = Outbound { platform, site, call: Call::Message, model: "a/../b?#", fast: false };
-    assert_eq!(outbound.path(None), "/model/a%2F..%2Fb%3F%23/invoke");
+    assert_eq!(outbound.uri(None).unwrap(), "/model/a%2F..%2Fb%3F%23/invoke");
 }
 
 #[test]
@@ -174,9 +178,14 @@ fn keys_are_presented_as_each_platform_wants() {
     let signed = "AWS4-HMAC-SHA256 Credential=AKID/20260101/us-east-1/bedrock/aws4_request, S=1";
     let signed = from_pairs(&[("authorization", signed)]);
     assert_eq!(Platform::BedrockRuntime.presented_key(&signed), Some("AKID"));
-    assert_eq!(Platform::Foundry.presented_key(&Platform::Foundry.key_headers("k")), Some("k"));
-    assert_eq!(Platform::Foundry.key_headers("eyJa.b.c")["authorization"], "Bearer eyJa.b.c");
-    assert_eq!(Platform::Vertex.key_headers("Bearer t")["authorization"], "Bearer t");
+    let with_key = |platform: Platform, key| {
+        let mut headers = HeaderMap::new();
+        platform.set_key(&mut headers, key);
+        headers
+    };
+    assert_eq!(Platform::Foundry.presented_key(&with_key(Platform::Foundry, "k")), Some("k"));
+    assert_eq!(with_key(Platform::Foundry, "eyJa.b.c")["authorization"], "Bearer eyJa.b.c");
+    assert_eq!(with_key(Platform::Vertex, "Bearer t")["authorization"], "Bearer t");
 }
 
 #[test]

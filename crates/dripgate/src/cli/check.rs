@@ -7,7 +7,7 @@ use anyhow::Context;
 use comfy_table::{CellAlignment, Table, presets};
 use dripgate_core::{Amount, Limits, MINUTE, Share};
 use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Pool, UNKNOWN_POOL};
-use dripgate_wire::platform::{CredentialChain, Platform};
+use dripgate_wire::platform::CredentialChain;
 
 use crate::config::{
     Config, DEFAULT_PATH, FenceSpec, METERS, Org, Upstream, Workspace, format_duration,
@@ -71,7 +71,7 @@ fn report_upstream(out: &mut impl Write, upstream: &Upstream) -> io::Result<()> 
         None if upstream.has_credential() => "its own key",
         None => "the caller's key",
     };
-    let dialect = (*platform != Platform::default()).then(|| format!(" ({platform})"));
+    let dialect = (!platform.is_plain()).then(|| format!(" ({platform})"));
     writeln!(out, "upstream {name}: {target}{}, with {credential}", dialect.unwrap_or_default())?;
     for (id, theirs) in &upstream.models {
         writeln!(out, "  model {id} as {theirs}")?;

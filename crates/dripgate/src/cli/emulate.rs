@@ -1,8 +1,10 @@
 //! `dripgate emulate`: the API's limits offline, with made-up answers.
 
-use dripgate_core::Tokens;
-use dripgate_wire::catalog::Tier;
+use dripgate_core::{Limit, Tokens};
+use dripgate_wire::catalog::{Catalog, Tier, UNKNOWN_POOL};
+use dripgate_wire::platform::Platform;
 
+use super::UsageError;
 use super::daemon::Listening;
 use crate::clock::Clock;
 use crate::config::{Config, Role, parse_tier};
@@ -10,6 +12,10 @@ use crate::service::Options;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Whose routes, errors and quotas to serve: anthropic, aws, bedrock-mantle, bedrock-runtime,
+    /// vertex or foundry
+    #[arg(long, default_value_t)]
+    platform: Platform,
     /// The tier whose limits and spend cap apply: start, build or scale [default: start]
     #[arg(long, value_parser = parse_tier)]
     tier: Option<Tier>,
@@ -43,12 +49,23 @@ fn limit() -> impl clap::builder::TypedValueParser<Value = u64> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let Args { tier, rpm, itpm, otpm, clock, seed, listening } = args;
-    let (clock, description) = match clock {
-        ClockKind::Real => (Clock::system(), "an emulator of the Claude API"),
-        ClockKind::Manual => (Clock::manual(), "an emulator of the Claude API, on a manual clock"),
+    let Args { platform, tier, rpm, itpm, otpm, clock, seed, listening } = args;
+    let reservation = platform.reservation(Catalog::built_in().model_or_unknown(UNKNOWN_POOL));
+    if tier.is_some() && !platform.sends_limit_headers() {
+        let message = format!("--tier: {platform} has no tiers; --rpm and --itpm set its quotas");
+        return Err(UsageError(message).into());
+    } else if otpm.is_some() && reservation.limit() == Limit::Tpm {
+        let message = format!("--otpm: {platform} has one quota for input and output, --itpm");
+        return Err(UsageError(message).into());
+    }
+    let (clock, pace) = match clock {
+        ClockKind::Real => (Clock::system(), ""),
+        ClockKind::Manual => (Clock::manual(), ", on a manual clock"),
     };
+    let subject = if platform.is_plain() { "the Claude API" } else { platform.name() };
     let options = Options { clock, seed, ..Options::new(Role::Emulator) };
-    let adjust = move |config: Config| Ok(config.with_flags(tier, [rpm, itpm, otpm]));
-    listening.serve(options, Config::emulated(), adjust, |_| description.to_owned())
+    let adjust =
+        move |config: Config| Ok(config.with_flags(tier, [rpm, itpm, otpm]).on_platform(platform));
+    listening
+        .serve(options, Config::emulated(), adjust, |_| format!("an emulator of {subject}{pace}"))
 }

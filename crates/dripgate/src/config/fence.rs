@@ -88,7 +88,7 @@ impl Stated {
 }
 
 /// A figure that is left out is the tier's, and a share is a share of the tier's.
-fn over_tier(mut limits: Limits, published: [Option<u64>; 3]) -> Limits {
+pub(super) fn over_tier(mut limits: Limits, published: [Option<u64>; 3]) -> Limits {
     for ((meter, _), published) in METERS.into_iter().zip(published) {
         let stated = limits.amounts[meter];
         let figure = stated.map_or(published, |amount| amount.resolve(published));

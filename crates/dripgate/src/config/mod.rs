@@ -3,6 +3,7 @@
 //! `schema` spells the file and checks each value alone. `resolve` applies the rules between
 //! values, and `error` shows a fault at its place in the file.
 
+mod emulation;
 mod error;
 mod excerpt;
 mod fence;
@@ -23,6 +24,7 @@ use std::time::Duration;
 
 use dripgate_core::{Amount, LaunchPolicy, Meter, Priority, RampPolicy, Share};
 use dripgate_wire::catalog::{Catalog, Tier};
+use dripgate_wire::platform::Platform;
 use jiff::tz::TimeZone;
 
 pub use error::ConfigError;
@@ -63,6 +65,8 @@ pub struct Config {
     pub data_dir: Option<PathBuf>,
     pub request_log: Option<LogTarget>,
     pub catalog: Catalog,
+    /// The platform whose routes and limits are served. Only an emulator has another.
+    pub platform: Platform,
     pub upstreams: Vec<Upstream>,
     pub orgs: Vec<Org>,
     pub warnings: Vec<String>,
@@ -200,6 +204,7 @@ impl Config {
             data_dir: None,
             request_log: None,
             catalog: Catalog::built_in().clone(),
+            platform: Platform::default(),
             upstreams: Vec::new(),
             orgs: vec![org],
             warnings: Vec::new(),

@@ -1,5 +1,6 @@
 //! An upstream: where it is, which models it has, and what is known of its quota.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use dripgate_wire::catalog::{Model, UNKNOWN_POOL};
@@ -41,6 +42,16 @@ impl Upstream {
     /// The vendor's chain, if it is the source of this upstream's credentials.
     pub fn credential_chain(&self) -> Option<CredentialChain> {
         self.platform.credential_chain().filter(|_| self.key.is_none())
+    }
+
+    /// Its name for `model`, which a caller has `asked` for by that name.
+    pub fn name_for<'a>(&'a self, model: &Model, asked: &'a str) -> Cow<'a, str> {
+        let id = if model.id == UNKNOWN_POOL { asked } else { &model.id };
+        match self.models.get(id) {
+            Some(listed) => listed.into(),
+            None if self.platform.is_plain() => asked.into(),
+            None => self.platform.model_id(id, self.site.region.as_deref()).into(),
+        }
     }
 
     /// The name of the quota that `model` draws on here.

@@ -10,6 +10,7 @@ use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Body, Request};
 use tokio::sync::{Mutex, OnceCell};
 
 /// Credentials are renewed this long before they expire. Those that never do are read again
@@ -31,22 +32,11 @@ impl Signer {
         Signer { service, region, chain: OnceCell::new(), held: Mutex::default() }
     }
 
-    pub(super) async fn sign(
-        &self,
-        url: &str,
-        headers: &HeaderMap,
-        body: &[u8],
-    ) -> anyhow::Result<HeaderMap> {
-        self.sign_at(SystemTime::now(), url, headers, body).await
+    pub(super) async fn sign(&self, request: &Request) -> anyhow::Result<HeaderMap> {
+        self.sign_at(SystemTime::now(), request).await
     }
 
-    async fn sign_at(
-        &self,
-        now: SystemTime,
-        url: &str,
-        headers: &HeaderMap,
-        body: &[u8],
-    ) -> anyhow::Result<HeaderMap> {
+    async fn sign_at(&self, now: SystemTime, request: &Request) -> anyhow::Result<HeaderMap> {
         let identity = self.credentials(now).await?.into();
         let params = SigningParams::builder()
             .identity(&identity)
@@ -57,10 +47,14 @@ impl Signer {
             .build()?;
         // A proxy on the way may rewrite the others.
         let is_signed = |name: &str| name == "content-type" || name.starts_with("anthropic-");
-        let texts =
-            headers.iter().filter_map(|(n, value)| Some((n.as_str(), value.to_str().ok()?)));
+        let texts = request
+            .headers()
+            .iter()
+            .filter_map(|(n, value)| Some((n.as_str(), value.to_str().ok()?)));
         let signed = texts.filter(|(name, _)| is_signed(name));
-        let request = SignableRequest::new("POST", url, signed, SignableBody::Bytes(body))?;
+        let body = SignableBody::Bytes(request.body().and_then(Body::as_bytes).unwrap_or_default());
+        let request =
+            SignableRequest::new(request.method().as_str(), request.url().as_str(), signed, body)?;
         let (instructions, _) = sign(request, &params.into())?.into_parts();
         let header = |(name, value): (&str, &str)| {
             let mut value = HeaderValue::try_from(value)?;
@@ -120,8 +114,10 @@ mod tests {
         let headers = [("content-type", "application/json"), ("anthropic-beta", "a,  b")];
         let headers = headers.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
         let new_year = UNIX_EPOCH + Duration::from_secs(1_767_225_600);
-        let headers = HeaderMap::from_iter(headers);
-        let proof = signer.sign_at(new_year, url, &headers, br#"{"max_tokens":1}"#).await.unwrap();
+        let mut request = Request::new(http::Method::POST, url.parse().unwrap());
+        *request.headers_mut() = HeaderMap::from_iter(headers);
+        *request.body_mut() = Some(r#"{"max_tokens":1}"#.into());
+        let proof = signer.sign_at(new_year, &request).await.unwrap();
         let expected = "AWS4-HMAC-SHA256 Credential=AKIDFAKE/20260101/us-east-1/bedrock/aws4_request, \
             SignedHeaders=anthropic-beta;content-type;host;x-amz-date;x-amz-security-token, \
             Signature=66ed1344b9db801c03e83aab61b8063083784219d824cf00c315b0e78b2e3060";

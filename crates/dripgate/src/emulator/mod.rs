@@ -2,6 +2,7 @@
 
 mod answer;
 mod control;
+mod dialect;
 mod directive;
 mod events;
 pub mod models;
@@ -10,18 +11,21 @@ use std::sync::Arc;
 
 use dripgate_wire::error::ApiError;
 use dripgate_wire::headers::http_date;
+use dripgate_wire::platform;
 use http::header::DATE;
-use http::{HeaderMap, HeaderName, StatusCode};
+use http::{HeaderMap, HeaderName, Method, StatusCode};
 use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
 
 use self::answer::Answer;
+use self::dialect::Occasion;
 use self::directive::{Directive, Fault};
 use crate::gate::{Call, Caller, Gate, Record};
 use crate::server::{Endpoint, Payload, Request, Response, Upload, caller, reply};
 
+const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 const ORGANIZATION_ID: HeaderName = HeaderName::from_static("anthropic-organization-id");
 const WORKSPACE_ID: HeaderName = HeaderName::from_static("anthropic-workspace-id");
 /// The lengths of answers that no directive sets, in tokens.
@@ -37,36 +41,45 @@ impl Emulator {
         Emulator { gate, lengths: ChaCha8Rng::seed_from_u64(seed).into() }
     }
 
-    pub async fn handle(&self, request: Request) -> Response {
-        let mut response = match request.uri().path().starts_with("/dripgate/") {
-            true => control::handle(&self.gate, request).await,
-            false => self.serve(request).await,
+    pub async fn handle(&self, mut request: Request) -> Response {
+        let platform = self.gate.directory().config.platform;
+        if let Some(key) = platform.presented_key(request.headers()).map(str::to_owned) {
+            reply::set_text(request.headers_mut(), API_KEY, &key);
+        }
+        let path = request.uri().path();
+        let mut response = if path.starts_with("/dripgate/") {
+            control::handle(&self.gate, request).await
+        } else {
+            let route = platform.inbound(path).filter(|_| request.method() == Method::POST);
+            let mut occasion = Occasion { platform, route, quota: String::new() };
+            let response = self.serve(request, &mut occasion).await;
+            occasion.translate(response, &self.gate).await
         };
         response.headers_mut().insert(DATE, http_date(self.gate.clock.now()));
         response
     }
 
-    async fn serve(&self, request: Request) -> Response {
+    async fn serve(&self, request: Request, occasion: &mut Occasion) -> Response {
         let mut record = Record::new(self.gate.clock.now());
         let (head, upload) = request.into_parts();
-        let caller = match self.gate.identify(caller::keys(&head.headers)) {
+        let mut caller = match self.gate.identify(caller::keys(&head.headers)) {
             Ok(caller) => caller,
             Err(error) => return self.gate.turn_away(record, error),
         };
         let tenant = record.tenant.insert(caller.tenant.clone()).clone();
+        caller.location = occasion.route.as_ref().and_then(|route| route.location);
         let mut response = match Endpoint::of(&head.method, head.uri.path()) {
-            endpoint @ (Endpoint::Messages | Endpoint::CountTokens) => {
-                let only_counts = endpoint == Endpoint::CountTokens;
-                match read(&head.headers, upload, &caller, only_counts).await {
+            _ if occasion.route.is_some() => {
+                match read(&head.headers, upload, &caller, occasion).await {
                     Ok((call, directive)) => self.answer(caller, call, directive, record).await,
                     Err(error) => self.gate.turn_away(record, error),
                 }
             }
-            Endpoint::Models(id) => {
+            Endpoint::Models(id) if occasion.platform.has_models_route() => {
                 let query = head.uri.query().unwrap_or_default();
                 self.gate.conclude(record, models::describe(&tenant.config.catalog, id, query))
             }
-            Endpoint::Other => self.gate.turn_away(record, not_found()),
+            _ => self.gate.turn_away(record, not_found()),
         };
         reply::set_text(response.headers_mut(), ORGANIZATION_ID, &tenant.org_id());
         reply::set_text(response.headers_mut(), WORKSPACE_ID, &tenant.workspace_id());
@@ -111,15 +124,21 @@ async fn read(
     headers: &HeaderMap,
     upload: Upload,
     caller: &Caller,
-    only_counts: bool,
+    occasion: &mut Occasion,
 ) -> Result<(Call, Directive), ApiError> {
     let invalid = |message: String| ApiError::new(StatusCode::BAD_REQUEST, message);
     let directive = Directive::of(headers).map_err(invalid)?;
-    let payload = Payload::read(upload, headers, &caller.tenant.allowance).await?;
+    let route = occasion.route.as_ref().ok_or_else(not_found)?;
+    let mut payload = Payload::read(upload, headers, &caller.tenant.allowance).await?;
+    payload.plain = route.plain_body(headers, payload.plain)?;
+    let only_counts = route.call == platform::Call::Count;
     let mut call = Call::read(&payload, &caller.tenant, only_counts).await?;
     if let Some(flaw) = call.flaw {
         return Err(invalid(flaw.into()));
     }
+    let model = caller.tenant.config.catalog.model_or_unknown(&call.model);
+    call.reservation = route.platform.reservation(model);
+    occasion.quota = route.platform.quota_pool(model, call.modifiers.fast, route.location);
     if let Some(tokens) = directive.input_tokens {
         call.prompt = call.prompt.scaled_to(tokens);
     }

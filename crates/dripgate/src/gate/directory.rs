@@ -35,6 +35,8 @@ pub struct Tenant {
 #[derive(Clone, Debug)]
 pub struct Caller {
     pub tenant: Arc<Tenant>,
+    /// Where it calls an emulated platform that has quotas for each place.
+    pub location: Option<&'static str>,
     pub(super) keys: Keys,
     /// Held by a caller whose key is in no configuration, and yet sets it apart.
     pub(super) seat: Option<Arc<Seat>>,

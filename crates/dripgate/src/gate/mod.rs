@@ -13,6 +13,7 @@ mod roster;
 mod routes;
 mod seats;
 mod settlement;
+mod spill;
 mod state;
 
 use std::sync::Arc;
@@ -99,7 +100,7 @@ impl Gate {
             Role::Gateway => tenant.forwards_credentials(),
             Role::Emulator => tenant.settings().keys.is_empty(),
         };
-        let caller = Caller { tenant, keys, seat: None };
+        let caller = Caller { tenant, keys, seat: None, location: None };
         match (needs_seat, key) {
             (false, _) => Ok(caller),
             (true, Some(key)) => self.locked(|state, now| state.seat(now, caller, key)),

@@ -72,7 +72,7 @@ impl Gate {
     }
 
     /// The call in the engine's terms, at the upstream that has most of its prompt cached.
-    fn describe(
+    pub(super) fn describe(
         &self,
         state: &State,
         now: Time,
@@ -99,6 +99,7 @@ impl Gate {
             counts_cache_reads: model.counts_cache_reads,
             reservation: call.reservation,
             cached_at: lane.filter(|_| cache.read > 0),
+            lacking: route.lacking(now),
             free: call.only_counts,
             worst_cost: price::worst_case(
                 model,

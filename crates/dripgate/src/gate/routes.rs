@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use dripgate_core::{FlowId, LaneId, Link, Time, WorkspaceId};
 use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Catalog, Model, UNKNOWN_POOL};
@@ -48,12 +48,16 @@ pub(super) struct Exit {
     pub cache_scope: u64,
     /// The upstream's name in the ledger. A caller's own credential leaves no trace there.
     pub saved_as: Option<Arc<str>>,
+    /// Until when it is taken to lack the model, in microseconds.
+    pub lacks_until: AtomicU64,
 }
+
+/// A workspace, a seat, a model's number, a kind and a location.
+type RouteKey = (WorkspaceId, Option<usize>, usize, Kind, Option<&'static str>);
 
 #[derive(Default)]
 pub(super) struct Routes {
-    /// By workspace, seat, model number and kind.
-    pub table: HashMap<(WorkspaceId, Option<usize>, usize, Kind), Arc<Route>>,
+    pub table: HashMap<RouteKey, Arc<Route>>,
     model_numbers: HashMap<Box<str>, usize>,
     unknown_models: usize,
     pub changed: Vec<Arc<Route>>,
@@ -130,7 +134,8 @@ impl State {
     ) -> Arc<Route> {
         let catalog = &caller.tenant.config.catalog;
         let (number, name) = self.routes.number(catalog, name);
-        let key = (caller.tenant.id, caller.seat.as_ref().map(|seat| seat.number), number, kind);
+        let seat = caller.seat.as_ref().map(|seat| seat.number);
+        let key = (caller.tenant.id, seat, number, kind, caller.location);
         let known = self.routes.table.get(&key);
         if let Some(route) = known.filter(|route| Arc::ptr_eq(&route.tenant, &caller.tenant)) {
             return route.clone();
@@ -145,8 +150,8 @@ impl State {
     fn lay_route(&mut self, now: Time, wanted: Wanted) -> Route {
         let tenant = wanted.caller.tenant.clone();
         let pool = match wanted.kind {
-            Kind::Counting => COUNT_TOKENS_POOL,
-            kind => tenant.config.catalog.pool_of(wanted.model, kind == Kind::Fast),
+            Kind::Counting => COUNT_TOKENS_POOL.to_owned(),
+            kind => tenant.config.pool_of(wanted.model, kind == Kind::Fast, wanted.caller.location),
         };
         let upstreams = tenant.settings().upstreams.iter().copied().zip(tenant.upstreams());
         let exits: Vec<Exit> = upstreams
@@ -155,7 +160,7 @@ impl State {
             })
             .map(|(index, upstream)| self.exit(now, wanted, index, upstream))
             .collect();
-        let (pool_id, lanes) = (self.roster.pool_id(pool), exits.iter().map(|exit| exit.lane));
+        let (pool_id, lanes) = (self.roster.pool_id(&pool), exits.iter().map(|exit| exit.lane));
         let route = Route {
             flow: self.engine.flow(now, tenant.id, pool_id, lanes),
             cache_scope: scope((tenant.id, self.roster.orgs[tenant.row].resets)),
@@ -192,7 +197,7 @@ impl State {
             self.restore(now, &key, Link::Upstream(lane));
         }
         self.engine.inform(now, lane, quota.into());
-        Exit { upstream: index, lane, pool, cache_scope, saved_as }
+        Exit { upstream: index, lane, pool, cache_scope, saved_as, lacks_until: 0.into() }
     }
 }
 

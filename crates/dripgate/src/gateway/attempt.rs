@@ -6,9 +6,11 @@ use dripgate_core::{Origin, ReadAt, Setback, Snapshot};
 use dripgate_wire::classify::classify;
 use dripgate_wire::error::ApiError;
 use dripgate_wire::headers;
-use http::header::CONTENT_LENGTH;
+use dripgate_wire::platform::lacks_model;
+use http::header::{CONTENT_LENGTH, RETRY_AFTER};
 use http_body_util::{BodyExt, Limited};
 
+use super::dialect;
 use super::outbound::Outbound;
 use super::relay::{Opening, Relay};
 use super::transport::{Failure, Transport, root_cause};
@@ -18,6 +20,8 @@ use crate::server::{Payload, Response, reply};
 const LARGEST_ERROR: usize = 1 << 20;
 /// A connection that breaks this soon, with no reply, has generated nothing.
 const TOO_SOON_FOR_WORK: Duration = Duration::from_secs(1);
+/// The wait to advise after a 429 that nothing in the mirror explains.
+const LEAST_WAIT: Duration = Duration::from_secs(1);
 
 /// How an attempt went.
 enum Attempt {
@@ -41,14 +45,17 @@ pub(super) async fn forward(
             else {
                 return pass.fail(&error);
             };
-            if let Some(wait) = error.retry_after {
-                headers::set_retry_after(Response::headers_mut(&mut response), wait, true);
+            match error.retry_after {
+                Some(wait) => {
+                    headers::set_retry_after(Response::headers_mut(&mut response), wait, true)
+                }
+                None => add_wait(&pass, &mut response),
             }
             pass.record.verdict = verdict;
             return passed_on(&mut pass, response, &snapshot);
         }
         let Some(upstream) = pass.upstream() else { return pass.fail(&ApiError::overloaded()) };
-        let sent = transport.send(upstream, outbound.metered(upstream, &payload)).await;
+        let sent = dialect::exchange(transport, &pass, upstream, (&outbound, &payload)).await;
         let attempt = match sent {
             Ok(response) if response.status().is_success() => on_success(pass, response).await,
             Ok(response) => on_error(pass, response).await,
@@ -73,7 +80,7 @@ async fn on_success(pass: Pass, response: Response) -> Attempt {
     relay.pass.accepted(&snapshot, read_at);
     match relay.open().await {
         Opening::Fine => {}
-        Opening::Overloaded(throttle) => {
+        Opening::Refused(throttle) => {
             if relay.pass.retries_after(&Setback::Throttled(throttle), &snapshot) {
                 return Attempt::Again(relay.into_pass().into(), None);
             }
@@ -98,14 +105,22 @@ async fn on_error(mut pass: Pass, response: Response) -> Attempt {
     };
     let snapshot = read_limits(&pass, &head.headers);
     let throttle = classify(head.status, &head.headers, &body);
+    let is_lacking = lacks_model(head.status, &head.headers, &body);
     head.headers.remove(CONTENT_LENGTH);
-    let response = Response::from_parts(head, reply::whole(body));
+    let mut response = Response::from_parts(head, reply::whole(body));
     match throttle.map(Setback::Throttled) {
         Some(setback) if pass.retries_after(&setback, &snapshot) => {
             return Attempt::Again(pass.into(), Some((response, snapshot)));
         }
+        Some(Setback::Throttled(throttle)) if throttle.retryable => add_wait(&pass, &mut response),
         Some(_) => {}
         None => {
+            if is_lacking {
+                pass.note_lacking();
+                if pass.retries_after(&Setback::LacksModel, &snapshot) {
+                    return Attempt::Again(pass.into(), None);
+                }
+            }
             // What it had waited for does not explain this error.
             pass.record.verdict.take_if(|_| !pass.record.would_refuse);
             pass.settle_free();
@@ -118,7 +133,7 @@ async fn on_failure(mut pass: Pass, failure: &Failure) -> Attempt {
     let error =
         pass.upstream().map_or_else(ApiError::overloaded, |upstream| failure.error(upstream));
     if !matches!(failure, Failure::Unreachable(_)) {
-        if pass.flight_time() < Some(TOO_SOON_FOR_WORK) {
+        if pass.flight_time() < Some(TOO_SOON_FOR_WORK) || matches!(failure, Failure::Unfit(_)) {
             pass.settle_free();
         }
         pass.settle_unfinished().committed().await;
@@ -127,6 +142,14 @@ async fn on_failure(mut pass: Pass, failure: &Failure) -> Attempt {
     }
     pass.record.verdict.take_if(|_| !pass.record.would_refuse);
     Attempt::Answered(pass.fail(&error))
+}
+
+/// Says when to come back from a 429, for a platform that never does.
+fn add_wait(pass: &Pass, refusal: &mut Response) {
+    let is_mute = pass.upstream().is_some_and(|upstream| !upstream.platform.sends_limit_headers());
+    if is_mute && refusal.status() == 429 && !refusal.headers().contains_key(RETRY_AFTER) {
+        headers::set_retry_after(refusal.headers_mut(), pass.likely_wait().max(LEAST_WAIT), true);
+    }
 }
 
 /// An upstream's error, with its body untouched.

@@ -1,6 +1,7 @@
 //! The gateway: identify, scan, admit or queue, forward, meter the reply, settle.
 
 mod attempt;
+mod dialect;
 mod outbound;
 mod relay;
 mod transport;

@@ -12,8 +12,6 @@ use secrecy::ExposeSecret;
 use crate::config::Upstream;
 use crate::server::Payload;
 
-const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
-
 static OF_ONE_HOP: [HeaderName; 9] = [
     CONNECTION,
     HeaderName::from_static("keep-alive"),
@@ -28,7 +26,7 @@ static OF_ONE_HOP: [HeaderName; 9] = [
 
 /// Headers that say who the caller is. Under the upstream's own key, none of them may go.
 static OF_THE_CALLER: [HeaderName; 5] = [
-    API_KEY,
+    HeaderName::from_static("x-api-key"),
     AUTHORIZATION,
     COOKIE,
     HeaderName::from_static("api-key"),
@@ -43,6 +41,11 @@ impl Outbound {
         head.headers.remove(HOST);
         head.headers.remove(EXPECT);
         Outbound(head)
+    }
+
+    /// The caller's headers.
+    pub fn headers(&self) -> &HeaderMap {
+        &self.0.headers
     }
 
     pub fn metered(&self, upstream: &Upstream, payload: &Payload) -> http::Request<reqwest::Body> {
@@ -71,12 +74,14 @@ impl Outbound {
             return request;
         }
         let headers = request.headers_mut();
-        OF_THE_CALLER.iter().for_each(|name| drop(headers.remove(name)));
-        // The embedded emulator takes any key, and makes an organization of each.
-        let key = upstream.key.as_ref().map_or(upstream.name.as_str(), |key| key.expose_secret());
-        if let Ok(mut key) = HeaderValue::from_str(key) {
-            key.set_sensitive(true);
-            headers.insert(API_KEY, key);
+        match upstream.platform.is_plain() {
+            true => OF_THE_CALLER.iter().for_each(|name| drop(headers.remove(name))),
+            false => *headers = upstream.platform.request_headers(&upstream.site, headers),
+        }
+        if upstream.credential_chain().is_none() {
+            // The embedded emulator takes any key, and makes an organization of each.
+            let key = upstream.key.as_ref().map_or(&*upstream.name, |key| key.expose_secret());
+            upstream.platform.set_key(headers, key);
         }
         request
     }

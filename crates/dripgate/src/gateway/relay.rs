@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use dripgate_core::{Cause, Throttle};
-use dripgate_wire::tap::Tap;
+use dripgate_wire::tap::{StreamError, Tap};
 use futures_util::stream;
 use http::response::Parts;
 use http::{HeaderMap, HeaderValue};
@@ -33,7 +33,7 @@ const OVERLOAD: Throttle = Throttle {
 /// How a reply began, before the caller has seen any of it.
 pub(super) enum Opening {
     Fine,
-    Overloaded(Throttle),
+    Refused(Throttle),
     Broken(String),
 }
 
@@ -70,8 +70,10 @@ impl Relay {
                 tokio::time::timeout(FIRST_EVENT_WAIT, first_event).await.unwrap_or(Ok(()))
             }
         };
+        if let Some(throttle) = self.tap.error().filter(|error| error.first).and_then(throttle_in) {
+            return Opening::Refused(throttle);
+        }
         match read {
-            _ if self.is_overloaded_at_once() => Opening::Overloaded(OVERLOAD),
             Err(cause) => Opening::Broken(root_cause(&cause)),
             Ok(()) => {
                 self.meter().await;
@@ -146,16 +148,21 @@ impl Relay {
             return;
         }
         let error = tap.error().filter(|_| pass.flight_time().is_some());
-        if error.is_some_and(|error| error.kind == "overloaded_error") {
-            pass.note_throttle(OVERLOAD.verdict());
+        if let Some(throttle) = error.and_then(throttle_in) {
+            pass.note_throttle(throttle.verdict());
         }
         if error.is_some_and(|error| error.first) {
             pass.settle_free();
         }
         pass.settle_unfinished().committed().await;
     }
+}
 
-    fn is_overloaded_at_once(&self) -> bool {
-        self.tap.error().is_some_and(|error| error.first && error.kind == "overloaded_error")
+fn throttle_in(event: &StreamError) -> Option<Throttle> {
+    match event.kind.as_str() {
+        "overloaded_error" => Some(OVERLOAD),
+        // Bedrock may throttle inside a stream.
+        "rate_limit_error" => Some(Throttle { cause: Cause::Unknown, ..OVERLOAD }),
+        _ => None,
     }
 }

@@ -15,6 +15,7 @@ use url::Url;
 use super::outbound::strip_hop;
 use crate::clock::Clock;
 use crate::config::{Config, Role, Target, Upstream};
+use crate::credentials::Chains;
 use crate::emulator::Emulator;
 use crate::gate::Gate;
 use crate::server::{Response, caller};
@@ -32,6 +33,7 @@ pub(super) struct Transport {
     direct: OnceLock<Result<Client, String>>,
     proxied: OnceLock<Result<Client, String>>,
     emulator: OnceLock<Result<Arc<Emulator>, String>>,
+    chains: Chains,
 }
 
 /// No reply came.
@@ -40,11 +42,14 @@ pub(super) enum Failure {
     Unreachable(String),
     Broken(String),
     Silent,
+    /// The request cannot be put into the upstream's dialect, and was not sent.
+    Unfit(ApiError),
 }
 
 impl Failure {
     pub fn error(&self, upstream: &Upstream) -> ApiError {
         let (status, what) = match self {
+            Failure::Unfit(error) => return error.clone(),
             Failure::Unreachable(cause) => {
                 (StatusCode::BAD_GATEWAY, format!("could not be reached: {cause}"))
             }
@@ -91,6 +96,13 @@ impl Transport {
         let (head, body) = request.into_parts();
         let mut request = reqwest::Request::new(head.method, locate(base, &head.uri));
         (*request.headers_mut(), *request.body_mut()) = (head.headers, Some(body));
+        if let Some(credentials) = self.chains.of(upstream) {
+            Box::pin(credentials.authorize(&mut request)).await.map_err(|error| {
+                // The cause may name files and roles, which are the operator's business.
+                tracing::warn!("upstream {}: {error:#}", upstream.name);
+                Failure::Unreachable(error.to_string())
+            })?;
+        }
         let mut response = http::Response::from(client.execute(request).await?);
         strip_hop(response.headers_mut());
         Ok(response.map(|body| {

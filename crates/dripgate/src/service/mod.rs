@@ -62,6 +62,7 @@ impl Api {
 impl Service {
     pub async fn start(config: Config, options: Options) -> anyhow::Result<Service> {
         let Options { role, clock, seed, mut observers, with_status } = options;
+        crate::credentials::verify(&config).await?;
         let listener = Listener::bind(config.listen, config.tls.as_ref())?;
         let status_listener = with_status.then(|| bind_status(&config)).transpose()?;
         let request_log = config.request_log.clone().map(RequestLog::open).transpose()?;

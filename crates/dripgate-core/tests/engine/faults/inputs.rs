@@ -98,6 +98,7 @@ pub fn request(dice: &mut Dice, wild: f64, lanes: &[LaneId]) -> Request {
         counts_cache_reads: dice.chance(0.1),
         reservation: reservation(dice),
         cached_at: dice.maybe(0.3, |dice| dice.pick(lanes)),
+        lacking: 0,
         free: dice.chance(0.05),
         worst_cost: Money::from_nanos(count(dice, wild, 5_000)),
         max_wait: Duration::from_millis(dice.pick(&[0, 1, 2_000, 50_000, 50_000, 240_000])),

@@ -62,6 +62,7 @@ pub(super) fn config(
             _ => LogTarget::File(dir.join(log.0)),
         }),
         catalog: resolver.catalog,
+        platform: Default::default(),
         upstreams: resolver.upstreams,
         orgs,
         warnings: resolver.warnings,

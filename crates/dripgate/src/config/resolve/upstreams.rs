@@ -100,7 +100,7 @@ fn target(
     let at = at.key(if table.url.is_some() { "url" } else { "region" });
     let url = table.url.clone().or_else(|| platform.origin(site.region.as_deref()));
     match Target::server(&url.unwrap_or_default()).map_err(|message| at.fault(message))? {
-        Target::Url(url) if url.path() != "/" && platform != Platform::default() => {
+        Target::Url(url) if url.path() != "/" && !platform.is_plain() => {
             let help = format!("dripgate adds the routes of `{platform}` itself");
             Err(at.fault("expected the origin alone, with no path").help(help))
         }
