@@ -1,19 +1,33 @@
 //! Counts text by character class. This is the scan's inner loop.
+//!
+//! Text comes as JSON spells it: a line break is a backslash and an `n`.
 
 use super::{Tally, Term};
 
 /// Short enough for one-byte counters, which let the compiler vectorise the loop, and a whole
 /// number of vectors.
 const CHUNK: usize = 224;
+const VECTOR: usize = 32;
 
 impl Tally {
     pub(crate) fn add_text(&mut self, text: &[u8]) {
-        let [first, rest @ ..] = text else { return };
-        self.add_ascii(&[*first], b".");
-        for (chunk, before) in rest.chunks(CHUNK).zip(text.chunks(CHUNK)) {
-            self.add_ascii(chunk, before);
+        let mut ascii = 0;
+        for start in (0..text.len()).step_by(CHUNK) {
+            let chunk = &text[start..text.len().min(start + CHUNK)];
+            ascii += match text.get(start.wrapping_sub(2)..start + CHUNK) {
+                Some(window) => self.add_ascii(window, CHUNK),
+                // The first and the last chunk are padded with zeros, which count as nothing.
+                None => {
+                    let mut window = [0; 2 + CHUNK];
+                    window[..2].copy_from_slice(text[..start].last_chunk().unwrap_or(b".."));
+                    window[2..][..chunk.len()].copy_from_slice(chunk);
+                    self.add_ascii(&window[..2 + chunk.len().next_multiple_of(VECTOR)], chunk.len())
+                }
+            };
         }
-        self.add_non_ascii(text);
+        if ascii < text.len() {
+            self.add_non_ascii(text);
+        }
     }
 
     /// Schemas repeat a few keywords, so their ASCII is counted at one rate: that of `term`.
@@ -22,34 +36,48 @@ impl Tally {
         self.add(term, json.len() - non_ascii_bytes);
     }
 
-    /// `before` holds the byte that comes before each byte of `chunk`.
-    fn add_ascii(&mut self, chunk: &[u8], before: &[u8]) {
-        let [mut letters, mut capitals, mut rare, mut digits] = [0_u8; 4];
-        let [mut ascii, mut blanks, mut breaks, mut indents] = [0_u8; 4];
-        for (&byte, &previous) in chunk.iter().zip(before) {
-            let within = |first: u8, last: u8| u8::from(byte.wrapping_sub(first) <= last - first);
-            let is = |other: u8| u8::from(byte == other);
-            letters += within(b'a', b'z');
-            capitals += within(b'A', b'Z');
-            rare += within(b'j', b'k') + is(b'q') + is(b'x') + is(b'z');
-            digits += within(b'0', b'9');
-            ascii += within(0, 0x7f);
-            blanks += within(0, b' ');
-            breaks += is(b'\n');
-            indents += u8::from(byte.max(previous) <= b' ');
+    /// Counts the `length` bytes that follow the first two of `window`, and returns how many of
+    /// them are ASCII.
+    fn add_ascii(&mut self, window: &[u8], length: usize) -> usize {
+        let [mut letters, mut capitals, mut rare, mut digits, mut non_ascii] = [0_u8; 5];
+        let [mut spaces, mut escapes, mut escaped_blanks, mut breaks, mut gaps] = [0_u8; 5];
+        for ((&byte, &last), &before) in window[2..].iter().zip(&window[1..]).zip(window) {
+            let within = |first: u8, end: u8| byte.wrapping_sub(first) <= end - first;
+            let is_escaped = (last == b'\\') & (before != b'\\');
+            // An escaped letter is white space, and an escaped quote or backslash is not.
+            let is_escaped_blank = is_escaped & (byte >= b'a');
+            let follows_blank = (last == b' ') | ((before == b'\\') & (last >= b'a'));
+            // An escape is known for what it is one byte late. After an `n` it is taken to follow
+            // a line break.
+            let opens_gap = ((byte == b' ') & !follows_blank)
+                | (is_escaped_blank & (before != b' ') & (before != b'n'));
+            letters += u8::from(within(b'a', b'z'));
+            capitals += u8::from(within(b'A', b'Z'));
+            rare += u8::from(within(b'j', b'k') | (byte == b'q') | (byte | 2 == b'z'));
+            digits += u8::from(within(b'0', b'9'));
+            non_ascii += u8::from(!byte.is_ascii());
+            spaces += u8::from(byte == b' ');
+            escapes += u8::from(is_escaped);
+            escaped_blanks += u8::from(is_escaped_blank);
+            breaks += u8::from(is_escaped & (byte == b'n'));
+            gaps += u8::from(opens_gap);
         }
-        let unspaced = blanks == 0 && chunk.len() >= CHUNK / 4;
+        let ascii = length - usize::from(non_ascii);
+        let blanks = spaces + escaped_blanks;
+        let classified = usize::from(letters + capitals + digits + spaces) + usize::from(escapes);
+        let unspaced = blanks == 0 && length >= CHUNK / 4;
         self.add(
             if unspaced { Term::UnspacedLetter } else { Term::Letter },
-            (letters - rare).into(),
+            letters.saturating_sub(rare).saturating_sub(escaped_blanks).into(),
         );
         self.add(Term::Capital, capitals.into());
         self.add(Term::RareLetter, rare.into());
         self.add(Term::Digit, digits.into());
-        self.add(Term::Punctuation, (ascii - letters - capitals - digits - blanks).into());
-        self.add(Term::Gap, (blanks - indents).into());
+        self.add(Term::Punctuation, ascii.saturating_sub(classified));
+        self.add(Term::Gap, gaps.into());
         self.add(Term::LineBreak, breaks.into());
-        self.add(Term::Indent, indents.into());
+        self.add(Term::Indent, (blanks - gaps).into());
+        ascii
     }
 
     /// Returns how many bytes are not ASCII.

@@ -1,9 +1,8 @@
 //! What is kept of a tool definition or a content block.
 
-use serde::de::MapAccess;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::json::{Reader, Value};
+use super::json::{Reader, Value, Walk};
 use crate::estimate::{Tally, Ttl};
 
 /// Bounds the memory of a scan. Later blocks are still counted, as part of the last one.
@@ -77,12 +76,8 @@ pub(super) fn push_bounded(blocks: &mut Vec<Block>, block: Block) {
 #[derive(Default)]
 pub(super) struct Marker(pub Ttl);
 
-impl<'de> Reader<'de> for Marker {
-    fn read<A: MapAccess<'de>>(
-        &mut self,
-        key: &[u8],
-        value: Value<'_, 'de, A>,
-    ) -> Result<(), A::Error> {
+impl<'a> Reader<'a> for Marker {
+    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> Walk<()> {
         if let (b"ttl", b"1h") = (key, &*value.text()?) {
             self.0 = Ttl::OneHour;
         }

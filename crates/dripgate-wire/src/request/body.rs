@@ -1,12 +1,10 @@
 //! Reads the top level of a request.
 
-use serde::de::MapAccess;
-
 use super::block::{Digest, Marker, push_bounded};
 use super::content::{Message, read_content};
-use super::json::{Reader, Shape, Text, Value};
+use super::json::{Reader, Shape, Text, Value, Walk};
 use super::tool::Tool;
-use super::{Request, ScanError};
+use super::{Request, ScanError, string};
 use crate::estimate::Term;
 
 /// The keys that decide what a request costs.
@@ -66,7 +64,7 @@ impl Body {
         let literal = || str::from_utf8(text).ok().filter(|_| !is_string);
         match key {
             b"model" => {
-                let name = is_string.then(|| String::from_utf8_lossy(text).into_owned());
+                let name = is_string.then(|| string::decode(text));
                 self.request.model = self.require("model", "a string", name);
             }
             b"max_tokens" => {
@@ -110,15 +108,11 @@ impl Body {
     }
 }
 
-impl<'de> Reader<'de> for Body {
+impl<'a> Reader<'a> for Body {
     /// A null also counts as a repeat of its key.
     const READS_NULLS: bool = true;
 
-    fn read<A: MapAccess<'de>>(
-        &mut self,
-        key: &[u8],
-        value: Value<'_, 'de, A>,
-    ) -> Result<(), A::Error> {
+    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> Walk<()> {
         self.note_key(key);
         let layout = &mut self.request.layout;
         match (key, value.shape) {
@@ -152,19 +146,15 @@ impl<'de> Reader<'de> for Body {
 
 /// `thinking`, `tool_choice` or `output_config`.
 #[derive(Default)]
-struct Setting<'de> {
+struct Setting<'a> {
     digest: Digest,
     fields: usize,
-    type_name: Text<'de>,
-    format: Option<Text<'de>>,
+    type_name: Text<'a>,
+    format: Option<Text<'a>>,
 }
 
-impl<'de> Reader<'de> for Setting<'de> {
-    fn read<A: MapAccess<'de>>(
-        &mut self,
-        key: &[u8],
-        value: Value<'_, 'de, A>,
-    ) -> Result<(), A::Error> {
+impl<'a> Reader<'a> for Setting<'a> {
+    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> Walk<()> {
         let text = value.text()?;
         self.digest.add(key, &text);
         self.fields += 1;

@@ -1,9 +1,7 @@
 //! Reads messages and their content blocks.
 
-use serde::de::MapAccess;
-
 use super::block::{Block, Digest, Kind, Marker, push_bounded};
-use super::json::{Reader, Shape, Text, Value};
+use super::json::{Reader, Shape, Text, Value, Walk};
 use super::{image, pdf};
 use crate::estimate::{Tally, Term};
 
@@ -11,10 +9,7 @@ use crate::estimate::{Tally, Term};
 const SIGNATURE_OVERHEAD: usize = 300;
 
 /// Reads a list of blocks, or the string that stands for one text block.
-pub(super) fn read_content<'de, A: MapAccess<'de>>(
-    value: Value<'_, 'de, A>,
-    mut take: impl FnMut(Block),
-) -> Result<(), A::Error> {
+pub(super) fn read_content(value: Value, mut take: impl FnMut(Block)) -> Walk<()> {
     let only_block = match value.shape {
         Shape::Objects => return value.for_each(|block: Content| take(block.finish())),
         Shape::Object => value.object()?,
@@ -51,12 +46,8 @@ impl Message {
     }
 }
 
-impl<'de> Reader<'de> for Message {
-    fn read<A: MapAccess<'de>>(
-        &mut self,
-        key: &[u8],
-        value: Value<'_, 'de, A>,
-    ) -> Result<(), A::Error> {
+impl<'a> Reader<'a> for Message {
+    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> Walk<()> {
         match key {
             b"content" => read_content(value, |block| push_bounded(&mut self.blocks, block))?,
             b"role" => {
@@ -72,12 +63,12 @@ impl<'de> Reader<'de> for Message {
 
 /// A content block. Its `type` may come last, so what depends on it waits for `finish`.
 #[derive(Default)]
-struct Content<'de> {
+struct Content<'a> {
     block: Block,
-    type_name: Text<'de>,
+    type_name: Text<'a>,
     text_bytes: usize,
     signature_bytes: usize,
-    source: Option<Source<'de>>,
+    source: Option<Source<'a>>,
 }
 
 impl Content<'_> {
@@ -114,12 +105,8 @@ impl Content<'_> {
     }
 }
 
-impl<'de> Reader<'de> for Content<'de> {
-    fn read<A: MapAccess<'de>>(
-        &mut self,
-        key: &[u8],
-        value: Value<'_, 'de, A>,
-    ) -> Result<(), A::Error> {
+impl<'a> Reader<'a> for Content<'a> {
+    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> Walk<()> {
         match (key, value.shape) {
             (b"cache_control", _) => self.block.marker = Some(value.object::<Marker>()?.0),
             (b"source", Shape::Object) => self.source = Some(value.object()?),
@@ -151,10 +138,10 @@ impl<'de> Reader<'de> for Content<'de> {
 
 /// Where an image or a document comes from.
 #[derive(Default)]
-struct Source<'de> {
+struct Source<'a> {
     digest: Digest,
-    type_name: Text<'de>,
-    data: Text<'de>,
+    type_name: Text<'a>,
+    data: Text<'a>,
     content: Block,
 }
 
@@ -173,12 +160,8 @@ impl Source<'_> {
     }
 }
 
-impl<'de> Reader<'de> for Source<'de> {
-    fn read<A: MapAccess<'de>>(
-        &mut self,
-        key: &[u8],
-        value: Value<'_, 'de, A>,
-    ) -> Result<(), A::Error> {
+impl<'a> Reader<'a> for Source<'a> {
+    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> Walk<()> {
         if key == b"content" {
             return read_content(value, |block| self.content.absorb(&block));
         }

@@ -1,63 +1,52 @@
-//! Walks a JSON body field by field, without building a tree.
+//! Walks a JSON body field by field. It builds no tree and decodes no string.
 //!
-//! serde's way to read a value of unknown type rejects lone surrogates, which the API accepts.
-//! So each key is borrowed from the body, and the bytes after it tell how to read its value.
+//! serde_json would decode each string, which costs more than all the rest of the hop, and would
+//! refuse lone surrogates, which the API accepts. It still explains a body that is malformed.
 
 use std::borrow::Cow;
-use std::fmt;
-use std::marker::PhantomData;
 
-use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::error::Category;
-use serde_json::value::RawValue;
+use serde::de::IgnoredAny;
 
 use super::ScanError;
+use super::string::{self, Literal};
 
-/// serde_json's own limit and wording. It does not apply them to values that it only skips.
 const MAX_DEPTH: usize = 128;
-const TOO_DEEP: &str = "recursion limit exceeded";
 
-/// A decoded string: UTF-8, but for any lone surrogates.
-pub(super) type Text<'de> = Cow<'de, [u8]>;
+/// A string's content or another value's JSON, in the one spelling that [`string`] describes and
+/// without layout. A client's way of writing JSON thus changes neither the estimate nor the hash.
+pub(super) type Text<'a> = Cow<'a, [u8]>;
+
+pub(super) type Walk<T> = Result<T, Fault>;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Fault {
+    Malformed,
+    TooDeep,
+    MixedList,
+}
 
 /// Collects what it needs from the fields of one object. Null fields are never shown to it,
 /// unless it asks for them.
-pub(super) trait Reader<'de>: Default {
+pub(super) trait Reader<'a>: Default {
     const READS_NULLS: bool = false;
 
-    fn read<A: MapAccess<'de>>(
-        &mut self,
-        key: &[u8],
-        value: Value<'_, 'de, A>,
-    ) -> Result<(), A::Error>;
+    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> Walk<()>;
 }
 
-pub(super) fn read_body<'de, R: Reader<'de>>(bytes: &'de [u8]) -> Result<R, ScanError> {
-    let body = str::from_utf8(bytes).map_err(|error| ScanError::NotUtf8(error.valid_up_to()))?;
-    let trimmed = bytes.trim_ascii();
-    let is_object = trimmed.starts_with(b"{");
-    // Decoding to bytes lets raw control characters through. Compact bodies have none anywhere,
-    // so only the others pay for a strict pass.
-    if !is_object || trimmed.iter().fold(false, |found, &byte| found | (byte < b' ')) {
-        serde_json::from_str::<IgnoredAny>(body).map_err(explain)?;
-    }
-    if !is_object {
-        return Err(ScanError::NotAnObject);
-    }
-    let mut input = serde_json::Deserializer::from_str(body);
-    let reader = Object(bytes, PhantomData).deserialize(&mut input).map_err(explain)?;
-    input.end().map_err(explain)?;
-    Ok(reader)
-}
-
-fn explain(error: serde_json::Error) -> ScanError {
-    let message = error.to_string();
-    match error.classify() {
-        _ if message.starts_with(TOO_DEEP) => ScanError::TooDeep,
-        // serde's message would quote the value.
-        Category::Data => ScanError::MixedList { line: error.line(), column: error.column() },
-        _ => ScanError::Malformed(message),
-    }
+pub(super) fn read_body<'a, R: Reader<'a>>(bytes: &'a [u8]) -> Result<R, ScanError> {
+    let body = simdutf8::compat::from_utf8(bytes)
+        .map_err(|error| ScanError::NotUtf8(error.valid_up_to()))?;
+    let mut cursor = Cursor { rest: bytes, depth: 0, is_plain: true };
+    let fault = match (cursor.shape() == Shape::Object).then(|| cursor.object()) {
+        Some(Ok(reader)) if cursor.peek().is_none() => return Ok(reader),
+        Some(Err(Fault::TooDeep)) => return Err(ScanError::TooDeep),
+        other => other.map(|walk| walk.err()),
+    };
+    serde_json::from_str::<IgnoredAny>(body).map_err(|e| ScanError::Malformed(e.to_string()))?;
+    let before = &bytes[..bytes.len() - cursor.rest.len()];
+    let line = 1 + memchr::memchr_iter(b'\n', before).count();
+    let column = before.len() - memchr::memrchr(b'\n', before).map_or(0, |at| at + 1) + 1;
+    Err(fault.map_or(ScanError::NotAnObject, |_| ScanError::MixedList { line, column }))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,182 +59,144 @@ pub(super) enum Shape {
     Other,
 }
 
-impl Shape {
-    /// The shape of the value that follows `key`, which is a slice of `body`.
-    fn after(key: &str, body: &[u8]) -> Shape {
-        let key_end = key.as_ptr().addr().wrapping_sub(body.as_ptr().addr()) + key.len();
-        let rest = body.get(key_end..).unwrap_or_default();
-        let mut ahead = rest.iter().filter(|byte| !byte.is_ascii_whitespace()).skip(1);
-        match (ahead.next(), ahead.next()) {
-            (Some(b'"'), _) => Shape::String,
-            (Some(b'{'), _) => Shape::Object,
-            (Some(b'['), Some(b'{' | b']')) => Shape::Objects,
-            (Some(b'n'), _) => Shape::Null,
-            _ => Shape::Other,
-        }
-    }
-}
-
-/// The value of a field, not yet read.
-pub(super) struct Value<'a, 'de, A> {
+/// The value of a field. It must be read, in one of these ways.
+pub(super) struct Value<'c, 'a> {
     pub shape: Shape,
-    map: &'a mut A,
-    body: &'de [u8],
+    cursor: &'c mut Cursor<'a>,
 }
 
-impl<'de, A: MapAccess<'de>> Value<'_, 'de, A> {
-    /// A string's content, or any other value as [`flatten`] spells it.
-    pub fn text(self) -> Result<Text<'de>, A::Error> {
+impl<'a> Value<'_, 'a> {
+    pub fn text(self) -> Walk<Text<'a>> {
         if self.shape == Shape::String {
-            return self.map.next_value_seed(Decoded);
+            return self.cursor.string().map(Literal::text);
         }
-        flatten(self.map.next_value::<&RawValue>()?.get().as_bytes()).map(Cow::Owned)
+        let start = self.cursor.rest;
+        self.cursor.is_plain = true;
+        self.cursor.skip()?;
+        let json = &start[..start.len() - self.cursor.rest.len()];
+        Ok(if self.cursor.is_plain { json.into() } else { flatten(json).into() })
     }
 
-    pub fn skip(self) -> Result<(), A::Error> {
-        self.text().map(drop)
+    pub fn skip(self) -> Walk<()> {
+        self.cursor.skip()
     }
 
     /// Reads an object. Any other value is taken for an empty one.
-    pub fn object<R: Reader<'de>>(self) -> Result<R, A::Error> {
+    pub fn object<R: Reader<'a>>(self) -> Walk<R> {
         match self.shape {
-            Shape::Object => self.map.next_value_seed(Object(self.body, PhantomData)),
+            Shape::Object => self.cursor.object(),
             _ => self.skip().map(|()| R::default()),
         }
     }
 
     /// Reads a value of the shape [`Shape::Objects`].
-    pub fn for_each<R: Reader<'de>>(self, take: impl FnMut(R)) -> Result<(), A::Error> {
-        self.map.next_value_seed(Objects(self.body, take, PhantomData))
+    pub fn for_each<R: Reader<'a>>(self, mut take: impl FnMut(R)) -> Walk<()> {
+        self.cursor.items(b']', |cursor| match cursor.peek() {
+            Some(b'{') => cursor.object().map(&mut take),
+            _ => Err(Fault::MixedList),
+        })
     }
 }
 
-/// Valid JSON without its layout and escapes, so that a client's spelling changes neither the
-/// estimate nor the hash.
-fn flatten<E: Error>(mut json: &[u8]) -> Result<Vec<u8>, E> {
-    let mut flat = Vec::with_capacity(json.len());
-    let mut depth = 0_usize;
-    while let [byte, rest @ ..] = json {
-        match byte {
-            b'"' => {
-                let (literal, rest) = json.split_at(literal_length(json));
-                flat.push(b'"');
-                flat.extend_from_slice(&unquote(literal)?);
-                flat.push(b'"');
-                json = rest;
-                continue;
+struct Cursor<'a> {
+    rest: &'a [u8],
+    depth: usize,
+    /// No layout and no other spelling of a string has been passed since this was set.
+    is_plain: bool,
+}
+
+impl<'a> Cursor<'a> {
+    /// The next byte that is not layout.
+    fn peek(&mut self) -> Option<u8> {
+        while let [b' ' | b'\n' | b'\r' | b'\t', rest @ ..] = self.rest {
+            (self.rest, self.is_plain) = (rest, false);
+        }
+        self.rest.first().copied()
+    }
+
+    fn next(&mut self) -> Option<u8> {
+        self.peek()?;
+        self.rest.split_off_first().copied()
+    }
+
+    fn shape(&mut self) -> Shape {
+        match (self.peek(), self.rest) {
+            (Some(b'"'), _) => Shape::String,
+            (Some(b'{'), _) => Shape::Object,
+            (Some(b'n'), _) => Shape::Null,
+            (_, [b'[', inside @ ..]) if matches!(inside.trim_ascii_start(), [b'{' | b']', ..]) => {
+                Shape::Objects
             }
-            b'[' | b'{' if depth == MAX_DEPTH => return Err(E::custom(TOO_DEEP)),
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' => depth = depth.saturating_sub(1),
-            _ => {}
+            _ => Shape::Other,
         }
-        if !byte.is_ascii_whitespace() {
-            flat.push(*byte);
-        }
-        json = rest;
-    }
-    Ok(flat)
-}
-
-/// The length, quotes included, of the string that `json` starts with.
-fn literal_length(json: &[u8]) -> usize {
-    let is_escaped =
-        |at: usize| json[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
-    let closing = memchr::memchr_iter(b'"', json).skip(1).find(|&at| !is_escaped(at));
-    closing.map_or(json.len(), |at| at + 1)
-}
-
-fn unquote<E: Error>(literal: &[u8]) -> Result<Text<'_>, E> {
-    match literal {
-        [b'"', plain @ .., b'"'] if memchr::memchr(b'\\', plain).is_none() => Ok(plain.into()),
-        _ => Decoded
-            .deserialize(&mut serde_json::Deserializer::from_slice(literal))
-            .map_err(E::custom),
-    }
-}
-
-struct Decoded;
-
-impl<'de> DeserializeSeed<'de> for Decoded {
-    type Value = Text<'de>;
-
-    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Text<'de>, D::Error> {
-        input.deserialize_bytes(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Decoded {
-    type Value = Text<'de>;
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("a string")
     }
 
-    fn visit_borrowed_bytes<E>(self, text: &'de [u8]) -> Result<Text<'de>, E> {
-        Ok(text.into())
-    }
-
-    fn visit_bytes<E>(self, text: &[u8]) -> Result<Text<'de>, E> {
-        Ok(text.to_vec().into())
-    }
-}
-
-struct Object<'de, R>(&'de [u8], PhantomData<R>);
-
-impl<'de, R: Reader<'de>> DeserializeSeed<'de> for Object<'de, R> {
-    type Value = R;
-
-    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<R, D::Error> {
-        input.deserialize_map(self)
-    }
-}
-
-impl<'de, R: Reader<'de>> Visitor<'de> for Object<'de, R> {
-    type Value = R;
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<R, A::Error> {
-        let Object(body, _) = self;
+    fn object<R: Reader<'a>>(&mut self) -> Walk<R> {
         let mut reader = R::default();
-        while let Some(key) = map.next_key::<&RawValue>()? {
-            let shape = Shape::after(key.get(), body);
-            if shape == Shape::Null && !R::READS_NULLS {
-                map.next_value::<IgnoredAny>()?;
-            } else {
-                reader
-                    .read(&unquote(key.get().as_bytes())?, Value { shape, map: &mut map, body })?;
+        self.items(b'}', |cursor| {
+            let key = cursor.key()?.text();
+            match cursor.shape() {
+                Shape::Null if !R::READS_NULLS => cursor.skip(),
+                shape => reader.read(&key, Value { shape, cursor }),
             }
-        }
+        })?;
         Ok(reader)
     }
-}
 
-struct Objects<'de, F, R>(&'de [u8], F, PhantomData<R>);
-
-impl<'de, F: FnMut(R), R: Reader<'de>> DeserializeSeed<'de> for Objects<'de, F, R> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
-        input.deserialize_seq(self)
-    }
-}
-
-impl<'de, F: FnMut(R), R: Reader<'de>> Visitor<'de> for Objects<'de, F, R> {
-    type Value = ();
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str("a list of objects")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        let Objects(body, mut take, _) = self;
-        while let Some(reader) = list.next_element_seed(Object(body, PhantomData))? {
-            take(reader);
+    /// Reads each item between the bracket that comes next and `close`.
+    fn items(&mut self, close: u8, mut item: impl FnMut(&mut Self) -> Walk<()>) -> Walk<()> {
+        self.next();
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            return Err(Fault::TooDeep);
         }
-        Ok(())
+        let mut next = if self.peek() == Some(close) { self.next() } else { Some(b',') };
+        while next == Some(b',') {
+            item(self)?;
+            next = self.next();
+        }
+        self.depth -= 1;
+        if next == Some(close) { Ok(()) } else { Err(Fault::Malformed) }
     }
+
+    fn key(&mut self) -> Walk<Literal<'a>> {
+        let key = self.string()?;
+        if self.next() == Some(b':') { Ok(key) } else { Err(Fault::Malformed) }
+    }
+
+    fn string(&mut self) -> Walk<Literal<'a>> {
+        let opened = self.next().filter(|&byte| byte == b'"');
+        let literal = opened.and_then(|_| string::take(&mut self.rest)).ok_or(Fault::Malformed)?;
+        self.is_plain &= literal.is_plain;
+        Ok(literal)
+    }
+
+    fn skip(&mut self) -> Walk<()> {
+        match self.peek() {
+            Some(b'"') => self.string().map(drop),
+            Some(b'[') => self.items(b']', Cursor::skip),
+            Some(b'{') => self.items(b'}', |cursor| cursor.key().and_then(|_| cursor.skip())),
+            _ => {
+                let is_part = |byte: &&u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
+                let (word, rest) = self.rest.split_at(self.rest.iter().take_while(is_part).count());
+                self.rest = rest;
+                serde_json::from_slice::<IgnoredAny>(word).map(drop).map_err(|_| Fault::Malformed)
+            }
+        }
+    }
+}
+
+/// Valid JSON as a [`Text`].
+fn flatten(mut json: &[u8]) -> Vec<u8> {
+    let mut flat = Vec::with_capacity(json.len());
+    while let Some(&byte) = json.split_off_first() {
+        if !byte.is_ascii_whitespace() {
+            flat.push(byte);
+        }
+        if let Some(literal) = (byte == b'"').then(|| string::take(&mut json)).flatten() {
+            flat.extend_from_slice(&literal.text());
+            flat.push(b'"');
+        }
+    }
+    flat
 }

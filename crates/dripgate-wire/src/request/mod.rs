@@ -7,6 +7,7 @@ mod image;
 mod json;
 mod layout;
 mod pdf;
+mod string;
 #[cfg(test)]
 mod tests;
 mod tool;

@@ -1,9 +1,7 @@
 //! Reads tool definitions.
 
-use serde::de::MapAccess;
-
 use super::block::{Block, Kind, Marker};
-use super::json::{Reader, Text, Value};
+use super::json::{Reader, Text, Value, Walk};
 use crate::estimate::{Tally, Term};
 
 /// Tokens of the definitions that the API supplies, by the start of the tool's `type`.
@@ -19,9 +17,9 @@ const BUILT_IN_TOKENS: [(&[u8], usize); 6] = [
 const OTHER_BUILT_IN_TOKENS: usize = 500;
 
 #[derive(Default)]
-pub(super) struct Tool<'de> {
+pub(super) struct Tool<'a> {
     block: Block,
-    type_name: Text<'de>,
+    type_name: Text<'a>,
     deferred: bool,
 }
 
@@ -44,12 +42,8 @@ impl Tool<'_> {
     }
 }
 
-impl<'de> Reader<'de> for Tool<'de> {
-    fn read<A: MapAccess<'de>>(
-        &mut self,
-        key: &[u8],
-        value: Value<'_, 'de, A>,
-    ) -> Result<(), A::Error> {
+impl<'a> Reader<'a> for Tool<'a> {
+    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> Walk<()> {
         if key == b"cache_control" {
             self.block.marker = Some(value.object::<Marker>()?.0);
             return Ok(());

@@ -1,0 +1,148 @@
+//! Finds the end of a JSON string without decoding it.
+//!
+//! Its *plain* spelling escapes only quotes, backslashes and control characters, each in the
+//! shortest way. The official SDKs write that, so their strings are read where they lie.
+
+use std::io::Write;
+
+use super::json::Text;
+
+/// Bytes are tested this many at a time, in a loop that the compiler vectorises.
+const BLOCK: usize = 32;
+
+#[derive(Clone, Copy)]
+pub(super) struct Literal<'a> {
+    /// What is between the quotes. Its escapes are valid.
+    inside: &'a [u8],
+    pub is_plain: bool,
+}
+
+/// Moves `json` from just after an opening quote to just after the closing one.
+pub(super) fn take<'a>(json: &mut &'a [u8]) -> Option<Literal<'a>> {
+    let (mut at, mut is_plain) = (0, true);
+    // Most strings are short keys, for which a block's test would be wasted.
+    let mut careful_until = BLOCK / 2;
+    loop {
+        match *json.get(at..)? {
+            [b'"', ..] => break,
+            [b'\\', b'"' | b'\\' | b'n' | b't' | b'r' | b'b' | b'f', ..] => at += 2,
+            [b'\\', b'/', ..] => (at, is_plain) = (at + 2, false),
+            [b'\\', b'u', ref digits @ ..] => {
+                (at, is_plain) = (code_unit(digits).map(|_| at + 6)?, false)
+            }
+            [] | [b'\\' | ..b' ', ..] => return None,
+            _ => at += 1,
+        }
+        // After a backslash, the next byte could be taken for an escaped one.
+        if at >= careful_until && json[at - 1] != b'\\' {
+            at += ordinary_length(&json[at - 1..]);
+            careful_until = at + BLOCK;
+            // The last block may have ended inside an escape.
+            at -= usize::from(json[at - 1] == b'\\');
+        }
+    }
+    let inside = &json[..at];
+    *json = &json[at + 1..];
+    Some(Literal { inside, is_plain })
+}
+
+/// How many whole blocks' worth of bytes, after the first byte, hold nothing but characters and
+/// the commonest escapes.
+fn ordinary_length(bytes: &[u8]) -> usize {
+    let is_ordinary = |(block, before): &(&[u8; BLOCK], &[u8; BLOCK])| {
+        let unusual = block.iter().zip(*before).fold(0, |found, (&byte, &previous)| {
+            let is = |other| u8::from(byte == other);
+            let escaped = u8::from(previous == b'\\');
+            let is_common = is(b'"') | is(b'n') | is(b't');
+            found | (escaped & !is_common) | (!escaped & is(b'"')) | u8::from(byte < b' ')
+        });
+        unusual == 0
+    };
+    let blocks = bytes[1..].as_chunks().0.iter().zip(bytes.as_chunks().0);
+    blocks.take_while(is_ordinary).count() * BLOCK
+}
+
+fn code_unit(digits: &[u8]) -> Option<u16> {
+    let digit = |&byte: &u8| char::from(byte).to_digit(16).map(|value| value as u16);
+    digits.get(..4)?.iter().try_fold(0, |unit, byte| Some(unit << 4 | digit(byte)?))
+}
+
+impl<'a> Literal<'a> {
+    /// Its plain spelling.
+    pub fn text(self) -> Text<'a> {
+        if self.is_plain { self.inside.into() } else { respell(self.inside).into() }
+    }
+}
+
+fn respell(mut rest: &[u8]) -> Vec<u8> {
+    let mut plain = Vec::with_capacity(rest.len());
+    while let Some(at) = memchr::memchr(b'\\', rest) {
+        plain.extend_from_slice(&rest[..at]);
+        rest = &rest[at..];
+        let units = std::iter::from_fn(|| {
+            let unit = code_unit(rest.strip_prefix(br"\u")?)?;
+            rest = &rest[6..];
+            Some(unit)
+        });
+        for decoded in char::decode_utf16(units) {
+            push_plain(&mut plain, decoded.unwrap_or(char::REPLACEMENT_CHARACTER));
+        }
+        match *rest {
+            [b'\\', b'/', ..] => plain.push(b'/'),
+            [b'\\', letter, ..] => plain.extend([b'\\', letter]),
+            _ => continue,
+        }
+        rest = &rest[2..];
+    }
+    plain.extend_from_slice(rest);
+    plain
+}
+
+fn push_plain(plain: &mut Vec<u8>, character: char) {
+    const SHORT: [(char, u8); 7] = [
+        ('"', b'"'),
+        ('\\', b'\\'),
+        ('\n', b'n'),
+        ('\t', b't'),
+        ('\r', b'r'),
+        ('\x08', b'b'),
+        ('\x0c', b'f'),
+    ];
+    match SHORT.iter().find(|(escaped, _)| *escaped == character) {
+        Some(&(_, letter)) => plain.extend([b'\\', letter]),
+        None if character < ' ' => drop(write!(plain, r"\u{:04x}", u32::from(character))),
+        None => plain.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
+    }
+}
+
+/// The string that a plain spelling stands for.
+pub(super) fn decode(plain: &[u8]) -> String {
+    serde_json::from_slice(&[b"\"", plain, b"\""].concat()).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(4_000))]
+
+        #[test]
+        fn agrees_with_serde_json(
+            json in r#"([a-z ]{0,40}|\\[nt"\\]|\\[/rbfq]|\\u00[0-7][0-9a-f]|\\ud83d\\ude00|é|\\|"|\x01){0,12}"x{0,70}"#
+        ) {
+            let quoted = format!("\"{json}");
+            let mut strings = serde_json::Deserializer::from_str(&quoted).into_iter::<String>();
+            let expected = strings.next().and_then(Result::ok);
+            // Only a lone surrogate, which a stray backslash can leave, is ours alone to accept.
+            prop_assume!(expected.is_some() || !json.contains(r"\\ud83d"));
+
+            let mut rest = json.as_bytes();
+            let plain = take(&mut rest).map(|literal| [b"\"", &*literal.text(), b"\""].concat());
+            prop_assert_eq!(&plain, &expected.map(|text| serde_json::to_vec(&text).unwrap()));
+            prop_assert!(plain.is_none() || rest.len() == quoted.len() - strings.byte_offset());
+        }
+    }
+}
