@@ -138,7 +138,11 @@ impl Bucket {
 /// Rounds down, and stays far enough from the ends of `i64` that callers can add freely.
 fn whole(scaled: i128) -> i64 {
     const BOUND: i128 = 1 << 60;
-    scaled.div_euclid(UNIT).clamp(-BOUND, BOUND) as i64
+    match i64::try_from(scaled) {
+        // Any real quota fits, and is spared a slow 128-bit division.
+        Ok(scaled) => scaled.div_euclid(UNIT as i64),
+        Err(_) => scaled.div_euclid(UNIT).clamp(-BOUND, BOUND) as i64,
+    }
 }
 
 #[cfg(test)]

@@ -30,7 +30,9 @@ impl Share {
     }
 
     pub fn of(self, whole: u64) -> u64 {
-        (u128::from(whole) * u128::from(self.0) / 1_000_000) as u64
+        // In two parts, since a 128-bit division is many times slower.
+        let share = u64::from(self.0);
+        (whole / 1_000_000).saturating_mul(share) + whole % 1_000_000 * share / 1_000_000
     }
 
     /// A share of a limit. It never rounds down to zero, which would shut everything out.
