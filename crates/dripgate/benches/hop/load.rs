@@ -1,0 +1,113 @@
+//! Traffic: `wrk` at full speed, or connections that stay open.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::proxy::Proxy;
+
+/// Its arguments are the kind of reply and the number of keys to go through.
+const SCRIPT: &str = r#"
+local requests, turn = {}, 0
+function init(args)
+  local body = io.open("body"):read("*a")
+  for key = 1, tonumber(args[2]) do
+    requests[key] = wrk.format("POST", "/v1/messages", {
+      ["x-api-key"] = "key-" .. (key - 1), ["x-reply"] = args[1], ["accept"] = "application/json",
+      ["content-type"] = "application/json", ["anthropic-version"] = "2026-10-21",
+    }, body)
+  end
+end
+function request()
+  turn = turn % #requests + 1
+  return requests[turn]
+end
+function done(summary, latency)
+  local errors = summary.errors
+  print(summary.requests, errors.status + errors.read + errors.write, latency:percentile(50))
+end"#;
+
+pub struct Load {
+    dir: TempDir,
+    connections: usize,
+    reply: &'static str,
+    keys: usize,
+}
+
+pub struct Run {
+    requests: u32,
+    pub median_latency: Duration,
+}
+
+impl Load {
+    pub fn new(body: &str, connections: usize) -> Result<Load> {
+        let dir = TempDir::new()?;
+        fs::write(dir.path().join("body"), body)?;
+        fs::write(dir.path().join("script"), SCRIPT)?;
+        Ok(Load { dir, connections, reply: "whole", keys: 1 })
+    }
+
+    pub fn asking(self, reply: &'static str) -> Load {
+        Load { reply, ..self }
+    }
+
+    /// Each request comes from the next of `keys` workspaces.
+    pub fn rotating(self, keys: usize) -> Load {
+        Load { keys, ..self }
+    }
+
+    pub fn run(&self, address: SocketAddr) -> Result<Run> {
+        let mut wrk = Command::new("wrk");
+        wrk.current_dir(self.dir.path()).args(["-t1", "-d3s", "--timeout=10s", "-s", "script"]);
+        wrk.args([format!("-c{}", self.connections), format!("http://{address}"), "--".into()]);
+        let output =
+            wrk.args([self.reply, &self.keys.to_string()]).output().context("cannot run wrk")?;
+        let text = String::from_utf8_lossy(&output.stdout);
+        let last = text.lines().last().unwrap_or_default().split_whitespace();
+        let figures: Vec<u32> = last.filter_map(|figure| figure.parse().ok()).collect();
+        let [requests @ (1..), 0, micros] = figures[..] else {
+            anyhow::bail!("requests failed: {text}")
+        };
+        Ok(Run { requests, median_latency: Duration::from_micros(micros.into()) })
+    }
+
+    pub fn cpu_per_request(&self, proxy: &Proxy) -> Result<Duration> {
+        let before = proxy.cpu_time()?;
+        let requests = self.run(proxy.address)?.requests;
+        Ok((proxy.cpu_time()? - before) / requests)
+    }
+}
+
+/// Sends `count` requests for streams that never end. If they are to be `answered`, it waits
+/// until each has begun.
+pub async fn hold(
+    address: SocketAddr,
+    key: &str,
+    body: &str,
+    count: usize,
+    answered: bool,
+) -> Result<Vec<TcpStream>> {
+    let request = format!(
+        "POST /v1/messages HTTP/1.1\r\nhost: bench\r\nx-api-key: {key}\r\nx-reply: held\r\n\
+         content-length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    let open = async |_| {
+        let mut socket = TcpStream::connect(address).await?;
+        socket.write_all(request.as_bytes()).await?;
+        if answered {
+            let mut status = [0; 12];
+            socket.read_exact(&mut status).await?;
+            ensure!(status.ends_with(b"200"), "{}", String::from_utf8_lossy(&status));
+        }
+        Ok(socket)
+    };
+    stream::iter(0..count).map(open).buffer_unordered(32).try_collect().await
+}
