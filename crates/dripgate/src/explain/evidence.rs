@@ -43,7 +43,7 @@ fn status(reply: &Reply) -> String {
     let status = match reply.status {
         Some(status) if reply.failed_mid_stream() => format!("An error event after HTTP {status}"),
         Some(status) => format!("HTTP {status}"),
-        None => "No status is given".to_owned(),
+        None => "No HTTP status".to_owned(),
     };
     let kind = reply.kind.map(|kind| format!(", type {kind}")).unwrap_or_default();
     let code = reply.code.map(|code| format!(", code {code}")).unwrap_or_default();

@@ -26,6 +26,8 @@ const MAX_BYTES: u64 = 64 << 20;
 /// The start of the input, by which a request log is known.
 const HEAD_BYTES: u64 = 64 << 10;
 const MAX_FINDINGS: usize = 50;
+const RESHAPED_LOG: &str = "This looks like a request log that was reshaped. Give it as it was \
+                            written, one object a line, to see its episodes.";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Explanation {
@@ -81,5 +83,7 @@ pub fn explain(mut input: impl Read) -> Result<Explanation, Error> {
     }
     let mut tally = Tally::default();
     replies.iter().for_each(|reply| tally.add(reply));
-    Ok(tally.finish())
+    let mut explanation = tally.finish();
+    explanation.notes.extend(text.contains("\"waited_ms\"").then(|| RESHAPED_LOG.to_owned()));
+    Ok(explanation)
 }

@@ -68,7 +68,7 @@ impl Tally {
 /// The model that a message names, if the catalog knows it.
 fn model(reply: &Reply) -> Option<&'static str> {
     let name = reply.message.split_once("model: ")?.1.split([')', ' ', ',']).next()?;
-    Some(&Catalog::built_in().model(name)?.id)
+    Some(&Catalog::built_in().model(name)?.display_name)
 }
 
 /// How often each status came that was no throttle.

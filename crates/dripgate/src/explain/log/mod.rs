@@ -72,10 +72,10 @@ struct Census {
 }
 
 impl Census {
-    /// `None` if its verdict cannot be read.
+    /// `None` if it has a verdict that neither its text nor its status explains.
     fn add(&mut self, line: &Line) -> Option<()> {
         let verdict = match &line.verdict {
-            Some(text) => Some(Verdict::parse(text)?),
+            Some(text) => Some(Verdict::parse(text).or_else(|| by_status(line.status))?),
             None => by_status(line.status),
         };
         let minute = line.time.as_second().div_euclid(60);

@@ -35,6 +35,15 @@ pub enum Clue<'a> {
     Header(HeaderName, &'a str),
 }
 
+impl<'a> Clue<'a> {
+    pub fn message(&self) -> Option<&'a str> {
+        match *self {
+            Clue::Headline(_, text) | Clue::Opening(_, text) | Clue::Message(text) => Some(text),
+            _ => None,
+        }
+    }
+}
+
 /// A word with all the text before and after it.
 #[derive(Clone, Copy)]
 pub struct Word<'a> {
@@ -186,17 +195,20 @@ fn quoted(text: &str) -> Option<&str> {
 
 /// A message without quotes: the rest of the line, and of those that it was wrapped onto.
 fn running_text(text: &str) -> &str {
+    // A body follows, a string ends, or an SDK adds its particulars.
+    let stops = ["{", "[{", "\"", "',", "(request_id: ", "(path: ", "(type: "];
     let text = clipped(text);
+    let mut marks = text.bytes().enumerate().filter(|(_, byte)| byte.is_ascii_punctuation());
+    let stop = marks.find(|&(at, _)| stops.iter().any(|stop| text[at..].starts_with(stop)));
+    let text = &text[..stop.map_or(text.len(), |(at, _)| at)];
+
     let mut lines = text.split_inclusive('\n');
     let mut last = lines.next().unwrap_or_default();
     let mut end = last.len();
     while let Some(line) = lines.next().filter(|line| continues(last, line)) {
         (last, end) = (line, end + line.len());
     }
-    // A body follows, a string ends, or an SDK adds its particulars.
-    let stops = ["{", "[{", "\"", "',", "(request_id: ", "(path: ", "(type: "];
-    let stop = stops.iter().filter_map(|stop| text[..end].find(stop)).min();
-    &text[..stop.unwrap_or(end)]
+    &text[..end]
 }
 
 fn continues(last: &str, line: &str) -> bool {

@@ -8,35 +8,32 @@ use dripgate_wire::classify::known_phrase;
 use self::clues::{Clue, words};
 use super::Error;
 use super::reply::{Place, Reply};
-use crate::prose::counted;
 
-/// Each message is searched for wording, so their number bounds the time.
-const MAX_MESSAGES: u64 = 100_000;
+/// Each message is searched for wording, and they can overlap, so this bounds the time.
+const MAX_MESSAGE_BYTES: usize = 32 << 20;
+const MAX_REPLIES: usize = 100_000;
 
 pub fn replies(text: &str) -> Result<Vec<Reply>, Error> {
     let text = plain(text);
-    let (mut pile, mut start, mut messages) = (Pile::default(), 0, 0);
-    // Words within a message are not the start of another.
-    let mut message = "";
+    let (mut pile, mut start, mut message_bytes) = (Pile::default(), 0, 0);
+    let mut last_message = "";
     for (line, number) in text.split_inclusive('\n').zip(1..) {
         if line.starts_with(['{', '[']) && pile.draft.as_ref().is_some_and(Draft::has_message) {
             pile.close();
         }
         for word in words(&text, start..start + line.len()) {
-            match word.clue() {
-                None => {}
-                Some(Clue::Opening(status, _)) if word.is_within(message) => pile.imply(status),
-                Some(clue) => {
-                    if let Clue::Headline(_, text) | Clue::Opening(_, text) | Clue::Message(text) =
-                        clue
-                    {
-                        (message, messages) = (text, messages + 1);
-                    }
+            let Some(clue) = word.clue() else { continue };
+            message_bytes += clue.message().map_or(0, str::len);
+            if message_bytes > MAX_MESSAGE_BYTES || pile.done.len() > MAX_REPLIES {
+                return Err(Error::TooMany("100,000 replies or 32 MiB of messages".into()));
+            }
+            match clue {
+                // Words within a message are not the start of another.
+                Clue::Opening(status, _) if word.is_within(last_message) => pile.imply(status),
+                clue => {
+                    last_message = clue.message().unwrap_or(last_message);
                     pile.add(clue, number);
                 }
-            }
-            if messages.max(pile.done.len() as u64) > MAX_MESSAGES {
-                return Err(Error::TooMany(counted(MAX_MESSAGES, "message")));
             }
         }
         start += line.len();

@@ -85,6 +85,13 @@ fn a_log_as_people_save_it_gives_the_same_findings() {
 }
 
 #[test]
+fn a_log_that_was_reshaped_or_has_newer_verdicts_still_shows_its_throttles() {
+    let pretty = serde_json::to_string_pretty(&[line(0, 429, Some(ITPM))]).unwrap();
+    assert_says(&pretty, &["quota (itpm)", "one object a line"]);
+    assert_eq!(verdicts(&written(&line(0, 429, Some("cause=newer")))), ["unknown"]);
+}
+
+#[test]
 fn names_from_a_log_stay_text() {
     let hostile = Line { org: "a\u{1b}[2J\n\u{202e}".into(), ..line(0, 429, Some(ITPM)) };
     assert_says(&written(&hostile), &[r"organization a\u{1b}[2J\n\u{202e}"]);

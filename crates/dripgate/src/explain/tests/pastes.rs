@@ -216,6 +216,6 @@ fn findings_and_input_are_bounded() {
     assert_eq!(verdicts(&paste).len(), MAX_FINDINGS);
     assert_says(&paste, &["findings: 10 throttles"]);
     assert!(matches!(explain(io::repeat(b' ')), Err(Error::TooLong)));
-    let many = "HTTP/2 200\n".repeat(100_002);
+    let many = "HTTP/2 200\n".repeat(100_003);
     assert!(matches!(explain(many.as_bytes()), Err(Error::TooMany(_))));
 }
