@@ -9,7 +9,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::{CLOUDS, emulator, failing, gateway, upstream};
-use crate::harness::{Answer, Upstream};
+use crate::harness::{Answer, Upstream, command};
 
 const EVENT_STREAM: &str = "application/vnd.amazon.eventstream";
 const NO_WAIT: &str = "orgs.a.max_wait = '0s'";
@@ -142,5 +142,23 @@ async fn an_upstream_gets_its_own_name_for_the_model_and_nothing_of_the_callers_
             (sent.headers(), serde_json::from_slice(sent.body()).unwrap());
         assert_eq!((&body["model"], &body["max_tokens"]), (&json!("mine"), &json!(1024)));
         assert!(headers["x-api-key"] == "fake" && !headers.contains_key("authorization"));
+    }
+}
+
+#[test]
+fn missing_credentials_fail_check_and_start_up_by_name() {
+    let dir = tempfile::tempdir().unwrap();
+    for (platform, chain) in [("bedrock-mantle", "AWS"), ("vertex", "Google")] {
+        let config = upstream("cloud", platform, "http://127.0.0.1:1").replace("key = 'fake'", "");
+        std::fs::write(dir.path().join("dripgate.toml"), config).unwrap();
+        for subcommand in ["check", "serve"] {
+            let mut command = command(dir.path());
+            // With a file named, Google's chain does not go on to the metadata server.
+            command.env("GOOGLE_APPLICATION_CREDENTIALS", "absent.json").env("HOME", dir.path());
+            let output = command.args([subcommand, "--config", "dripgate.toml"]).output().unwrap();
+            let said = String::from_utf8_lossy(&output.stderr);
+            assert_eq!(output.status.code(), Some(2), "{said}");
+            assert!(said.contains("upstreams.cloud: `key` is not set") && said.contains(chain));
+        }
     }
 }
