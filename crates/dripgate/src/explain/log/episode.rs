@@ -36,10 +36,10 @@ impl Pattern {
         match self {
             Pattern::Sustained => "This is a sustained shortage, which no wait or retry will cure.",
             Pattern::Step => {
-                "This is a step in traffic, not a shortage: stagger the starts, or let them queue \
-                 with a longer max_wait."
+                "This looks like a step in traffic, not a shortage: stagger the starts, or let \
+                 them queue with a longer max_wait."
             }
-            Pattern::Brief => "This passed within minutes, with no jump in traffic before it.",
+            Pattern::Brief => "This was brief, and the log shows no jump in traffic before it.",
         }
     }
 }
@@ -177,18 +177,21 @@ struct Episode {
     held: Held,
     usual: Option<u64>,
     peak: u64,
+    /// No traffic follows it, so it may not be over.
+    is_open: bool,
 }
 
 impl Episode {
     fn of(minutes: &[(i64, Held)], offered: &Offered) -> Option<Episode> {
-        let first = minutes.first()?.0;
+        let (first, last) = (minutes.first()?.0, minutes.last()?.0);
         Some(Episode {
             first,
             minutes: minutes.len(),
             held: Held::sum(minutes.iter().map(|(_, held)| held)),
             usual: offered.usual_before(first),
             // A burst at the end of one minute is throttled in the next.
-            peak: (first - 1..=minutes.last()?.0).map(|minute| offered.at(minute)).max()?,
+            peak: (first - 1..=last).map(|minute| offered.at(minute)).max()?,
+            is_open: offered.traffic.range(last + 1..).next().is_none(),
         })
     }
 
@@ -214,9 +217,10 @@ impl Episode {
             format!(" Offered at the peak: {} {unit} a minute; {before}.", grouped(self.peak))
         });
         format!(
-            "{} UTC, for {}: {}.{}",
+            "{} UTC, for {}{}: {}.{}",
             start.strftime("%Y-%m-%d %H:%M"),
             counted(self.minutes as u64, "minute"),
+            if self.is_open { " so far" } else { "" },
             self.held.words(),
             traffic.unwrap_or_default()
         )

@@ -48,6 +48,7 @@ fn a_step_is_told_from_a_shortage_and_from_a_brush_with_the_limit() {
 
     let shortage = traffic(0..10, 5, 0) + &traffic(10..30, 20, 20);
     assert_eq!(patterns(&shortage), [(Some(Pattern::Sustained), 400)]);
+    assert_says(&shortage, &["for 20 minutes so far"]);
 
     let brush = traffic(0..10, 19, 0) + &traffic(10..11, 20, 1);
     assert_eq!(patterns(&brush), [(Some(Pattern::Brief), 1)]);
