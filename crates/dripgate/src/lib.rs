@@ -1,5 +1,6 @@
 //! The dripgate program. **Internal:** this crate offers no stable Rust API.
 
+pub mod admin;
 pub mod cli;
 pub mod clock;
 pub mod config;
@@ -14,5 +15,6 @@ pub mod prose;
 pub mod request_log;
 pub mod server;
 pub mod service;
+pub mod statement;
 pub mod status;
 pub mod trace;

@@ -90,7 +90,11 @@ pub fn run<T>(level: Level, work: impl Future<Output = anyhow::Result<T>>) -> an
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
     let runtime = tokio::runtime::Runtime::new()?;
-    let outcome = runtime.block_on(work);
+    let outcome = runtime.block_on(async {
+        // Under a limit on file sizes, a write then fails as on a full disk, and does not kill us.
+        let _caught = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
+        work.await
+    });
     runtime.shutdown_background();
     outcome
 }

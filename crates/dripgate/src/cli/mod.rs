@@ -9,6 +9,7 @@ mod key;
 mod plan;
 mod run;
 mod serve;
+mod usage;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
@@ -38,6 +39,8 @@ enum Command {
     Init(init::Args),
     /// Validate a configuration and print each workspace's limits
     Check(check::Args),
+    /// Print this month's spend and tokens by workspace and model, against the caps
+    Usage(usage::Args),
     /// Make keys for workspaces
     Key(key::Args),
 }
@@ -64,6 +67,7 @@ pub fn main() -> ExitCode {
         Command::Emulate(args) => emulate::run(args),
         Command::Init(args) => init::run(args),
         Command::Check(args) => check::run(args),
+        Command::Usage(args) => usage::run(args),
         Command::Key(args) => key::run(args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -43,7 +43,7 @@ pub const STARTER: &str = include_str!("starter.toml");
 pub const METERS: [(Meter, &str); 3] =
     [(Meter::Requests, "rpm"), (Meter::Input, "itpm"), (Meter::Output, "otpm")];
 
-const DEFAULT_NAME: &str = "default";
+pub const DEFAULT_NAME: &str = "default";
 const LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8787);
 pub const STATUS_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8788);
 /// Under the usual load-balancer timeout.

@@ -59,6 +59,11 @@ impl Directory {
     }
 }
 
+/// Also for a workspace that only the ledger still knows.
+pub fn workspace_id(org: &str, workspace: &str) -> String {
+    format!("wrkspc_{}", hex::encode(&Sha256::digest(format!("{org}\0{workspace}"))[..12]))
+}
+
 impl Tenant {
     pub fn org_settings(&self) -> &Org {
         &self.config.orgs[self.place.0]
@@ -76,8 +81,7 @@ impl Tenant {
 
     /// As [`Tenant::org_id`], for the workspace.
     pub fn workspace_id(&self) -> String {
-        let digest = Sha256::digest(format!("{}\0{}", self.org, self.workspace));
-        format!("wrkspc_{}", hex::encode(&digest[..12]))
+        workspace_id(&self.org, &self.workspace)
     }
 
     pub fn upstreams(&self) -> impl Iterator<Item = &Upstream> {

@@ -8,6 +8,7 @@ mod call;
 mod directory;
 mod overrides;
 mod pass;
+mod quotas;
 mod record;
 mod roster;
 mod routes;
@@ -15,6 +16,7 @@ mod seats;
 mod settlement;
 mod spill;
 mod state;
+mod usage;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,15 +30,16 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 pub use call::Call;
-pub use directory::{Caller, Directory, Tenant};
+pub use directory::{Caller, Directory, Tenant, workspace_id};
 pub use pass::Pass;
+pub use quotas::Quota;
 pub use record::{Observer, Record};
 pub use routes::Route;
 use state::State;
 
 use crate::clock::Clock;
 use crate::config::{Config, Role};
-use crate::ledger::{Ledger, Receipt};
+use crate::ledger::{Ledger, Receipt, Scratch};
 use crate::server::caller::Keys;
 
 const MISSING_KEY: &str = "x-api-key header is required";
@@ -47,6 +50,8 @@ pub struct Gate {
     pub role: Role,
     /// `None` without a configuration file.
     pub ledger: Option<Ledger>,
+    /// What an emulator has in its place.
+    scratch: Option<Scratch>,
     directory: ArcSwap<Directory>,
     state: Mutex<State>,
     observers: Vec<Arc<dyn Observer>>,
@@ -65,10 +70,21 @@ impl Gate {
         let now = clock.now();
         let opened = config.data_dir.as_deref().map(|dir| Ledger::open(dir, role, now));
         let (ledger, past) = opened.transpose()?.unzip();
+        let scratch = (ledger.is_none() && role == Role::Emulator).then(Scratch::default);
         let mut state = State::new(role, past.unwrap_or_default());
         let directory = ArcSwap::from_pointee(state.configure(now, config));
         let (state, hurry, reloaded) = (state.into(), Notify::new(), watch::Sender::new(()));
-        Ok(Arc::new(Gate { clock, role, ledger, directory, state, observers, hurry, reloaded }))
+        Ok(Arc::new(Gate {
+            clock,
+            role,
+            ledger,
+            scratch,
+            directory,
+            state,
+            observers,
+            hurry,
+            reloaded,
+        }))
     }
 
     pub fn directory(&self) -> arc_swap::Guard<Arc<Directory>> {
@@ -115,6 +131,7 @@ impl Gate {
     pub fn reset(&self, tenant: &Tenant) -> Receipt {
         self.locked(|state, now| {
             state.reset(now, tenant);
+            self.scratch.iter().for_each(|scratch| scratch.forget(&tenant.org));
             self.ledger.as_ref().map(|ledger| ledger.forget(tenant.org.clone())).unwrap_or_default()
         })
     }

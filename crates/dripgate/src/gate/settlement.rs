@@ -123,6 +123,7 @@ impl Pass {
             entries
         });
         let is_blank = self.record.tokens == Tokens::default() && usage.web_searches == 0;
+        self.gate.scratch.iter().filter(|_| !is_blank).for_each(|scratch| scratch.record(&entries));
         let ledger = self.gate.ledger.as_ref().filter(|_| !is_blank);
         ledger.map(|ledger| ledger.record(entries)).unwrap_or_default()
     }

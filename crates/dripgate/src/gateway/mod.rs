@@ -14,7 +14,7 @@ use http::StatusCode;
 use http::request::Parts;
 
 use self::outbound::Outbound;
-use self::transport::Transport;
+pub(crate) use self::transport::Transport;
 use crate::config::Target;
 use crate::emulator::models;
 use crate::gate::{Call, Caller, Gate, Record};

@@ -28,7 +28,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(50);
 
 /// Each part is made when it is first needed.
 #[derive(Default)]
-pub(super) struct Transport {
+pub(crate) struct Transport {
     /// For loopback, where proxy variables must not apply.
     direct: OnceLock<Result<Client, String>>,
     proxied: OnceLock<Result<Client, String>>,
@@ -37,7 +37,7 @@ pub(super) struct Transport {
 }
 
 /// No reply came.
-pub(super) enum Failure {
+pub(crate) enum Failure {
     /// The upstream never saw the request.
     Unreachable(String),
     Broken(String),

@@ -7,6 +7,7 @@ mod month;
 mod overrides;
 mod period;
 mod reader;
+mod scratch;
 mod tables;
 mod writer;
 
@@ -23,6 +24,7 @@ pub use month::Month;
 pub use overrides::{LimitKey, OverrideChanges, Overrides};
 pub use period::{Period, Width};
 pub use reader::{UsageRows, usage};
+pub use scratch::Scratch;
 use writer::{Inbox, Writer};
 
 use crate::config::Role;

@@ -1,8 +1,10 @@
 //! Calendar months, over which spend is summed.
 
 use std::fmt;
+use std::str::FromStr;
 
 use dripgate_core::Time;
+use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
 use crate::clock::{time_of, timestamp};
@@ -13,8 +15,7 @@ pub struct Month(pub u32);
 
 impl Month {
     pub fn of(time: Time, zone: &TimeZone) -> Month {
-        let date = zone.to_datetime(timestamp(time));
-        Month(u32::from(date.year().unsigned_abs()) * 100 + u32::from(date.month().unsigned_abs()))
+        zone.to_datetime(timestamp(time)).date().into()
     }
 
     /// When the month that holds `time` is over.
@@ -22,6 +23,21 @@ impl Month {
         let next = zone.to_datetime(timestamp(time)).date().last_of_month().tomorrow();
         let start = next.and_then(|day| zone.to_timestamp(day.into()));
         start.map_or(Time::NEVER, time_of)
+    }
+}
+
+impl From<Date> for Month {
+    fn from(date: Date) -> Month {
+        Month(u32::from(date.year().unsigned_abs()) * 100 + u32::from(date.month().unsigned_abs()))
+    }
+}
+
+impl FromStr for Month {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Month, Self::Err> {
+        let first = format!("{}-01", text.trim()).parse::<Date>();
+        first.map(Month::from).map_err(|_| "expected a month such as 2026-05")
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 pub use self::reload::Source;
+use crate::admin;
 use crate::clock::Clock;
 use crate::config::{Config, Role};
 use crate::emulator::Emulator;
@@ -51,8 +52,11 @@ enum Api {
 }
 
 impl Api {
-    async fn handle(self: Arc<Api>, request: Request) -> Response {
+    async fn handle(self: Arc<Api>, gate: Arc<Gate>, request: Request) -> Response {
         match &*self {
+            _ if admin::takes(&gate, request.uri().path()) => {
+                Box::pin(admin::handle(&gate, request)).await
+            }
             Api::Gateway(gateway) => gateway.handle(request).await,
             Api::Emulator(emulator) => Box::pin(emulator.handle(request)).await,
         }
@@ -77,12 +81,14 @@ impl Service {
         let mut chores = JoinSet::new();
         let timekeeper = gate.clone();
         chores.spawn(async move { timekeeper.keep_time().await });
+        admin::upstream::learn_limits(gate.clone(), &mut chores).await;
 
-        let pages = status.clone();
+        let (pages, api_gate) = (status.clone(), gate.clone());
         Ok(Service {
             url: listener.url(),
             status_url: status_listener.as_ref().map(Listener::url),
-            api_server: listener.serve(move |request| api.clone().handle(request)),
+            api_server: listener
+                .serve(move |request| api.clone().handle(api_gate.clone(), request)),
             status_server: status_listener
                 .map(|listener| listener.serve(move |request| pages.clone().handle(request))),
             gate,

@@ -1,8 +1,9 @@
 //! Puts a changed configuration file in force, or says why the old one stays.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -21,7 +22,8 @@ pub struct Source {
 }
 
 type Load = dyn Fn(&Path) -> anyhow::Result<Config> + Send + Sync;
-type Stamp = Option<(SystemTime, u64)>;
+/// Not the time of modification, which `cp -p` and `rsync` set as they like.
+type Stamp = Option<(u64, u64, i64, i64)>;
 
 impl Source {
     /// `load` reads the file and lays the command's flags over it.
@@ -39,7 +41,7 @@ impl Source {
 
 fn stamp(path: &Path) -> Stamp {
     let metadata = path.metadata().ok()?;
-    Some((metadata.modified().ok()?, metadata.len()))
+    Some((metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec()))
 }
 
 pub(super) fn follow(gate: Arc<Gate>, source: Source) -> std::io::Result<impl Future<Output = ()>> {
@@ -54,15 +56,19 @@ pub(super) fn follow(gate: Arc<Gate>, source: Source) -> std::io::Result<impl Fu
             if is_asked || (is_settled && seen != loaded) {
                 loaded = seen;
                 let (gate, source) = (gate.clone(), source.clone());
-                let _ = tokio::task::spawn_blocking(move || reload(&gate, &source)).await;
+                let _ = tokio::task::spawn_blocking(move || reload(&gate, &source, seen)).await;
             }
         }
     })
 }
 
-fn reload(gate: &Gate, source: &Source) {
-    let running = gate.directory().config.clone();
-    match source.load().and_then(|config| within_reach(config, &running)) {
+fn reload(gate: &Gate, source: &Source, seen: Stamp) {
+    let (running, loaded) = (gate.directory().config.clone(), source.load());
+    // It was written to while we read it, and is read again once that has settled.
+    if stamp(&source.path) != seen {
+        return;
+    }
+    match loaded.and_then(|config| within_reach(config, &running)) {
         Ok(config) => {
             config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
             gate.reload(config);

@@ -1,0 +1,36 @@
+//! `dripgate usage`: this month's spend and tokens, from the ledger.
+
+use std::path::PathBuf;
+
+use crate::clock::Clock;
+use crate::config::{Config, DEFAULT_PATH};
+use crate::ledger::Month;
+use crate::statement::Statement;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The configuration file whose ledger is read
+    #[arg(long, value_name = "PATH", default_value = DEFAULT_PATH)]
+    config: PathBuf,
+    /// A month such as 2026-05 [default: this one, in each organization's time zone]
+    #[arg(long, value_name = "YYYY-MM")]
+    month: Option<Month>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print CSV, with a row for each workspace and model
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let config = Config::load_for_either_role(&args.config)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let statement =
+        runtime.block_on(Statement::read(&config, args.month, Clock::system().now()))?;
+    super::print(match args {
+        Args { json: true, .. } => serde_json::to_string_pretty(&statement)? + "\n",
+        Args { csv: true, .. } => statement.csv()?,
+        _ => statement.table(),
+    })
+}
