@@ -20,7 +20,7 @@ pub struct Request {
     pub reservation: Reservation,
     /// The upstream for which `tokens` foresees cache reads.
     pub cached_at: Option<LaneId>,
-    /// One bit for each of the flow's lanes that is known not to have the model.
+    /// One bit for each of the flow's lanes that is known to be unable to serve it.
     pub lacking: u64,
     /// Only the request buckets apply, as for `count_tokens`.
     pub free: bool,

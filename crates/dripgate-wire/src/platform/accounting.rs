@@ -80,8 +80,7 @@ impl Platform {
             }
             _ => undated(&model.id),
         };
-        let has_fast_mode = matches!(self, Self::Anthropic | Self::Vertex | Self::Foundry);
-        let suffix = if fast && model.fast_mode && has_fast_mode { "-fast" } else { "" };
+        let suffix = if fast && model.fast_mode && self.has_fast_mode() { "-fast" } else { "" };
         format!("{pool}{suffix}")
     }
 

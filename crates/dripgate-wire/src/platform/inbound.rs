@@ -50,15 +50,6 @@ impl Platform {
             Platform::Anthropic | Platform::Vertex => None,
         }
     }
-
-    /// The largest request body, where it is below the Claude API's.
-    fn max_body(self) -> Option<usize> {
-        match self {
-            Platform::BedrockMantle | Platform::BedrockRuntime => Some(20 << 20),
-            Platform::Vertex => Some(30 << 20),
-            _ => None,
-        }
-    }
 }
 
 type Route = (Call, Option<String>, Option<&'static str>);
@@ -90,7 +81,7 @@ impl Inbound {
     /// The body that the Claude API would get for this request, or why the platform refuses it.
     pub fn plain_body(&self, headers: &HeaderMap, body: Bytes) -> Result<Bytes, ApiError> {
         let platform = self.platform;
-        if platform.max_body().is_some_and(|most| body.len() > most) {
+        if body.len() as u64 > platform.max_body() {
             return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "The request is too large."));
         }
         let is_runtime = platform == Platform::BedrockRuntime;
@@ -105,7 +96,10 @@ impl Inbound {
         let (mut model, mut has_version, mut extra) = (self.model.clone(), false, None);
         let mut plain = Object::filtered(&body, |key, value| {
             match key {
-                "model" | "stream" | "cache_control" if is_runtime => extra = Some(key.to_owned()),
+                "model" | "stream" if is_runtime => extra = Some(key.to_owned()),
+                "cache_control" if !platform.has_automatic_caching() => {
+                    extra = Some(key.to_owned())
+                }
                 "model" => model = model.take().or_else(|| read(value)),
                 "anthropic_version" => has_version = true,
                 _ => return true,

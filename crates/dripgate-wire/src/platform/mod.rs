@@ -107,6 +107,24 @@ impl Platform {
         matches!(self, Platform::Anthropic | Platform::Aws)
     }
 
+    pub fn has_fast_mode(self) -> bool {
+        matches!(self, Platform::Anthropic | Platform::Vertex | Platform::Foundry)
+    }
+
+    /// It takes `cache_control` at the top level of a request.
+    pub fn has_automatic_caching(self) -> bool {
+        self != Platform::BedrockRuntime
+    }
+
+    /// The largest request body, in bytes.
+    pub fn max_body(self) -> u64 {
+        match self {
+            Platform::BedrockMantle | Platform::BedrockRuntime => 20 << 20,
+            Platform::Vertex => 30 << 20,
+            _ => 128 << 20,
+        }
+    }
+
     /// What stands before the Claude API's paths, on a platform that keeps them.
     fn prefix(self) -> &'static str {
         if matches!(self, Platform::BedrockMantle | Platform::Foundry) { "/anthropic" } else { "" }

@@ -68,6 +68,11 @@ impl Request {
         self.layout.tally(model)
     }
 
+    /// It has `cache_control` at its top level.
+    pub fn caches_automatically(&self) -> bool {
+        self.layout.automatic.is_some()
+    }
+
     /// Why the API would answer 400 to this request's `cache_control` markers, if it would.
     pub fn cache_error(&self) -> Option<&'static str> {
         self.layout.cache_error()

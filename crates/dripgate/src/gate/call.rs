@@ -27,6 +27,7 @@ pub struct Call {
     pub modifiers: Modifiers,
     /// It is a `count_tokens` call, which costs one request of its own pool and nothing else.
     pub only_counts: bool,
+    pub caches_automatically: bool,
     /// What the real API would refuse it for. A gateway leaves that to its upstream.
     pub flaw: Option<&'static str>,
     /// How our own input buckets count it.
@@ -54,6 +55,7 @@ impl Call {
                 stream: request.stream && !only_counts,
                 modifiers: Modifiers { fast: request.fast, us_only: request.us_only },
                 only_counts,
+                caches_automatically: request.caches_automatically(),
                 flaw: flaw(&request, only_counts),
                 reservation: Reservation::None,
                 max_wait: tenant.settings().max_wait,

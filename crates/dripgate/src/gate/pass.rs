@@ -99,7 +99,7 @@ impl Gate {
             counts_cache_reads: model.counts_cache_reads,
             reservation: call.reservation,
             cached_at: lane.filter(|_| cache.read > 0),
-            lacking: route.lacking(now),
+            lacking: route.lacking(now, call),
             free: call.only_counts,
             worst_cost: price::worst_case(
                 model,

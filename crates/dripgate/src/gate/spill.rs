@@ -1,23 +1,33 @@
-//! What a refusal leaves unsaid: which upstreams to skip from now on, and when to come back.
+//! Which upstreams a call should skip, and when to come back after one has refused it.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use dripgate_core::{MINUTE, Request, Time};
 use dripgate_wire::catalog::UNKNOWN_POOL;
+use dripgate_wire::platform::Platform;
 
-use super::{Pass, Route};
+use super::{Call, Pass, Route};
 
 /// An upstream that lacked a model is asked for it again after this long.
 const RETRY_LACKING: Duration = Duration::from_mins(10);
 
 impl Route {
-    /// A bit for each exit that has said that it lacks the model. If all have, all are asked.
-    pub(super) fn lacking(&self, now: Time) -> u64 {
-        let until = self.exits.iter().map(|exit| exit.lacks_until.load(Ordering::Relaxed));
-        let bits = until.rfold(0_u64, |bits, until| bits << 1 | u64::from(now.as_micros() < until));
+    /// A bit for each exit that would refuse `call` outright. If all would, they say so themselves.
+    pub(super) fn lacking(&self, now: Time, call: &Call) -> u64 {
+        let refusals = self.exits.iter().map(|exit| {
+            now.as_micros() < exit.lacks_until.load(Ordering::Relaxed)
+                || !suits(call, self.tenant.config.upstreams[exit.upstream].platform)
+        });
+        let bits = refusals.rfold(0_u64, |bits, refuses| bits << 1 | u64::from(refuses));
         if bits.count_ones() as usize == self.exits.len() { 0 } else { bits }
     }
+}
+
+fn suits(call: &Call, platform: Platform) -> bool {
+    (platform.has_fast_mode() || !call.modifiers.fast)
+        && (platform.has_automatic_caching() || !call.caches_automatically)
+        && call.bytes <= platform.max_body()
 }
 
 impl Pass {

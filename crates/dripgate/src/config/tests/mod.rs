@@ -45,8 +45,9 @@ fn assert_refused(text: &str, expected: &str) {
 
 #[test]
 fn every_example_in_the_reference_loads() {
-    let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/configuration.md");
-    let page = std::fs::read_to_string(page).unwrap();
+    let docs = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs"));
+    let read = |page| std::fs::read_to_string(docs.join(page)).unwrap();
+    let page = ["configuration.md", "platforms.md"].map(read).concat();
     let blocks = page.split("```toml").skip(1).filter_map(|rest| rest.split("```").next());
     let warnings: Vec<_> = blocks.map(|block| parse(block, None).unwrap().warnings).collect();
     assert!(!warnings.is_empty() && warnings.iter().all(Vec::is_empty), "{warnings:?}");

@@ -79,6 +79,16 @@ async fn it_skips_one_whose_models_leave_its_model_out() {
 }
 
 #[tokio::test]
+async fn it_skips_a_platform_that_lacks_a_feature_that_it_uses() {
+    let first = failing(400, "Extra inputs are not permitted").await;
+    let (gateway, _second) = before(&upstream("first", "bedrock-runtime", &first.url)).await;
+    let call = gateway.call().with("model", "claude-opus-5-5");
+    call.clone().with("speed", "fast").send().await.ok();
+    call.clone().with("cache_control", json!({ "type": "ephemeral" })).send().await.ok();
+    call.send().await.fails(400, "Extra inputs");
+}
+
+#[tokio::test]
 async fn one_that_lacks_a_model_is_not_asked_again_for_ten_minutes() {
     let first = failing(400, "The provided model identifier is invalid.").await;
     let (gateway, _second) = before(&upstream("first", "bedrock-runtime", &first.url)).await;
