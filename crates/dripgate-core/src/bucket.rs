@@ -9,7 +9,7 @@ use crate::view::BucketView;
 
 /// Levels are kept in sixty-millionths of a unit. A microsecond then refills exactly
 /// `per_minute` of them, so no remainder is ever lost, however often the bucket is touched.
-const UNIT: i128 = MINUTE_MICROS as i128;
+pub(crate) const UNIT: i128 = MINUTE_MICROS as i128;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Bucket {
@@ -71,9 +71,19 @@ impl Bucket {
     /// When the bucket will hold `need`, or be full if it cannot hold that much, and `beyond`
     /// more. `None` if it already does.
     pub fn ready_at(&self, now: Time, need: i64, beyond: i64) -> Option<Time> {
-        let target = (i128::from(need) * UNIT).min(self.capacity) + i128::from(beyond) * UNIT;
-        let missing = target - self.scaled_level(now);
+        let missing = self.target(need, beyond) - self.scaled_level(now);
         (missing > 0).then(|| now.max(self.updated) + self.time_for(missing))
+    }
+
+    /// The level that [`Bucket::ready_at`] waits for, in sixty-millionths.
+    pub fn target(&self, need: i64, beyond: i64) -> i128 {
+        (i128::from(need) * UNIT).min(self.capacity) + i128::from(beyond) * UNIT
+    }
+
+    /// Takes on a level in sixty-millionths.
+    pub fn set(&mut self, now: Time, level: i128) {
+        self.advance(now);
+        self.level = level.min(self.capacity);
     }
 
     /// Debits `amount`, into debt if need be. A negative amount is a refund.
@@ -117,7 +127,7 @@ impl Bucket {
         }
     }
 
-    fn scaled_level(&self, now: Time) -> i128 {
+    pub fn scaled_level(&self, now: Time) -> i128 {
         self.level.saturating_add(self.refill(now - self.updated)).min(self.capacity)
     }
 

@@ -1,5 +1,8 @@
 //! The chain of limits that a request passes: workspace, organization, upstream.
 
+use std::collections::BTreeMap;
+
+use crate::fleet::Member;
 use crate::ids::{
     AccountId, FlowId, LaneId, OrgId, OrgPoolId, PoolId, Table, WorkspaceId, WorkspacePoolId,
 };
@@ -20,6 +23,8 @@ pub(crate) struct Chain {
     pub accounts: Table<AccountId, Account>,
     pub lanes: Table<LaneId, Lane>,
     pub routes: Table<FlowId, Route>,
+    /// The shared organizations that have come to need an exchange.
+    pub touched_orgs: Vec<OrgId>,
 }
 
 #[derive(Debug)]
@@ -28,6 +33,9 @@ pub(crate) struct Org {
     pub tally: Tally,
     pub workspaces: Vec<WorkspaceId>,
     pub flows: Vec<FlowId>,
+    pub pools: BTreeMap<PoolId, OrgPoolId>,
+    /// `None` unless a fleet shares its limits.
+    pub member: Option<Box<Member>>,
 }
 
 #[derive(Debug)]
@@ -35,6 +43,7 @@ pub(crate) struct Workspace {
     pub org: OrgId,
     pub policy: WorkspacePolicy,
     pub tally: Tally,
+    pub pools: BTreeMap<PoolId, WorkspacePoolId>,
 }
 
 #[derive(Debug, Default)]
@@ -134,15 +143,22 @@ impl Chain {
         let route = &self.routes[flow];
         let (workspace, org) = (&self.workspaces[route.workspace], &self.orgs[route.org]);
 
+        let weight = org.member.as_ref().map_or(1, |member| member.weight());
+
         let mut own = Longest::default();
-        let behind_own = Demand { ahead: ahead.own, ..*demand };
+        let behind_own = Demand { ahead: ahead.own, ..*demand }.times(weight);
         let ration = &self.workspace_pools[route.workspace_pool].ration;
         ration.check(now, Scope::Workspace, &behind_own, &mut own);
         workspace.tally.check(now, Scope::Workspace, &workspace.policy.fence, demand, &mut own);
 
         let mut shared = Longest::default();
         let behind_all = Demand { ahead: ahead.all, ..*demand };
-        self.org_pools[route.org_pool].check(now, &org.policy, &behind_all, &mut shared);
+        self.org_pools[route.org_pool].check(
+            now,
+            &org.policy,
+            &behind_all.times(weight),
+            &mut shared,
+        );
         org.tally.check(now, Scope::Organization, &org.policy.fence, demand, &mut shared);
 
         let workspace_shadow = own.0.take_if(|_| workspace.policy.fence.shadow);

@@ -128,6 +128,7 @@ impl Flight {
         own: Reservation,
         charge: impl Fn(Reservation) -> Load,
     ) {
+        chain.touch(self.flow);
         let change = |charged: &mut Load, new: Load| {
             Some(new.minus(std::mem::replace(charged, new))).filter(|&c| c != Load::default())
         };
@@ -184,11 +185,13 @@ fn reserved_by(demand: &Demand, reservation: Reservation) -> i64 {
 impl Chain {
     /// Debits our own buckets for tokens that belong to no request of this flow.
     pub fn surcharge(&mut self, now: Time, flow: FlowId, load: Load) {
+        self.touch(flow);
         self.debit(now, now, flow, Debits { workspace: true, org: true, ramp: true }, load);
     }
 
     /// A ramp counts input in the minute of `admitted`, and output in the minute it is generated.
     fn debit(&mut self, now: Time, admitted: Time, flow: FlowId, debits: Debits, load: Load) {
+        let load = self.note_for_fleet(now, admitted, flow, debits, load);
         let route = &self.routes[flow];
         if debits.workspace {
             self.workspace_pools[route.workspace_pool].ration.take(now, load);
@@ -207,6 +210,30 @@ impl Chain {
             pool.input_ramp.last_admitted = Some(now.minute());
             pool.output_ramp.last_admitted = Some(now.minute());
         }
+    }
+
+    /// Keeps a debit for a fleet's store, and returns what it comes to in the mirror.
+    fn note_for_fleet(
+        &mut self,
+        now: Time,
+        admitted: Time,
+        flow: FlowId,
+        debits: Debits,
+        load: Load,
+    ) -> Load {
+        let route = &self.routes[flow];
+        let org = &mut self.orgs[route.org];
+        let Some(member) = &mut org.member else { return load };
+        if debits.workspace {
+            member.note_debit(Some(route.workspace), route.pool, load);
+        }
+        if debits.org {
+            member.note_debit(None, route.pool, load);
+        }
+        if debits.org && debits.ramp && org.policy.ramp.is_some() {
+            member.note_use(now, admitted, route.pool, load);
+        }
+        load.times(member.weight())
     }
 
     fn tallies(&mut self, flow: FlowId) -> [&mut Tally; 2] {

@@ -7,6 +7,7 @@
 mod bucket;
 mod chain;
 mod engine;
+mod fleet;
 mod flight;
 mod ids;
 mod limits;
@@ -25,6 +26,7 @@ mod verdict;
 mod view;
 
 pub use engine::{Engine, Link, Memory};
+pub use fleet::{Answer, Cell, Exchange, Owner, Reach, Report, Term};
 pub use ids::{AccountId, FlowId, LaneId, OrgId, PoolId, Ticket, WorkspaceId};
 pub use meter::{Meter, PerMeter, Tokens};
 pub use money::Money;

@@ -74,6 +74,10 @@ impl Load {
         Load::from_fn(|meter| self[meter].wrapping_add(other[meter]))
     }
 
+    pub(crate) fn times(self, factor: i64) -> Load {
+        Load::from_fn(|meter| self[meter].saturating_mul(factor))
+    }
+
     /// Wraps, so that the difference of two running totals is right however long they have run.
     pub(crate) fn minus(self, other: Load) -> Load {
         Load::from_fn(|meter| self[meter].wrapping_sub(other[meter]))

@@ -107,6 +107,13 @@ pub struct RampPolicy {
     pub window: Duration,
 }
 
+impl RampPolicy {
+    /// How many clock minutes it looks back.
+    pub fn minutes(&self) -> u64 {
+        self.window.as_secs().div_ceil(60)
+    }
+}
+
 impl Default for RampPolicy {
     fn default() -> RampPolicy {
         let third = Amount::Share(Share::percent(30));

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::Engine;
 use super::job::Job;
 use crate::chain::{Ahead, Outlook};
+use crate::fleet::Claim;
 use crate::flight::Flight;
 use crate::ids::{FlowId, Ticket};
 use crate::limits::Demand;
@@ -29,13 +30,16 @@ impl Engine {
         (ticket, self.arrive(now, ticket))
     }
 
-    fn arrive(&mut self, now: Time, ticket: Ticket) -> Option<Decision> {
+    pub(super) fn arrive(&mut self, now: Time, ticket: Ticket) -> Option<Decision> {
         let job = &self.jobs[ticket];
         let (flow, demand) = (job.flow, job.demand(now, &self.chain));
         let (outlook, is_next) = self.foresee(now, flow, &demand);
         let obstacle = outlook.obstacle();
         let hopeless = obstacle.filter(|obstacle| job.cannot_outwait(obstacle));
 
+        if obstacle.is_some_and(|obstacle| self.doubt(ticket, obstacle)) {
+            return None;
+        }
         let is_final = obstacle.is_some_and(|obstacle| obstacle.is_final());
         if !is_final && self.follow(now, ticket, hopeless.is_none()) {
             self.shed(now, ticket);
@@ -46,7 +50,7 @@ impl Engine {
         }
         let unhindered = is_next && self.blind_until(now, &outlook, &demand).is_none();
         if obstacle.is_none() && (unhindered || !demand.patient) {
-            return Some(self.send(now, ticket, demand, &outlook));
+            return self.send(now, ticket, demand, &outlook);
         }
         self.jobs[ticket].held_by = obstacle.or(self.queue.line_of(flow).obstacle);
         self.enqueue(now, ticket, None);
@@ -122,13 +126,15 @@ impl Engine {
         }
     }
 
+    /// Admits a request. `None` if a fleet's store has yet to agree.
     pub(super) fn send(
         &mut self,
         now: Time,
         ticket: Ticket,
         demand: Demand,
         outlook: &Outlook,
-    ) -> Decision {
+    ) -> Option<Decision> {
+        let terms = self.terms(now, ticket, &demand, outlook);
         let job = &mut self.jobs[ticket];
         let (flow, held) = (job.flow, job.request.worst_cost);
         let line = self.queue.line_of(flow);
@@ -146,14 +152,19 @@ impl Engine {
         {
             account.earn_retry(now);
         }
-        (job.attempts, job.overdue_at) = (job.attempts + 1, None);
+        job.attempts += 1;
+        let overdue_at = job.overdue_at.take();
         let admission = Admission {
             lane: outlook.lane,
             waited_for: job.held_by,
             would_refuse: outlook.would_refuse(),
         };
+        if let Some(terms) = terms {
+            self.claim(Claim { ticket, flow, admission: Some(admission), terms, overdue_at });
+            return None;
+        }
         self.lead(now, ticket);
-        Decision::Admitted(admission)
+        Some(Decision::Admitted(admission))
     }
 
     pub(super) fn refuse(&mut self, now: Time, ticket: Ticket, mut obstacle: Obstacle) -> Decision {

@@ -91,7 +91,7 @@ impl Engine {
                 return Some(Step::Blocked(eased));
             }
             let decision = self.send(now, ticket, demand, &outlook);
-            self.decided.push_back((ticket, decision));
+            self.decided.extend(decision.map(|decision| (ticket, decision)));
             return Some(Step::Moved);
         };
 
@@ -118,9 +118,9 @@ impl Engine {
         let demand = job.demand(now, &self.chain);
         let (outlook, _) = self.foresee(now, job.flow, &demand);
         let decision = match outlook.obstacle() {
-            Some(obstacle) => self.refuse(now, ticket, obstacle),
+            Some(obstacle) => Some(self.refuse(now, ticket, obstacle)),
             None => self.send(now, ticket, demand, &outlook),
         };
-        self.decided.push_back((ticket, decision));
+        self.decided.extend(decision.map(|decision| (ticket, decision)));
     }
 }

@@ -24,6 +24,8 @@ pub(super) struct Job {
     pub held_by: Option<Obstacle>,
     /// When it will have stood at the head of its line for too long.
     pub overdue_at: Option<Time>,
+    /// It has had its one fresh look at a fleet's store.
+    pub doubted: bool,
     pub waiter: Option<Waiter>,
     pub flight: Option<Flight>,
     /// What its turn in the line was priced by, and at.
@@ -41,6 +43,7 @@ impl Job {
             attempts: 0,
             held_by: None,
             overdue_at: None,
+            doubted: false,
             waiter: None,
             flight: None,
             turn: None,

@@ -5,7 +5,9 @@
 //! [next deadline](Engine::next_deadline).
 
 mod arrival;
+mod claim;
 mod dispatch;
+mod exchange;
 mod job;
 mod memory;
 mod reply;
@@ -24,9 +26,7 @@ use self::job::Job;
 pub use self::memory::{Link, Memory};
 use self::warm::Herd;
 use crate::chain::Chain;
-use crate::ids::{
-    FlowId, LaneId, LineId, OrgId, OrgPoolId, PoolId, Ticket, WorkspaceId, WorkspacePoolId,
-};
+use crate::ids::{FlowId, LaneId, LineId, OrgPoolId, PoolId, Ticket, WorkspaceId};
 use crate::meter::Meter;
 use crate::policy::QueueLimits;
 use crate::queue::Queue;
@@ -53,8 +53,6 @@ pub struct Engine {
 /// Finds the rows that flows share.
 #[derive(Debug, Default)]
 struct Index {
-    org_pools: BTreeMap<(OrgId, PoolId), OrgPoolId>,
-    workspace_pools: BTreeMap<(WorkspaceId, PoolId), WorkspacePoolId>,
     lines: BTreeMap<(OrgPoolId, Vec<LaneId>), LineId>,
     flows: BTreeMap<(WorkspaceId, PoolId, Vec<LaneId>), FlowId>,
 }

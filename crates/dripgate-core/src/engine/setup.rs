@@ -14,13 +14,14 @@ use crate::upstream::{Account, Lane};
 
 impl Engine {
     pub fn add_org(&mut self, policy: OrgPolicy) -> OrgId {
-        let (tally, workspaces, flows) = Default::default();
-        self.chain.orgs.push(Org { policy, tally, workspaces, flows })
+        let (tally, workspaces, flows, pools, member) = Default::default();
+        self.chain.orgs.push(Org { policy, tally, workspaces, flows, pools, member })
     }
 
     pub fn add_workspace(&mut self, org: OrgId, policy: WorkspacePolicy) -> WorkspaceId {
         let tally = Tally { resets: self.chain.orgs[org].tally.resets, ..Tally::default() };
-        let id = self.chain.workspaces.push(Workspace { org, policy, tally });
+        let id =
+            self.chain.workspaces.push(Workspace { org, policy, tally, pools: Default::default() });
         self.chain.orgs[org].workspaces.push(id);
         id
     }
@@ -48,9 +49,9 @@ impl Engine {
         }
         let (index, chain) = (&mut self.index, &mut self.chain);
         let org = chain.workspaces[workspace].org;
-        let org_pool = index.org_pools.entry((org, pool));
+        let org_pool = chain.orgs[org].pools.entry(pool);
         let org_pool = *org_pool.or_insert_with(|| chain.org_pools.push_default());
-        let own_pool = index.workspace_pools.entry((workspace, pool));
+        let own_pool = chain.workspaces[workspace].pools.entry(pool);
         let workspace_pool = *own_pool.or_insert_with(|| chain.workspace_pools.push_default());
         let line = index.lines.entry((org_pool, lanes.clone()));
         let line = *line.or_insert_with(|| self.queue.lines.push_default());
@@ -121,7 +122,7 @@ impl Engine {
 
     /// Starts a month of spend that lasts until `ends`. The calendar is the host's.
     pub fn open_month(&mut self, org: OrgId, ends: Time) {
-        self.each_tally(org, |tally| (tally.spent, tally.resets) = (Money::ZERO, ends));
+        self.each_tally(org, |tally| tally.open_month(ends));
         self.chain.orgs[org].flows.iter().for_each(|&flow| self.queue.unpark_peers(flow));
     }
 
@@ -130,7 +131,7 @@ impl Engine {
         self.each_tally(org, |tally| tally.resets = ends);
     }
 
-    fn each_tally(&mut self, org: OrgId, change: impl Fn(&mut Tally)) {
+    pub(super) fn each_tally(&mut self, org: OrgId, change: impl Fn(&mut Tally)) {
         let org = &mut self.chain.orgs[org];
         change(&mut org.tally);
         org.workspaces.iter().for_each(|&id| change(&mut self.chain.workspaces[id].tally));

@@ -9,7 +9,7 @@ use crate::view::{BucketView, FlowView, LaneView, TallyView};
 
 impl From<&Tally> for TallyView {
     fn from(tally: &Tally) -> TallyView {
-        TallyView { in_flight: tally.slots.taken, spent: tally.spent }
+        TallyView { in_flight: tally.in_flight(), spent: tally.spent }
     }
 }
 

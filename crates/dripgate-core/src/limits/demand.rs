@@ -43,6 +43,20 @@ impl Demand {
         Demand { load, ahead: reservation.at_end(self.ahead), ..*self }
     }
 
+    /// As limits see it that count every debit `weight` times.
+    pub fn times(self, weight: i64) -> Demand {
+        if weight == 1 {
+            return self;
+        }
+        let least_input = self.least_input.or(Some(self.load[Meter::Input]));
+        Demand {
+            load: self.load.times(weight),
+            ahead: self.ahead.times(weight),
+            least_input,
+            ..self
+        }
+    }
+
     /// Whether buckets of this kind apply to it.
     pub fn meets(&self, meter: Meter) -> bool {
         !self.free || meter == Meter::Requests
@@ -82,6 +96,13 @@ impl Demand {
         bucket: &Bucket,
         expected: i64,
     ) -> Option<Time> {
+        let (need, owed) = self.needs(scope, meter, bucket, expected);
+        let at = bucket.ready_at(now, need, owed + self.ahead[meter])?;
+        Some(if owed > 0 && need + owed > bucket.capacity() { at.max(now + RECHECK) } else { at })
+    }
+
+    /// What `bucket` must hold for it, and what beyond that for the `expected` output.
+    pub fn needs(&self, scope: Scope, meter: Meter, bucket: &Bucket, expected: i64) -> (i64, i64) {
         let (cost, capacity) = (self.cost(meter), bucket.capacity());
         let need = match self.overdue && scope != Scope::Workspace {
             // Only debt gets a large request past traffic that never lets the bucket fill.
@@ -89,9 +110,7 @@ impl Demand {
             true => cost,
             false => cost + self.margin(scope, bucket),
         };
-        let owed = if meter == Meter::Output { self.uncovered(bucket, expected) } else { 0 };
-        let at = bucket.ready_at(now, need, owed + self.ahead[meter])?;
-        Some(if owed > 0 && need + owed > capacity { at.max(now + RECHECK) } else { at })
+        (need, if meter == Meter::Output { self.uncovered(bucket, expected) } else { 0 })
     }
 
     /// The part of the expected output that refill will not cover as it is generated. Requests in
@@ -133,8 +152,12 @@ impl Slots {
         if about { (1 + cap / 16).min(cap.saturating_sub(1)) } else { 0 }
     }
 
+    /// How many of `cap` slots `demand` may fill.
+    pub fn usable(&self, now: Time, demand: &Demand, cap: u32) -> u32 {
+        cap - if demand.patient { self.kept_from(now, demand.priority, cap) } else { 0 }
+    }
+
     pub fn is_full(&self, now: Time, demand: &Demand, cap: u32) -> bool {
-        let kept = if demand.patient { self.kept_from(now, demand.priority, cap) } else { 0 };
-        self.taken.saturating_add(kept) >= cap
+        self.taken >= self.usable(now, demand, cap)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::meter::Meter;
+use crate::meter::{Meter, signed};
 use crate::policy::RampPolicy;
 use crate::time::Time;
 use crate::verdict::{Obstacle, Rule, Scope};
@@ -71,10 +71,15 @@ impl Ramp {
             Some((number, used)) if *number == minute => *used = used.saturating_add_signed(amount),
             _ => self.minutes.insert(place, (minute, amount.max(0).unsigned_abs())),
         }
-        let oldest = minute.saturating_sub(window_minutes(policy));
+        let oldest = minute.saturating_sub(policy.minutes());
         while self.minutes.front().is_some_and(|&(number, _)| number < oldest) {
             self.minutes.pop_front();
         }
+    }
+
+    /// Takes on a fleet's use of one minute.
+    pub fn set(&mut self, minute: u64, used: u64, policy: &RampPolicy) {
+        self.add(Time::start_of_minute(minute), policy, signed(used) - signed(self.used(minute)));
     }
 
     fn used(&self, minute: u64) -> u64 {
@@ -82,12 +87,8 @@ impl Ramp {
     }
 
     fn peak_before(&self, minute: u64, policy: &RampPolicy) -> u64 {
-        let window = minute.saturating_sub(window_minutes(policy))..minute;
+        let window = minute.saturating_sub(policy.minutes())..minute;
         let recent = self.minutes.iter().filter(|(number, _)| window.contains(number));
         recent.map(|&(_, used)| used).max().unwrap_or(0)
     }
-}
-
-fn window_minutes(policy: &RampPolicy) -> u64 {
-    policy.window.as_secs().div_ceil(60)
 }

@@ -29,6 +29,8 @@ pub(crate) struct Ration {
     stated: PerMeter<Option<u64>>,
     /// Output still expected from the requests in flight.
     pub expected_output: i64,
+    /// The same at the other replicas of a fleet.
+    pub expected_elsewhere: i64,
 }
 
 impl Ration {
@@ -79,11 +81,15 @@ impl Ration {
                     found.add(Some(Obstacle { scope, rule, until: None }));
                 }
                 _ => {
-                    let until = demand.ready_at(now, scope, meter, bucket, self.expected_output);
+                    let until = demand.ready_at(now, scope, meter, bucket, self.all_expected());
                     found.add_wait(scope, Rule::Rate { meter, per_minute }, until);
                 }
             }
         }
+    }
+
+    pub fn all_expected(&self) -> i64 {
+        self.expected_output.saturating_add(self.expected_elsewhere)
     }
 
     /// Takes on the saved buckets, which must then be sized.

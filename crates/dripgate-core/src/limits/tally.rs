@@ -14,6 +14,26 @@ pub(crate) struct Tally {
     pub held: Money,
     /// When `spent` goes back to zero.
     pub resets: Time,
+    pub elsewhere: Elsewhere,
+    pub cut: Option<Cut>,
+}
+
+/// What the other replicas of a fleet were last known to have.
+#[derive(Debug, Default)]
+pub(crate) struct Elsewhere {
+    pub slots: u32,
+    pub held: Money,
+    /// Part of the tally's `spent`.
+    spent: Money,
+}
+
+/// A replica that is cut off from its fleet has an even share of the slots, and of the money that
+/// was then left.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cut {
+    replicas: u32,
+    /// What the fleet had then spent or held.
+    committed: Money,
 }
 
 impl Tally {
@@ -33,12 +53,55 @@ impl Tally {
             Some(cap) if self.spent >= cap.amount => {
                 add(Rule::SpendCap { cap, resets: self.resets })
             }
-            Some(cap) if self.spent + self.held >= cap.amount => add(Rule::SpendHeld { cap }),
+            Some(cap) if self.committed() + self.left_to_others(cap.amount) >= cap.amount => {
+                add(Rule::SpendHeld { cap })
+            }
             _ => {}
         }
-        if let Some(cap) = fence.max_concurrent.filter(|&cap| self.slots.is_full(now, demand, cap))
-        {
+        if let Some(cap) = fence.max_concurrent.filter(|&cap| self.is_full(now, demand, cap)) {
             add(Rule::Concurrency { cap });
+        }
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.slots.taken.saturating_add(self.elsewhere.slots)
+    }
+
+    pub fn open_month(&mut self, ends: Time) {
+        (self.spent, self.elsewhere.spent, self.resets) = (Money::ZERO, Money::ZERO, ends);
+        self.cut = self.cut.map(|cut| Cut { committed: self.committed(), ..cut });
+    }
+
+    pub fn spent_here(&self) -> Money {
+        self.spent - self.elsewhere.spent
+    }
+
+    /// Spend never shrinks within a month: a store that shows less has lost some.
+    pub fn learn_spent_elsewhere(&mut self, spent: Money) {
+        let more = spent - self.elsewhere.spent;
+        self.spent += more;
+        self.elsewhere.spent += more;
+    }
+
+    pub fn cut_off(&mut self, replicas: u32) {
+        let committed = self.cut.map_or(self.committed(), |cut| cut.committed);
+        (self.cut, self.elsewhere.slots) = (Some(Cut { replicas, committed }), 0);
+    }
+
+    fn committed(&self) -> Money {
+        self.spent + self.held + self.elsewhere.held
+    }
+
+    fn left_to_others(&self, cap: Money) -> Money {
+        let Some(Cut { replicas, committed }) = self.cut else { return Money::ZERO };
+        let share = (cap - committed).as_nanos() / u64::from(replicas);
+        Money::from_nanos(share * u64::from(replicas - 1))
+    }
+
+    fn is_full(&self, now: Time, demand: &Demand, cap: u32) -> bool {
+        match self.cut {
+            Some(cut) => self.slots.is_full(now, demand, (cap / cut.replicas).max(cap.min(1))),
+            None => self.in_flight() >= self.slots.usable(now, demand, cap),
         }
     }
 }
