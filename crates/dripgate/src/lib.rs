@@ -7,6 +7,7 @@ pub mod config;
 pub mod credentials;
 pub mod emulator;
 pub mod explain;
+pub mod fleet;
 pub mod gate;
 pub mod gateway;
 pub mod ledger;

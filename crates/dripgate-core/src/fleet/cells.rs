@@ -12,6 +12,10 @@ use crate::time::Time;
 /// Far from the ends of `i64`, so that a few can be added.
 const LARGEST_PART: i64 = 1 << 60;
 
+/// For each [`Reach`], how many past minutes of a ramp are read again. A reply corrects the minute
+/// in which its request was admitted, and can take ten.
+const MINUTES_BACK: [u64; 3] = [0, 1, 10];
+
 impl Chain {
     /// The cells that bear on `flow`.
     pub fn cells_of(&self, now: Time, flow: FlowId, reach: Reach, cells: &mut Vec<Cell>) {
@@ -28,9 +32,8 @@ impl Chain {
         let (Some(policy), Some(member)) = (&org.policy.ramp, &org.member) else { return };
         let minute = now.minute();
         let stale_from = member.ramps.get(&route.pool).filter(|_| member.among.is_none());
-        // Other replicas still correct the minute before.
         let from = stale_from.map_or(0, |ramp| ramp.stale_from);
-        let from = from.min(minute.saturating_sub((reach > Reach::Touched).into()));
+        let from = from.min(minute.saturating_sub(MINUTES_BACK[reach as usize]));
         for minute in from.max(minute.saturating_sub(policy.minutes()))..=minute {
             cells.extend([Meter::Input, Meter::Output].map(|m| Cell::Ramp(route.pool, m, minute)));
         }

@@ -35,6 +35,8 @@ pub use target::Target;
 pub use upstream::Upstream;
 pub use values::{format_duration, parse_address, parse_duration, parse_share, parse_tier};
 
+use crate::fleet::Address;
+
 /// Where `init` writes the file and `check` looks for it.
 pub const DEFAULT_PATH: &str = "dripgate.toml";
 /// The commented file that `init` writes.
@@ -64,6 +66,9 @@ pub struct Config {
     /// `None` only without a file.
     pub data_dir: Option<PathBuf>,
     pub request_log: Option<LogTarget>,
+    /// The store of a fleet; `None` for [`Role::Emulator`].
+    pub shared_state: Option<Address>,
+    pub on_store_failure: OnStoreFailure,
     pub catalog: Catalog,
     /// The platform whose routes and limits are served. Only an emulator has another.
     pub platform: Platform,
@@ -76,6 +81,15 @@ pub struct Config {
 pub enum LogTarget {
     Stdout,
     File(PathBuf),
+}
+
+/// What a replica does while it cannot use its store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnStoreFailure {
+    /// It goes on with its share of each limit.
+    #[default]
+    Share,
+    Refuse,
 }
 
 /// PEM files: a certificate chain, and its private key.
@@ -203,6 +217,8 @@ impl Config {
             tls: None,
             data_dir: None,
             request_log: None,
+            shared_state: None,
+            on_store_failure: OnStoreFailure::default(),
             catalog: Catalog::built_in().clone(),
             platform: Platform::default(),
             upstreams: Vec::new(),

@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, de};
 use sha2::{Digest, Sha256};
 
 use super::{Env, read_text};
+use crate::fleet::Address;
 
 const DIGEST_PREFIX: &str = "sha256:";
 const MAX_FILE_BYTES: u64 = 16 << 10;
@@ -80,6 +81,11 @@ impl Secret {
             return Err("an upstream needs the key itself, not its digest".into());
         }
         Ok(text.into())
+    }
+
+    /// For the address of a store, which may hold its password.
+    pub fn address(&self, dir: &Path, env: Env) -> Result<Address, String> {
+        Ok(self.read(dir, env)?.parse::<Address>()?)
     }
 
     fn read(&self, dir: &Path, env: Env) -> Result<String, String> {

@@ -6,6 +6,7 @@
 mod accounts;
 mod call;
 mod directory;
+mod fleet;
 mod overrides;
 mod pass;
 mod quotas;
@@ -31,6 +32,7 @@ use tokio::sync::{Notify, watch};
 
 pub use call::Call;
 pub use directory::{Caller, Directory, Tenant, workspace_id};
+pub use fleet::{FleetStatus, Membership};
 pub use pass::Pass;
 pub use quotas::Quota;
 pub use record::{Observer, Record};
@@ -185,12 +187,15 @@ impl Gate {
 
     /// Every use of the engine goes through here, since any of them may let a waiter go.
     fn locked<T>(&self, work: impl FnOnce(&mut State, Time) -> T) -> T {
-        let mut state = self.state.lock();
+        let state = &mut *self.state.lock();
         // Read under the lock, so that the engine never sees time run backward.
         let now = self.clock.now();
-        let result = work(&mut state, now);
+        let result = work(state, now);
         if state.release_waiters(now) {
             self.hurry.notify_one();
+        }
+        if let Some(outbox) = &state.fleet {
+            outbox.wake_couriers(&mut state.engine);
         }
         result
     }

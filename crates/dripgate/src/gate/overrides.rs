@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use dripgate_core::{Amount, Meter};
+use dripgate_core::{Amount, Meter, Time};
 
+use super::state::State;
 use super::{Gate, Tenant};
 use crate::config::FenceSpec;
 use crate::ledger::{LimitKey, OverrideChanges, Overrides, Receipt};
@@ -16,10 +17,20 @@ impl Gate {
     /// Puts the changes in force at once. Levels are kept, as in a reload.
     pub fn set_overrides(&self, changes: OverrideChanges) -> Receipt {
         self.locked(|state, now| {
-            state.roster.change_overrides(&mut state.engine, now, &changes);
-            // Under the lock, so that the ledger gets changes in the order that they took effect.
-            self.ledger.as_ref().map(|ledger| ledger.set_overrides(changes)).unwrap_or_default()
+            let shared = state.fleet.as_mut().map(|outbox| outbox.share_overrides(&changes));
+            self.change_overrides(state, now, changes).and(shared.unwrap_or_default())
         })
+    }
+
+    /// Under the lock, so that the ledger gets changes in the order that they took effect.
+    pub(super) fn change_overrides(
+        &self,
+        state: &mut State,
+        now: Time,
+        changes: OverrideChanges,
+    ) -> Receipt {
+        state.roster.change_overrides(&mut state.engine, now, &changes);
+        self.ledger.as_ref().map(|ledger| ledger.set_overrides(changes)).unwrap_or_default()
     }
 
     /// A workspace's own limits as they are in force.

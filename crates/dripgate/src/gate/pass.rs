@@ -129,6 +129,7 @@ impl Pass {
     pub async fn turn(&mut self) -> Result<(), ApiError> {
         match self.decision().await? {
             Decision::Admitted(admission) => {
+                self.gate.require_store(&self.route.tenant)?;
                 self.admit(admission);
                 Ok(())
             }

@@ -29,6 +29,7 @@ pub(super) struct OrgRow {
     zone: TimeZone,
     month: Month,
     workspaces: HashMap<Arc<str>, (WorkspaceId, Allowance)>,
+    workspace_names: HashMap<WorkspaceId, Arc<str>>,
     /// How often it has been reset. A reset leaves its prompt cache behind.
     pub resets: u64,
 }
@@ -41,8 +42,16 @@ impl OrgRow {
     }
 
     fn workspace(&mut self, engine: &mut Engine, name: &Arc<str>) -> (WorkspaceId, Allowance) {
-        let add = || (engine.add_workspace(self.id, Default::default()), Allowance::default());
+        let add = || {
+            let id = engine.add_workspace(self.id, Default::default());
+            self.workspace_names.insert(id, name.clone());
+            (id, Allowance::default())
+        };
         self.workspaces.entry(name.clone()).or_insert_with(add).clone()
+    }
+
+    pub fn workspace_name(&self, id: WorkspaceId) -> &str {
+        self.workspace_names.get(&id).map_or("", |name| name)
     }
 }
 
@@ -60,12 +69,26 @@ impl Roster {
         })
     }
 
+    pub fn pool_name(&self, id: PoolId) -> &str {
+        self.pools.iter().find(|&(_, &known)| known == id).map_or("", |(name, _)| name)
+    }
+
     pub fn row(&mut self, engine: &mut Engine, name: &str) -> usize {
         self.rows.get(name).copied().unwrap_or_else(|| {
             let (name, id) = (Arc::<str>::from(name), engine.add_org(OrgPolicy::default()));
             self.rows.insert(name.clone(), self.orgs.len());
-            let (zone, (settings, month, workspaces, resets)) = (TimeZone::UTC, Default::default());
-            self.orgs.push(OrgRow { name, id, settings, zone, month, workspaces, resets });
+            let (zone, (settings, month, workspaces, workspace_names, resets)) =
+                (TimeZone::UTC, Default::default());
+            self.orgs.push(OrgRow {
+                name,
+                id,
+                settings,
+                zone,
+                month,
+                workspaces,
+                workspace_names,
+                resets,
+            });
             self.orgs.len() - 1
         })
     }

@@ -116,16 +116,17 @@ impl Pass {
         self.record.tokens = usage.tokens();
         self.record.cost = price::cost(catalog, self.model(), usage, self.call.modifiers);
 
-        let entries = self.gate.locked(|state, now| {
+        let (entries, shared) = self.gate.locked(|state, now| {
             let (tokens, entries) = self.apportion(state, now, usage);
             let outcome = Outcome { tokens, cost: self.record.cost, measured };
             state.engine.settle(now, self.ticket, &outcome);
-            entries
+            let org = state.roster.orgs[self.route.tenant.row].id;
+            (entries, state.fleet.as_mut().map(|outbox| outbox.receipt(org)).unwrap_or_default())
         });
         let is_blank = self.record.tokens == Tokens::default() && usage.web_searches == 0;
         self.gate.scratch.iter().filter(|_| !is_blank).for_each(|scratch| scratch.record(&entries));
         let ledger = self.gate.ledger.as_ref().filter(|_| !is_blank);
-        ledger.map(|ledger| ledger.record(entries)).unwrap_or_default()
+        ledger.map(|ledger| ledger.record(entries)).unwrap_or_default().and(shared)
     }
 
     /// Debits other pools for the passes that ran on their models. Returns the tokens that are

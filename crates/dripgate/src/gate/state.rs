@@ -12,6 +12,7 @@ use slotmap::SecondaryMap;
 use tokio::sync::oneshot;
 
 use super::accounts::Accounts;
+use super::fleet::Outbox;
 use super::roster::Roster;
 use super::routes::Routes;
 use super::seats::{MOST_SEATS, Seat, Seats};
@@ -30,6 +31,8 @@ pub(super) struct State {
     pub roster: Roster,
     pub accounts: Accounts,
     pub routes: Routes,
+    /// `None` without `shared_state`.
+    pub fleet: Option<Box<Outbox>>,
     seats: Seats,
     /// The emulator's organizations for keys that it was not told of, by seat.
     guests: Vec<Arc<Tenant>>,
@@ -49,6 +52,7 @@ impl State {
             roster: Roster::new(role, past.spend, past.overrides),
             accounts: Accounts::default(),
             routes: Routes::default(),
+            fleet: None,
             seats: Seats::default(),
             guests: Vec::new(),
             waiters: SecondaryMap::new(),

@@ -12,7 +12,7 @@ mod tables;
 mod writer;
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use dripgate_core::{Memory, Money, Time};
@@ -23,7 +23,7 @@ pub use kept::{Holder, StateKey};
 pub use month::Month;
 pub use overrides::{LimitKey, OverrideChanges, Overrides};
 pub use period::{Period, Width};
-pub use reader::{UsageRows, usage};
+pub use reader::{UsageRows, own_usage, usage};
 pub use scratch::Scratch;
 use writer::{Inbox, Writer};
 
@@ -41,18 +41,33 @@ pub struct Past {
 }
 
 pub struct Ledger {
+    pub path: PathBuf,
+    /// Its name in a fleet.
+    pub replica: Arc<str>,
     inbox: Arc<Inbox>,
 }
 
 /// Proof that entries will survive the death of the process.
 #[derive(Debug, Default)]
 #[must_use = "a reply's last byte waits for its receipt"]
-pub struct Receipt(Option<oneshot::Receiver<()>>);
+pub struct Receipt([Option<oneshot::Receiver<()>>; 2]);
+
+impl From<oneshot::Receiver<()>> for Receipt {
+    fn from(commit: oneshot::Receiver<()>) -> Receipt {
+        Receipt([Some(commit), None])
+    }
+}
 
 impl Receipt {
+    /// Also waits for a fleet's store.
+    pub fn and(self, Receipt([store, _]): Receipt) -> Receipt {
+        let Receipt([ledger, _]) = self;
+        Receipt([ledger, store])
+    }
+
     /// Also ends if the commit fails: a full disk must not stop traffic.
     pub async fn committed(self) {
-        if let Some(commit) = self.0 {
+        for commit in self.0.into_iter().flatten() {
             let _ = commit.await;
         }
     }
@@ -62,7 +77,10 @@ impl Ledger {
     /// Opens or creates the ledger in `dir`. A file that cannot be used is left as it is.
     pub fn open(dir: &Path, role: Role, now: Time) -> anyhow::Result<(Ledger, Past)> {
         let (file, past) = file::open(dir, role, now)?;
-        Ok((Ledger { inbox: Writer::start(file)? }, past))
+        let path = file.path.clone();
+        let replica =
+            tables::replica(&file.connection).map_err(|error| file::damaged(&path, error))?;
+        Ok((Ledger { path, replica, inbox: Writer::start(file)? }, past))
     }
 
     pub fn record(&self, entries: impl IntoIterator<Item = Entry>) -> Receipt {
@@ -71,7 +89,7 @@ impl Ledger {
             batch.entries.extend(entries);
             batch.receipts.push(commit);
         });
-        Receipt(Some(receipt))
+        receipt.into()
     }
 
     /// Stores `state`, rolls usage up and syncs the file to disk. To be called each second.
@@ -88,7 +106,7 @@ impl Ledger {
             batch.overrides.extend(changes);
             batch.receipts.push(commit);
         });
-        Receipt(Some(receipt))
+        receipt.into()
     }
 
     /// Removes all that is known of an organization.
@@ -98,7 +116,7 @@ impl Ledger {
             batch.forget(org);
             batch.receipts.push(commit);
         });
-        Receipt(Some(receipt))
+        receipt.into()
     }
 
     /// Why writing fails, for as long as it does.

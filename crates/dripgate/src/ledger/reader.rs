@@ -1,16 +1,16 @@
 //! Reads usage from a ledger, also while another process writes it.
 
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use dripgate_core::{Money, Time, Tokens};
 use rusqlite::{Connection, Row, params};
 
 use super::tables::integer;
-use super::{Account, Counts, Period, file};
+use super::{Account, Counts, Period, file, tables};
 use crate::config::{Config, Role};
+use crate::fleet;
 
 /// By the start of the bucket, which for a month is [`Time::EPOCH`], and by account.
 pub type UsageRows = BTreeMap<(Time, Account), Counts>;
@@ -18,14 +18,14 @@ pub type UsageRows = BTreeMap<(Time, Account), Counts>;
 /// One statement sees one moment, so nothing is missed or seen twice while `recent` is folded.
 const QUERY: &str = "
     SELECT start, workspace, model, requests, input, cache_write, cache_write_1h, cache_read,
-           output, web_searches, cost
-    FROM usage WHERE width = ?1 AND start >= ?2 AND start < ?3 AND org = ?4
+           output, web_searches, cost, org
+    FROM usage WHERE width = ?1 AND start >= ?2 AND start < ?3 AND org = ifnull(?4, org)
     UNION ALL
     SELECT iif(?1 = 0, month, second - second % ?1) AS start, workspace, model, requests, input,
-           cache_write, cache_write_1h, cache_read, output, web_searches, cost
-    FROM recent WHERE start >= ?2 AND start < ?3 AND org = ?4";
+           cache_write, cache_write_1h, cache_read, output, web_searches, cost, org
+    FROM recent WHERE start >= ?2 AND start < ?3 AND org = ifnull(?4, org)";
 
-/// What `org` has used in `period`. Every report gets its figures here.
+/// What `org` has used in `period`, at every replica. Every report gets its figures here.
 pub async fn usage(
     config: &Config,
     role: Role,
@@ -33,15 +33,30 @@ pub async fn usage(
     period: Period,
 ) -> anyhow::Result<UsageRows> {
     let dir = config.data_dir.as_deref().context("no ledger is kept without a file")?;
-    let (path, org) = (file::path(dir, role), org.to_owned());
-    tokio::task::spawn_blocking(move || read(&path, &org, &period)).await?
+    let path = file::path(dir, role);
+    let mut rows = own_usage(path.clone(), Some(org.to_owned()), period.clone()).await?;
+    if let Some(address) = &config.shared_state {
+        let replica = move || anyhow::Ok(tables::replica(&file::open_to_read(&path)?)?);
+        let own = tokio::task::spawn_blocking(replica).await??;
+        fleet::usage::add_others(address, &own, (org, &period), &mut rows).await?;
+    }
+    Ok(rows)
 }
 
-fn read(path: &Path, org: &str, period: &Period) -> anyhow::Result<UsageRows> {
+/// What the ledger at `path` itself has, of one organization or of all.
+pub async fn own_usage(
+    path: PathBuf,
+    org: Option<String>,
+    period: Period,
+) -> anyhow::Result<UsageRows> {
+    tokio::task::spawn_blocking(move || read(&path, org.as_deref(), &period)).await?
+}
+
+fn read(path: &Path, org: Option<&str>, period: &Period) -> anyhow::Result<UsageRows> {
     select(&file::open_to_read(path)?, org, period).map_err(|error| file::damaged(path, error))
 }
 
-fn select(db: &Connection, org: &str, period: &Period) -> rusqlite::Result<UsageRows> {
+fn select(db: &Connection, org: Option<&str>, period: &Period) -> rusqlite::Result<UsageRows> {
     let (width, from, to) = match period {
         Period::Buckets(width, range) => {
             (width.seconds(), range.start.as_secs(), range.end.as_secs())
@@ -50,10 +65,10 @@ fn select(db: &Connection, org: &str, period: &Period) -> rusqlite::Result<Usage
     };
     let mut statement = db.prepare(QUERY)?;
     let mut rows = statement.query(params![width, integer(from), integer(to), org])?;
-    let (mut usage, org) = (UsageRows::new(), Arc::<str>::from(org));
+    let mut usage = UsageRows::new();
     while let Some(row) = rows.next()? {
         let start = if width == 0 { Time::EPOCH } else { Time::from_secs(count(row, 0)?) };
-        let account = Account { org: org.clone(), workspace: row.get(1)?, model: row.get(2)? };
+        let account = Account { org: row.get(11)?, workspace: row.get(1)?, model: row.get(2)? };
         *usage.entry((start, account)).or_default() += counts(row)?;
     }
     Ok(usage)

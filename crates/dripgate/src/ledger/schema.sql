@@ -55,3 +55,7 @@ CREATE TABLE overrides (
     per_minute INTEGER NOT NULL,
     PRIMARY KEY (org, workspace, pool, meter)
 ) WITHOUT ROWID;
+
+-- The name under which this ledger's totals are known in a fleet's store.
+CREATE TABLE replica (id TEXT NOT NULL);
+INSERT INTO replica VALUES (lower(hex(randomblob(8))));

@@ -1,5 +1,6 @@
 //! The statements that keep the ledger's tables. `schema.sql` describes them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use dripgate_core::{Memory, Money, Time};
@@ -96,6 +97,10 @@ pub(super) fn forget(db: &Connection, org: &str) -> Result<()> {
     db.execute("DELETE FROM usage WHERE org = ?", [org])?;
     db.execute("DELETE FROM overrides WHERE org = ?", [org])?;
     db.execute("DELETE FROM state WHERE owner = ?", [org]).map(drop)
+}
+
+pub(super) fn replica(db: &Connection) -> Result<Arc<str>> {
+    db.query_row("SELECT id FROM replica", [], |row| row.get(0))
 }
 
 /// The overrides, the state, and the spend of each month that is not yet over in every time zone.

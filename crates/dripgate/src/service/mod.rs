@@ -12,7 +12,7 @@ use crate::admin;
 use crate::clock::Clock;
 use crate::config::{Config, Role};
 use crate::emulator::Emulator;
-use crate::gate::{Gate, Observer};
+use crate::gate::{Gate, Membership, Observer};
 use crate::gateway::Gateway;
 use crate::request_log::RequestLog;
 use crate::server::{Listener, Request, Response, Server};
@@ -40,6 +40,7 @@ pub struct Service {
     pub status_url: Option<String>,
     status: Arc<Status>,
     request_log: Option<Arc<RequestLog>>,
+    membership: Option<Membership>,
     api_server: Server,
     status_server: Option<Server>,
     /// They run until the service stops.
@@ -73,6 +74,7 @@ impl Service {
         observers.extend(request_log.clone().map(|log| log as Arc<dyn Observer>));
 
         let gate = Gate::open(config, role, clock, observers)?;
+        let membership = gate.join_fleet().await?;
         let status = Arc::new(Status::default());
         let api = Arc::new(match role {
             Role::Gateway => Api::Gateway(Gateway::new(gate.clone())),
@@ -94,6 +96,7 @@ impl Service {
             gate,
             status,
             request_log,
+            membership,
             chores,
         })
     }
@@ -113,6 +116,9 @@ impl Service {
         }
         self.chores.shutdown().await;
         self.gate.close().await;
+        if let Some(membership) = self.membership {
+            membership.leave().await;
+        }
         if let Some(log) = &self.request_log {
             log.flush();
         }

@@ -91,6 +91,7 @@ fn within_reach(mut config: Config, running: &Config) -> anyhow::Result<Config> 
     keep("tls", &mut config.tls, &running.tls);
     keep("data_dir", &mut config.data_dir, &running.data_dir);
     keep("request_log", &mut config.request_log, &running.request_log);
+    keep("shared_state", &mut config.shared_state, &running.shared_state);
     config.refuse_exposure()?;
     Ok(config)
 }

@@ -41,6 +41,13 @@ pub(super) fn config(
         Role::Gateway => upstreams::resolve(file.upstreams, dir, env, &catalog, &mut warnings)?,
         Role::Emulator => Vec::new(),
     };
+    if file.on_store_failure.is_some() && file.shared_state.is_none() {
+        warnings.push("on_store_failure: it has no effect without `shared_state`".into());
+    }
+    let store =
+        file.shared_state.filter(|_| role == Role::Gateway).map(|text| text.address(dir, env));
+    let shared_state =
+        store.transpose().map_err(|cause| KeyPath::top("shared_state").fault(cause))?;
     let keyring = Keyring::new(dir, env);
     let mut resolver = Resolver { role, catalog, upstreams, keyring, warnings };
     let admin_key = resolver.keyring.admin_key(&KeyPath::default(), file.admin_key)?;
@@ -61,6 +68,8 @@ pub(super) fn config(
             Some("-") => LogTarget::Stdout,
             _ => LogTarget::File(dir.join(log.0)),
         }),
+        shared_state,
+        on_store_failure: file.on_store_failure.map(|choice| choice.0).unwrap_or_default(),
         catalog: resolver.catalog,
         platform: Default::default(),
         upstreams: resolver.upstreams,

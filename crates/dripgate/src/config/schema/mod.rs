@@ -11,6 +11,7 @@ use dripgate_wire::catalog::{ModelPatch, Tier};
 use jiff::tz::TimeZone;
 use serde::Deserialize;
 
+use super::OnStoreFailure;
 use super::secret::Secret;
 use scalars::{Count, Dollars, Figure, Label, PerMinute, Period, Switch};
 pub(super) use scalars::{ModelId, Name, Provider, Text};
@@ -30,6 +31,8 @@ pub(super) struct File {
     pub tls: Option<Tls>,
     pub data_dir: Option<Text<PathBuf>>,
     pub request_log: Option<Text<PathBuf>>,
+    pub shared_state: Option<Secret>,
+    pub on_store_failure: Option<Text<OnStoreFailure>>,
     #[serde(default)]
     pub models: BTreeMap<String, ModelPatch>,
     #[serde(default)]

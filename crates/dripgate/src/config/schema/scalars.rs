@@ -15,6 +15,7 @@ use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
+use crate::config::OnStoreFailure;
 use crate::config::values::{
     format_duration, nearest, parse_address, parse_duration, parse_priority, parse_share,
     parse_tier,
@@ -63,6 +64,7 @@ macro_rules! from_text {
 from_text! {
     Duration => parse_duration,
     Label => parse_label,
+    OnStoreFailure => parse_on_store_failure,
     PathBuf => parse_path,
     Priority => parse_priority,
     Provider => parse_provider,
@@ -70,6 +72,14 @@ from_text! {
     SocketAddr => parse_address,
     Tier => parse_tier,
     TimeZone => parse_time_zone,
+}
+
+fn parse_on_store_failure(text: &str) -> Result<OnStoreFailure, String> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "share" => Ok(OnStoreFailure::Share),
+        "refuse" => Ok(OnStoreFailure::Refuse),
+        _ => Err(r#"expected "share" or "refuse""#.into()),
+    }
 }
 
 fn parse_path(text: &str) -> Result<PathBuf, String> {

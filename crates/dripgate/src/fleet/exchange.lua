@@ -1,0 +1,161 @@
+#!lua
+-- One exchange between a replica and the cells of one organization; exchange.rs has its form.
+-- KEYS[1] remembers the last exchange of this run of the replica. The other keys are the cells.
+--
+-- Numbers are doubles, so a bucket's level is a pair: whole units, and sixty-millionths. A
+-- microsecond refills exactly `per_minute` of the latter, and no product here passes 2^53.
+
+local MINUTE = 60000000
+local ask = cjson.decode(ARGV[1])
+local clock = redis.call('TIME')
+local now = clock[1] * 1000000 + clock[2]
+
+local last, verdicts = string.match(redis.call('GET', KEYS[1]) or '0 ', '(%d+) (%d*)')
+last = tonumber(last)
+local forgot = last < ask.after and 1 or 0
+if last > ask.number or (forgot == 1 and not ask.heals) then
+  return { 1, '', {} }
+end
+-- A resend changes nothing, and gets the same verdicts.
+local is_new = last < ask.number
+
+local function divide(number)
+  local rest = math.fmod(number, MINUTE)
+  return (number - rest) / MINUTE, rest
+end
+
+local function is_below(a, b)
+  return a[1] < b[1] or (a[1] == b[1] and a[2] < b[2])
+end
+
+local function least(a, b)
+  return is_below(a, b) and a or b
+end
+
+local function refilled(level, per_minute, micros)
+  local minutes, rest = divide(micros)
+  local per_micro, rate_rest = divide(per_minute)
+  local carry, fraction = divide(level[2] + rate_rest * rest)
+  return { level[1] + per_minute * minutes + per_micro * rest + carry, fraction }
+end
+
+local bucket, leased, kept = {}, {}, {}
+local kinds = { bucket = bucket, leased = leased, kept = kept }
+
+function bucket.read(cell, key)
+  local whole, fraction, at = string.match(redis.call('GET', key) or '', '(%S+) (%d+) (%d+)')
+  if not whole then
+    cell.is_changed = true
+    return
+  end
+  -- After a failover the clock may have stepped back. Refill then resumes from now.
+  local elapsed, mirror = now - at, cell.level
+  local level = refilled({ tonumber(whole), tonumber(fraction) }, cell.per_minute, math.max(elapsed, 0))
+  cell.level = least(level, cell.capacity)
+  bucket.add(cell, is_new and cell.debit or 0)
+  if ask.heals then
+    cell.level = least(cell.level, mirror)
+  end
+  cell.is_changed = cell.is_changed or ask.heals or elapsed < 0
+end
+
+function bucket.allows(cell, term)
+  return not is_below(cell.level, term.least)
+end
+
+function bucket.add(cell, amount)
+  cell.level = least({ cell.level[1] - amount, cell.level[2] }, cell.capacity)
+  cell.is_changed = cell.is_changed or amount ~= 0
+end
+
+function bucket.write(cell, key)
+  if cell.is_changed then
+    redis.call('SET', key, string.format('%d %d %d', cell.level[1], cell.level[2], now), 'EX', cell.seconds)
+  end
+end
+
+-- A sum of parts that lapse unless their replicas renew them.
+function leased.read(cell, key)
+  local fields = redis.call('HGETALL', key)
+  cell.others = 0
+  for i = 1, #fields, 2 do
+    local part, ends = string.match(fields[i + 1], '(%d+) (%d+)')
+    if fields[i] == ask.replica then
+      cell.is_listed = true
+    elseif tonumber(ends) > now then
+      cell.others = cell.others + part
+    else
+      redis.call('HDEL', key, fields[i])
+    end
+  end
+end
+
+function leased.write(cell, key)
+  if cell.part > 0 then
+    redis.call('HSET', key, ask.replica, string.format('%d %d', cell.part, now + cell.seconds * 1000000))
+    redis.call('EXPIRE', key, cell.seconds)
+  elseif cell.is_listed then
+    redis.call('HDEL', key, ask.replica)
+  end
+end
+
+-- A sum of parts that outlive their replicas. There may be many, so it keeps its total.
+function kept.read(cell, key)
+  local fields = redis.call('HMGET', key, cell.author, 'total')
+  cell.stored = tonumber(fields[1]) or 0
+  cell.others = (tonumber(fields[2]) or 0) - cell.stored
+end
+
+function kept.write(cell, key)
+  if cell.part ~= cell.stored then
+    local total = math.min(cell.others + cell.part, 2 ^ 62)
+    redis.call('HSET', key, cell.author, string.format('%d', cell.part), 'total', string.format('%d', total))
+    redis.call('EXPIRE', key, cell.seconds)
+  end
+end
+
+function leased.allows(cell, term)
+  local plus = ask.cells[term.plus]
+  return cell.others + cell.part + (plus and plus.others + plus.part or 0) <= term.most
+end
+
+function leased.add(cell, amount)
+  cell.part = math.min(cell.part + amount, 2 ^ 62)
+end
+
+kept.allows, kept.add = leased.allows, leased.add
+
+local function grant(claim)
+  for _, term in ipairs(claim) do
+    local cell = ask.cells[term.cell]
+    if (term.least or term.most) and not kinds[cell.kind].allows(cell, term) then
+      return '0'
+    end
+  end
+  for _, term in ipairs(claim) do
+    local cell = ask.cells[term.cell]
+    kinds[cell.kind].add(cell, term.amount)
+  end
+  return '1'
+end
+
+for i, cell in ipairs(ask.cells) do
+  kinds[cell.kind].read(cell, KEYS[i + 1])
+end
+if is_new then
+  verdicts = ''
+  for _, claim in ipairs(ask.claims) do
+    verdicts = verdicts .. grant(claim)
+  end
+  for i, cell in ipairs(ask.cells) do
+    kinds[cell.kind].write(cell, KEYS[i + 1])
+  end
+  redis.call('SET', KEYS[1], string.format('%d %s', ask.number, verdicts), 'EX', 3600)
+end
+
+local values = {}
+for i, cell in ipairs(ask.cells) do
+  values[2 * i - 1] = cell.level and cell.level[1] or math.min(cell.others, 2 ^ 62)
+  values[2 * i] = cell.level and cell.level[2] or 0
+end
+return { forgot, verdicts, values }

@@ -1,0 +1,228 @@
+//! The connection to the store, and its replacement when it breaks.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use redis::aio::MultiplexedConnection;
+use redis::cluster::ClusterClient;
+use redis::cluster_async::ClusterConnection;
+use redis::sentinel::{Sentinel, SentinelNodeConnectionInfo};
+use redis::{
+    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, FromRedisValue,
+    InfoDict, RedisConnectionInfo, RedisError, RedisResult, ServerErrorKind, TlsMode, cmd,
+};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Address;
+use super::address::{Layout, tcp_settings};
+
+/// The longest that a call takes, resends included.
+const PATIENCE: Duration = Duration::from_millis(800);
+/// A connection that leaves a call unanswered for this long is replaced.
+const SILENCE: Duration = Duration::from_millis(400);
+const RESEND_AFTER: Duration = Duration::from_millis(50);
+const LONGEST_DIAL: Duration = Duration::from_secs(5);
+const REDIAL_AFTER: Duration = Duration::from_millis(200);
+
+pub struct Store {
+    pub address: Address,
+    /// With its number.
+    connection: watch::Receiver<(u64, Connection)>,
+    /// The highest number of a connection that has failed.
+    broken: watch::Sender<u64>,
+    _keeper: AbortOnDropHandle<()>,
+}
+
+#[derive(Clone)]
+enum Connection {
+    Single(MultiplexedConnection),
+    Cluster(ClusterConnection),
+}
+
+pub struct Script {
+    source: String,
+    hash: String,
+}
+
+pub(super) type LazyScript = LazyLock<Script>;
+
+impl Script {
+    pub fn new(source: &str) -> Script {
+        Script { source: source.to_owned(), hash: redis::Script::new(source).get_hash().to_owned() }
+    }
+}
+
+impl Store {
+    pub async fn open(address: &Address) -> anyhow::Result<Store> {
+        let cannot = || format!("cannot use the `shared_state` at {address}");
+        let mut first = dial(address).await.map_err(plain).with_context(cannot)?;
+        first.inspect().await.with_context(cannot)?;
+        let ((replace, connection), (broken, failures)) =
+            (watch::channel((1, first)), watch::channel(0));
+        let keeper = tokio::spawn(keep_connected(address.clone(), replace, failures));
+        Ok(Store {
+            address: address.clone(),
+            connection,
+            broken,
+            _keeper: AbortOnDropHandle::new(keeper),
+        })
+    }
+
+    /// The command may run more than once, and also if this fails.
+    pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> anyhow::Result<T> {
+        self.insist(command, Instant::now() + PATIENCE).await.map_err(plain)
+    }
+
+    /// As [`Store::query`], for a script with one argument.
+    pub async fn run<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        keys: &[String],
+        argument: &[u8],
+    ) -> anyhow::Result<T> {
+        let deadline = Instant::now() + PATIENCE;
+        let call = |verb, script: &str| {
+            let mut command = cmd(verb);
+            command.arg(script).arg(keys.len()).arg(keys).arg(argument);
+            command
+        };
+        // Loading it ahead would need every shard to be up.
+        match self.insist(&call("EVALSHA", &script.hash), deadline).await {
+            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
+                self.insist(&call("EVAL", &script.source), deadline).await
+            }
+            outcome => outcome,
+        }
+        .map_err(plain)
+    }
+
+    async fn insist<T: FromRedisValue>(&self, command: &Cmd, deadline: Instant) -> RedisResult<T> {
+        let mut latest = self.connection.clone();
+        loop {
+            let (number, mut connection) = latest.borrow_and_update().clone();
+            let asked =
+                timeout_at(deadline.min(Instant::now() + SILENCE), connection.query(command));
+            let error = match asked.await.unwrap_or_else(|_| Err(timed_out())) {
+                Err(error) if calls_for_another_connection(&error) => error,
+                outcome => return outcome,
+            };
+            self.broken.send_modify(|broken| *broken = number.max(*broken));
+            let _ = timeout_at(deadline.min(Instant::now() + RESEND_AFTER), latest.changed()).await;
+            if Instant::now() >= deadline {
+                return Err(error);
+            }
+        }
+    }
+}
+
+/// A server that has become read-only is no longer the primary.
+fn calls_for_another_connection(error: &RedisError) -> bool {
+    error.is_io_error()
+        || error.is_unrecoverable_error()
+        || error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly)
+}
+
+fn timed_out() -> RedisError {
+    std::io::Error::new(std::io::ErrorKind::TimedOut, "no answer in time").into()
+}
+
+/// The client's errors repeat their own causes.
+fn plain(error: RedisError) -> anyhow::Error {
+    anyhow!("{error}")
+}
+
+/// Callers never dial, so a shard that is slow to fail holds up no other.
+async fn keep_connected(
+    address: Address,
+    replace: watch::Sender<(u64, Connection)>,
+    mut broken: watch::Receiver<u64>,
+) {
+    // A cluster's client mends its own connections, but not one to a node that has fallen silent.
+    let rest = if matches!(address.layout, Layout::Cluster) { 1_000 } else { 5 };
+    let mut number = 1;
+    while broken.wait_for(|&broken| broken == number).await.is_ok() {
+        let Ok(connection) = dial(&address).await else {
+            sleep(REDIAL_AFTER).await;
+            continue;
+        };
+        number += 1;
+        replace.send_replace((number, connection));
+        sleep(Duration::from_millis(rest)).await;
+    }
+}
+
+async fn dial(address: &Address) -> RedisResult<Connection> {
+    let connect = async {
+        let client = match &address.layout {
+            Layout::Cluster => return dial_cluster(&address.nodes).await,
+            Layout::Standalone => Client::open(address.nodes[0].clone())?,
+            Layout::Sentinel { primary, password } => {
+                find_primary(&address.nodes, primary, password.as_deref()).await?
+            }
+        };
+        let config =
+            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+        client.get_multiplexed_async_connection_with_config(&config).await.map(Connection::Single)
+    };
+    timeout(LONGEST_DIAL, connect).await.unwrap_or_else(|_| Err(timed_out()))
+}
+
+async fn dial_cluster(nodes: &[ConnectionInfo]) -> RedisResult<Connection> {
+    let builder = ClusterClient::builder(nodes.to_vec()).tcp_settings(tcp_settings());
+    let client = builder.retries(4).min_retry_wait(5).max_retry_wait(50).build()?;
+    client.get_async_connection().await.map(Connection::Cluster)
+}
+
+async fn find_primary(
+    nodes: &[ConnectionInfo],
+    name: &str,
+    sentinel_password: Option<&str>,
+) -> RedisResult<Client> {
+    let login = nodes[0].redis_settings().clone();
+    let mut primary = SentinelNodeConnectionInfo::default().set_redis_connection_info(login);
+    if matches!(nodes[0].addr(), ConnectionAddr::TcpTls { .. }) {
+        primary = primary.set_tls_mode(TlsMode::Secure);
+    }
+    let login = sentinel_password
+        .into_iter()
+        .fold(RedisConnectionInfo::default(), RedisConnectionInfo::set_password);
+    let sentinels = nodes.iter().map(|node| node.clone().set_redis_settings(login.clone()));
+    let primary = primary.set_tcp_settings(tcp_settings());
+    Sentinel::build(sentinels.collect())?.async_master_for(name, Some(&primary)).await
+}
+
+impl Connection {
+    async fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
+        match self {
+            Connection::Single(connection) => command.query_async(connection).await,
+            Connection::Cluster(connection) => command.query_async(connection).await,
+        }
+    }
+
+    /// Names a server of the wrong kind, which would otherwise fail obscurely, or only later.
+    async fn inspect(&mut self) -> anyhow::Result<()> {
+        let Connection::Single(connection) = self else { return Ok(()) };
+        let asked =
+            timeout(LONGEST_DIAL, cmd("INFO").arg("server").query_async::<InfoDict>(connection))
+                .await;
+        // Its user may not be allowed to ask.
+        let Ok(info) = asked.map_err(|_| plain(timed_out()))? else { return Ok(()) };
+        let mode = info.get::<String>("redis_mode").or_else(|| info.get("server_mode"));
+        if let Some(mode @ ("cluster" | "sentinel")) = mode.as_deref() {
+            bail!("the server runs in {mode} mode; begin the address with redis+{mode}://");
+        }
+        let version: String = info.get("redis_version").unwrap_or_default();
+        if version
+            .split('.')
+            .next()
+            .and_then(|major| major.parse().ok())
+            .is_some_and(|major: u32| major < 7)
+        {
+            bail!("the server has version {version}, and 7.0 or later is needed");
+        }
+        Ok(())
+    }
+}
