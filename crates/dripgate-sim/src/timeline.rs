@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use dripgate_core::{FlowView, Meter, PerMeter};
 
-const FIRST_WIDTH: Duration = Duration::from_millis(125);
+/// Eight doublings make a minute, so that bins keep step with whatever goes by the minute.
+const FIRST_WIDTH: Duration = Duration::from_micros(234_375);
 const MOST_BINS: usize = 160;
 
 #[derive(Clone, Copy, Debug, Default)]

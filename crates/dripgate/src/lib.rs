@@ -16,6 +16,7 @@ pub mod prose;
 pub mod request_log;
 pub mod server;
 pub mod service;
+pub mod simulate;
 pub mod statement;
 pub mod status;
 pub mod trace;

@@ -110,9 +110,15 @@ impl Gauge {
 
     /// When there is room for `demand`, beside the output that is `expected`; `None` if now.
     pub fn ready_at(&self, now: Time, demand: &Demand, expected: i64) -> Option<Time> {
-        let ahead = demand.ahead[self.meter] + self.slack_for(now, demand, expected);
-        let demand = Demand { ahead: demand.ahead.with(self.meter, ahead), ..*demand };
-        demand.ready_at(now, Scope::Upstream, self.meter, &self.bucket, expected)
+        let Gauge { meter, ref bucket, .. } = *self;
+        let ready_at = |of: &Demand| of.ready_at(now, Scope::Upstream, meter, bucket, expected);
+        match self.slack_for(now, demand, expected) {
+            0 => ready_at(demand),
+            slack => {
+                let ahead = demand.ahead.with(meter, demand.ahead[meter] + slack);
+                ready_at(&Demand { ahead, ..*demand })
+            }
+        }
     }
 
     /// The slack that `demand` leaves. If it needs most of the bucket, with the output that is

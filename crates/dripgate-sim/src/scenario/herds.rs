@@ -65,7 +65,8 @@ pub const RETRY_STORM: Scenario = Scenario {
     lesson: "Retries turn an outage into a storm.",
     story: "800 calls a minute under 1,000 RPM, and the provider answers 529 for the third and \
             fourth minutes. `tight-loop` multiplies the load while it is down. `next-minute` \
-            saves the load up, returns as a herd, and meets 429s long after the outage.",
+            saves the load up, returns as a herd, and meets 429s after the outage. The SDK gives \
+            up after three attempts, and `dripgate` adds about a fifth to those.",
     run: retry_storm,
 };
 

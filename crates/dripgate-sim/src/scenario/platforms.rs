@@ -2,16 +2,16 @@
 
 use dripgate_wire::platform::Platform;
 
-use super::{Runs, Scenario, mins, new_account, replay};
+use super::{Runs, Scenario, new_account, replay, secs};
 use crate::Call;
 use crate::Strategy::{Dripgate, Sdk};
-use crate::traffic::{at_random, repeated};
+use crate::traffic::{evenly, repeated};
 
 pub const BEDROCK_MAX_TOKENS: Scenario = Scenario {
     name: "bedrock-max-tokens",
     lesson: "Bedrock refuses at low consumption because of max_tokens.",
-    story: "300 calls a minute, each 500 tokens in and 400 out, consume under half of a \
-            bedrock-runtime quota of 2,000,000, but each reserves its max_tokens while it runs. \
+    story: "Twice a minute a job fans out into 80 calls of 500 tokens in and 400 out. They consume \
+            a fifth of a bedrock-runtime quota, but each reserves its max_tokens while it runs. \
             `max-64000` and `max-1024` use the official SDK with that max_tokens. `dripgate` \
             keeps 64,000, queues, and names the cause.",
     run: bedrock_max_tokens,
@@ -21,7 +21,11 @@ fn bedrock_max_tokens(seed: u64) -> Runs {
     let setting = new_account(Platform::BedrockRuntime, seed);
     let with = |strategy, max_tokens| {
         let call = Call { max_tokens, ..Call::sized(500, 400) };
-        replay(&setting, strategy, repeated(call, at_random(seed, 300.0, mins(0)..mins(10))))
+        replay(
+            &setting,
+            strategy,
+            repeated(call, (0..10).flat_map(|n| evenly(80, secs(30 * n)..secs(30 * n + 1)))),
+        )
     };
     vec![
         ("max-64000", with(Sdk, 64_000)),

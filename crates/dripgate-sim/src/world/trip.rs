@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dripgate_core::{Cause, Meter, Obstacle, Time};
+use dripgate_core::{Cause, Limit, Meter, Obstacle, Time, Verdict};
 use dripgate_wire::speed;
 use rand::RngExt;
 
@@ -49,6 +49,8 @@ impl Simulation<'_> {
 
     fn refuse(&mut self, id: CallId, route: &Route, obstacle: &Obstacle) {
         let (now, measured, verdict) = (self.now, self.is_measured(), obstacle.verdict());
+        let named = |limit| if limit == Limit::Itpm { route.reservation.limit() } else { limit };
+        let verdict = Verdict { limit: verdict.limit.map(named), ..verdict };
         let active = &mut self.calls[id];
         let provider = &mut self.providers[active.provider];
         (active.verdict, active.advice) = (Some(verdict), Some(provider.advice(now, obstacle)));

@@ -9,6 +9,7 @@ mod key;
 mod plan;
 mod run;
 mod serve;
+mod simulate;
 mod usage;
 
 use std::fmt::Display;
@@ -27,6 +28,8 @@ use crate::config::{ConfigError, Target};
 enum Command {
     /// Say whether a workload fits a quota, and what it will take
     Plan(plan::Args),
+    /// Replay traffic in virtual time, and compare client strategies
+    Simulate(Box<simulate::Args>),
     /// Say why a request was throttled
     Explain(explain::Args),
     /// Run the gateway: enforce your own limits, and pace traffic to the upstream's
@@ -58,6 +61,7 @@ fn upstream(source: &str, text: &str) -> Result<Target, UsageError> {
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Plan(args) => plan::run(args),
+        Command::Simulate(args) => simulate::run(*args),
         Command::Explain(args) => explain::run(args),
         Command::Serve(args) => serve::run(args),
         Command::Run(args) => match run::run(args) {

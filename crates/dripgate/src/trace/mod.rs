@@ -102,6 +102,10 @@ impl Trace {
         Ok(Trace { name: name.to_owned(), size: None, rows, reading, census, window })
     }
 
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// The share of the file that has been yielded, if its size is known.
     pub fn progress(&self) -> Option<f64> {
         let read = match &self.rows {

@@ -1,0 +1,236 @@
+//! `dripgate simulate`: replays traffic in virtual time, under several strategies.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::{ArgGroup, value_parser};
+use dripgate_core::{MINUTE, Tokens};
+use dripgate_sim::Strategy;
+use dripgate_sim::scenario::Scenario;
+use dripgate_wire::catalog::Tier;
+use dripgate_wire::platform::Platform;
+
+use super::{UsageError, print};
+use crate::config::{parse_duration, parse_tier};
+use crate::prose::grouped;
+use crate::simulate::{
+    Comparison, Overrides, Stage, Traffic, Volume, compare, load_config, printable,
+};
+use crate::trace::{Record, Trace};
+
+const MAX_REQUESTS: u64 = 1_000_000_000;
+const MAX_WORKERS: u64 = 200_000;
+const MAX_SCALE: u64 = 10_000;
+
+#[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
+#[command(group = ArgGroup::new("source").required(true).args(["scenario", "trace", "rate", "requests"]))]
+pub struct Args {
+    /// A built-in scenario to run
+    #[arg(value_parser = scenario(), conflicts_with = "Setup")]
+    scenario: Option<Scenario>,
+    /// Replay a request log, or CSV or JSON Lines with times and tokens; `-` is standard input
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["input", "cached", "output"])]
+    trace: Option<PathBuf>,
+    /// Offer so many requests a minute, at random times
+    #[arg(long, value_name = "N", value_parser = positive::<MAX_REQUESTS>)]
+    #[arg(requires_all = ["input", "output"])]
+    rate: Option<f64>,
+    /// Work through a batch of so many requests
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MAX_REQUESTS))]
+    #[arg(requires_all = ["input", "output"])]
+    requests: Option<u64>,
+    #[command(flatten)]
+    setup: Setup,
+    /// The same seed gives the same output
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Also write a page with charts
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+    /// Print the figures as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// What a scenario settles for itself.
+#[derive(clap::Args)]
+struct Setup {
+    /// Multiply a trace's requests [default: 1]
+    #[arg(long, value_name = "FACTOR", value_parser = positive::<MAX_SCALE>)]
+    #[arg(conflicts_with_all = ["rate", "requests"])]
+    scale: Option<f64>,
+    /// How long a rate is offered [default: 10m]
+    #[arg(long, value_parser = parse_duration, conflicts_with_all = ["trace", "requests"])]
+    duration: Option<Duration>,
+    /// A batch's workers [default: twice as many as the limits keep busy]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MAX_WORKERS))]
+    #[arg(conflicts_with_all = ["trace", "rate"])]
+    concurrency: Option<u64>,
+    /// Uncached input tokens of a request
+    #[arg(long, value_name = "N", value_parser = tokens())]
+    input: Option<u64>,
+    /// Tokens that a request reads from the cache
+    #[arg(long, value_name = "N", value_parser = tokens())]
+    cached: Option<u64>,
+    /// Output tokens of a request
+    #[arg(long, value_name = "N", value_parser = tokens())]
+    output: Option<u64>,
+    /// Every request's max_tokens, which Bedrock reserves [default: the trace's, or 4096]
+    #[arg(long, value_name = "N", value_parser = tokens())]
+    max_tokens: Option<u64>,
+    /// Every request's model [default: the trace's, or claude-sonnet-4-6]
+    #[arg(long)]
+    model: Option<String>,
+    /// Which of sdk, tight-loop, next-minute and dripgate to compare [default: all]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    strategy: Vec<Strategy>,
+    /// Apply the limits and priorities of this configuration
+    #[arg(long, value_name = "PATH")]
+    config: Option<PathBuf>,
+    /// The configured workspace of the requests that name none
+    #[arg(long, value_name = "NAME", requires = "config")]
+    workspace: Option<String>,
+    /// anthropic, aws, bedrock-mantle, bedrock-runtime, vertex or foundry [default: anthropic]
+    #[arg(long)]
+    platform: Option<Platform>,
+    /// The provider's tier: start, build or scale [default: start]
+    #[arg(long, value_parser = parse_tier)]
+    tier: Option<Tier>,
+    /// The provider's limit on requests a minute
+    #[arg(long, value_name = "N", value_parser = tokens())]
+    rpm: Option<u64>,
+    /// Its limit on input tokens a minute; on bedrock-runtime, the combined quota
+    #[arg(long, value_name = "N", value_parser = tokens())]
+    itpm: Option<u64>,
+    /// Its limit on output tokens a minute
+    #[arg(long, value_name = "N", value_parser = tokens())]
+    otpm: Option<u64>,
+    /// Give the provider a ramp limit, with assumed figures, and start cold
+    #[arg(long)]
+    ramp: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let comparison = match &args.scenario {
+        Some(scenario) => Comparison::of_scenario(scenario, args.seed),
+        None => args.compare()?,
+    };
+    for note in &comparison.notes {
+        // The answer matters, whether or not anyone reads this.
+        let _ = writeln!(io::stderr(), "note: {}", printable(note));
+    }
+    match args.json {
+        true => print(format_args!("{:#}\n", comparison.to_json()))?,
+        false => print(&comparison)?,
+    }
+    let Some(path) = &args.report else { return Ok(()) };
+    let written = std::fs::write(path, comparison.to_html());
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+impl Args {
+    fn compare(&self) -> anyhow::Result<Comparison> {
+        let Setup { platform, tier, rpm, itpm, otpm, ramp, max_tokens, .. } = self.setup;
+        let setup = &self.setup;
+        let real_path = |path: &Option<PathBuf>| path.as_ref()?.canonicalize().ok();
+        let inputs = [real_path(&self.trace), real_path(&setup.config)];
+        ensure!(
+            real_path(&self.report).is_none_or(|report| !inputs.contains(&Some(report))),
+            UsageError("--report would overwrite a file that the run reads".into())
+        );
+        let config = setup.config.as_deref().map(load_config).transpose()?;
+        let flags = Overrides { platform, tier, figures: [rpm, itpm, otpm], ramp, seed: self.seed };
+        let stage = Stage::new(flags, config.as_ref())?;
+        let is_wanted = |s: &Strategy| setup.strategy.is_empty() || setup.strategy.contains(s);
+        let strategies: Vec<_> = Strategy::ALL.into_iter().filter(is_wanted).collect();
+        let (model, workspace) = (setup.model.clone(), setup.workspace.clone());
+        compare(&stage, &strategies, &Traffic { model, max_tokens, workspace }, self.volume()?)
+    }
+
+    fn volume(&self) -> anyhow::Result<Volume> {
+        let Setup { scale, duration, concurrency, input, cached, output, .. } = self.setup;
+        if let Some(path) = &self.trace {
+            let trace = Box::new(Trace::open(path)?);
+            return Ok(Volume::Trace { trace, scale: scale.unwrap_or(1.0) });
+        }
+        let [input, cached, output] = [input, cached, output].map(Option::unwrap_or_default);
+        ensure!(
+            self.setup.max_tokens.is_none_or(|max_tokens| max_tokens >= output),
+            UsageError("--max-tokens is less than the output".into())
+        );
+        let like = Record { input, cached, output, ..Record::default() };
+        if let Some(requests) = self.requests {
+            return Ok(Volume::Batch { like, requests, workers: concurrency });
+        }
+        let (per_minute, duration) =
+            (self.rate.unwrap_or_default(), duration.unwrap_or(10 * MINUTE));
+        let requests = per_minute * duration.div_duration_f64(MINUTE);
+        ensure!(
+            (1.0..=MAX_REQUESTS as f64).contains(&requests),
+            UsageError(format!(
+                "--rate and --duration must make from 1 to {} requests",
+                grouped(MAX_REQUESTS)
+            ))
+        );
+        Ok(Volume::Rate { like, per_minute, duration })
+    }
+}
+
+fn scenario() -> impl TypedValueParser<Value = Scenario> {
+    let names =
+        Scenario::ALL.map(|scenario| PossibleValue::new(scenario.name).help(scenario.lesson));
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<Scenario>())
+}
+
+fn tokens() -> impl TypedValueParser<Value = u64> {
+    value_parser!(u64).range(..=Tokens::MAX)
+}
+
+fn positive<const MOST: u64>(text: &str) -> Result<f64, String> {
+    let figure = text.trim().parse().ok().filter(|figure| (0.001..=MOST as f64).contains(figure));
+    figure.ok_or_else(|| format!("expected a number from 0.001 to {}", grouped(MOST)))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args as _, FromArgMatches};
+
+    use super::*;
+
+    fn compare(line: &str) -> anyhow::Result<Comparison> {
+        let command = Args::augment_args(clap::Command::new("simulate").no_binary_name(true));
+        Args::from_arg_matches(&command.try_get_matches_from(line.split(' '))?)?.compare()
+    }
+
+    #[test]
+    fn only_the_strategies_that_are_named_run() {
+        let line = "--rate 60 --duration 1m --input 9 --output 9 --strategy dripgate,SDK,sdk";
+        let json = compare(line).unwrap().to_json();
+        let names: Vec<_> = json["strategies"].as_object().unwrap().keys().collect();
+        assert!(names.len() == 2 && json["strategies"]["dripgate"]["served"].as_u64() > Some(30));
+    }
+
+    #[test]
+    fn flags_that_cannot_be_meant_are_named() {
+        let batch = |rest| format!("--requests 5 --input 9 --output 9 {rest}");
+        let cases = [
+            (batch("--max-tokens 8"), "--max-tokens is less"),
+            (batch("--model gpt"), "--model: expected one of"),
+            (batch("--platform vertex --tier build"), "vertex has no tiers"),
+            (batch("--scale 2"), "cannot be used with"),
+            (batch("--strategy patient"), "expected one of sdk"),
+            ("--rate 1e9 --input 9 --output 9".into(), "--rate and --duration"),
+            ("--rate 5".into(), "--input"),
+            ("cron-tick --rpm 5".into(), "cannot be used with"),
+            ("--trace Cargo.toml --report ./Cargo.toml".into(), "would overwrite"),
+        ];
+        for (line, cause) in cases {
+            let error = compare(&line).err().map(|error| error.to_string()).unwrap_or_default();
+            assert!(error.contains(cause), "{line}: {error}");
+        }
+    }
+}

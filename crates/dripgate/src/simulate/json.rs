@@ -1,0 +1,39 @@
+//! A comparison for programs.
+
+use dripgate_sim::{Report, TeamReport};
+use serde_json::{Map, Value, json};
+
+use super::Comparison;
+
+impl Comparison {
+    pub fn to_json(&self) -> Value {
+        let runs = self.runs.iter().map(|(name, report)| ((*name).to_owned(), of_run(report)));
+        json!({"strategies": Map::from_iter(runs), "notes": self.notes})
+    }
+}
+
+fn of_run(report: &Report) -> Value {
+    let rounded = |figure: f64| (figure * 1e4).round() / 1e4;
+    let workspaces = report.teams.iter().map(|team| (team.name.clone(), of_team(team)));
+    let (binding, quota_used) = report.quota_used().unzip();
+    let mut run = of_team(&report.all_teams());
+    run["upstream_429s"] = report.upstream_429s.into();
+    run["upstream_529s"] = report.upstream_529s.into();
+    run["quota_used"] = rounded(quota_used.unwrap_or(0.0)).into();
+    run["binding"] = binding.map(|limit| limit.name()).into();
+    run["minutes"] = rounded(report.span.as_secs_f64() / 60.0).into();
+    run["cache_creation_input_tokens"] = report.cache_writes.into();
+    run["cache_read_input_tokens"] = report.cache_reads.into();
+    run["workspaces"] = Map::from_iter(workspaces).into();
+    run
+}
+
+fn of_team(team: &TeamReport) -> Value {
+    json!({
+        "requests": team.requests,
+        "served": team.served,
+        "failed": team.failed,
+        "wait_p50_ms": team.wait_at(0.5).as_millis() as u64,
+        "wait_p99_ms": team.wait_at(0.99).as_millis() as u64,
+    })
+}

@@ -1,0 +1,105 @@
+//! A comparison as one HTML page, with no script and nothing to fetch.
+
+mod chart;
+mod topics;
+
+use std::fmt::{self, Display, Formatter};
+
+use dripgate_sim::Timeline;
+
+use super::Comparison;
+use super::tables::{Table, span};
+
+const STYLE: &str = include_str!("style.css");
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
+
+struct Page<'a>(&'a Comparison);
+
+/// Text that stays text.
+struct Escaped<'a>(&'a str);
+
+impl Comparison {
+    pub fn to_html(&self) -> String {
+        Page(self).to_string()
+    }
+
+    /// Each run's timeline, in bins of one width.
+    fn timelines(&self) -> Vec<(&str, Timeline)> {
+        let width = self.runs.iter().map(|(_, report)| report.timeline.width).max();
+        let mut timelines: Vec<_> =
+            self.runs.iter().map(|(name, report)| (*name, report.timeline.clone())).collect();
+        for (_, timeline) in &mut timelines {
+            while Some(timeline.width) < width {
+                timeline.widen();
+            }
+        }
+        timelines
+    }
+}
+
+impl Display for Page<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (comparison, title) = (self.0, Escaped(&self.0.title));
+        writeln!(
+            f,
+            "<!doctype html>\n<html lang=en>\n<meta charset=utf-8>\n\
+             <meta name=viewport content='width=device-width, initial-scale=1'>\n\
+             <meta http-equiv=Content-Security-Policy content=\"{POLICY}\">\n\
+             <title>{title}</title>\n<style>\n{STYLE}</style>\n<main>\n\
+             <header><p class=brand>dripgate simulate</p><h1>{title}</h1>"
+        )?;
+        for paragraph in &comparison.setup {
+            paragraph_with_code(f, paragraph)?;
+        }
+        for note in &comparison.notes {
+            writeln!(f, "<p class=note>Note: {}.</p>", Escaped(note))?;
+        }
+        writeln!(f, "</header>")?;
+        comparison.tables().try_for_each(|table| write_table(f, &table))?;
+
+        let timelines = comparison.timelines();
+        topics::of(&timelines).iter().try_for_each(|topic| topic.draw(f, &timelines))?;
+        let width = timelines.first().map(|(_, timeline)| span(timeline.width)).unwrap_or_default();
+        writeln!(
+            f,
+            "<footer>In virtual time, against an emulated provider. Each step of a chart is \
+             {width}; point at one for its figures.</footer>\n</main>\n</html>"
+        )
+    }
+}
+
+fn paragraph_with_code(f: &mut Formatter<'_>, text: &str) -> fmt::Result {
+    write!(f, "<p>")?;
+    for (part, is_code) in text.split('`').zip([false, true].into_iter().cycle()) {
+        match is_code {
+            true => write!(f, "<code>{}</code>", Escaped(part))?,
+            false => write!(f, "{}", Escaped(part))?,
+        }
+    }
+    writeln!(f, "</p>")
+}
+
+fn write_table(f: &mut Formatter<'_>, table: &Table) -> fmt::Result {
+    let class = |is_figure| if is_figure { " class=figure" } else { "" };
+    write!(f, "<div class=table><table>\n<thead><tr>")?;
+    for column in &table.0 {
+        write!(f, "<th scope=col{}>{}</th>", class(column.is_figure), column.heading)?;
+    }
+    writeln!(f, "</tr></thead><tbody>")?;
+    for row in table.rows() {
+        write!(f, "<tr>")?;
+        for (column, cell) in row {
+            let is_bad = column.heading == "failed" && cell != "0";
+            let class = if is_bad { " class='figure bad'" } else { class(column.is_figure) };
+            write!(f, "<td{class}>{}</td>", Escaped(cell))?;
+        }
+        writeln!(f, "</tr>")?;
+    }
+    writeln!(f, "</tbody></table></div>")
+}
+
+impl Display for Escaped<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"))
+    }
+}
