@@ -138,6 +138,11 @@ impl Gate {
         })
     }
 
+    /// The number of requests in the queue.
+    pub fn waiting(&self) -> usize {
+        self.locked(|state, _| state.engine.waiting())
+    }
+
     /// Tells the observers of a request that has ended.
     pub fn report(&self, record: &mut Record) {
         record.duration = self.clock.now() - record.arrived;

@@ -3,7 +3,11 @@
 // Only `#[test]` functions are exempt by configuration, and these files are all tests.
 #![allow(clippy::unwrap_used)]
 
+mod admin;
 mod harness;
+mod ledger;
 mod limits;
+mod money;
 mod platforms;
+mod reload;
 mod smoke;

@@ -6,6 +6,7 @@ mod process;
 mod prompt;
 mod rig;
 mod stream;
+mod upkeep;
 mod upstream;
 
 use std::time::Duration;
@@ -14,6 +15,7 @@ pub use answer::{Answer, JSON, SSE, events};
 pub use call::{Call, Reply, client};
 pub use process::{Process, command};
 pub use rig::{Rig, UPSTREAM_KEY};
+pub use upkeep::Admin;
 pub use upstream::Upstream;
 
 /// Only a test that has hung gets this far, however busy the machine.

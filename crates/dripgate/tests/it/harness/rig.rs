@@ -92,6 +92,6 @@ impl Rig {
     }
 }
 
-fn with_upstream(url: &str, toml: &str) -> String {
+pub(super) fn with_upstream(url: &str, toml: &str) -> String {
     format!("upstreams.main = {{ url = '{url}', key = '{UPSTREAM_KEY}' }}\n{toml}")
 }

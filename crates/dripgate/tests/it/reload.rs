@@ -1,0 +1,125 @@
+//! A configuration that changes under traffic.
+
+use std::fs::{self, File};
+
+use rustix::process::Signal;
+
+use crate::harness::{Call, Process, Rig, eventually};
+
+fn limited_to(rpm: u32, max_wait: &str, keys: &str) -> String {
+    format!(
+        "[orgs.acme]\nmax_wait = '{max_wait}'\nlimits.'*'.rpm = {rpm}\nworkspaces.app.keys = {keys}"
+    )
+}
+
+#[tokio::test]
+async fn a_raised_limit_keeps_the_level_and_open_streams() {
+    let toml = |rpm| limited_to(rpm, "0s", "['test']");
+    for rig in [Rig::emulator(&toml(60)).await, Rig::before_emulator(&toml(60)).await] {
+        let mut stream = rig.call().streamed().emulate("hold=10s").follow().await;
+        assert_eq!(rig.call().served_of(60).await, 59);
+        rig.reload(&toml(120));
+        let refusal = rig.call().send().await.fails(429, "120 requests per minute");
+        assert_eq!(refusal.limit("requests-remaining"), "0");
+        rig.advance("499ms");
+        assert_eq!(rig.call().served_of(1).await, 0);
+        rig.advance("1ms");
+        assert_eq!(rig.call().served_of(2).await, 1);
+        rig.advance("10s");
+        stream.until("message_stop").await;
+    }
+}
+
+#[tokio::test]
+async fn a_waiter_keeps_its_place_unless_its_key_is_revoked() {
+    let rig = Rig::before_emulator(&limited_to(2, "5m", "['kept', 'revoked']")).await;
+    assert_eq!(rig.call().key("kept").served_of(2).await, 2);
+    let [kept, revoked] = ["kept", "revoked"].map(|key| rig.call().key(key).spawn());
+    rig.until_waiting(2).await;
+
+    rig.reload(&limited_to(60, "5m", "['kept']"));
+    revoked.await.unwrap().fails(401, "invalid x-api-key");
+    rig.call().key("revoked").send().await.fails(401, "invalid x-api-key");
+    assert!(!kept.is_finished());
+    rig.advance("1s");
+    kept.await.unwrap().ok();
+    assert_eq!(rig.provider.unwrap().log(3).await.len(), 3);
+}
+
+#[tokio::test]
+async fn spend_stays_when_a_workspace_leaves_the_file_and_returns() {
+    let toml = |name: &str| {
+        format!("orgs.acme.workspaces.{name} = {{ keys = ['test'], monthly_spend_usd = 1 }}")
+    };
+    let rig = Rig::emulator(&toml("first")).await;
+    assert_eq!(rig.call().output(100_000).served_of(2).await, 1);
+    rig.reload(&toml("second"));
+    rig.call().send().await.ok();
+    rig.reload(&toml("first"));
+    rig.call().send().await.fails(400, "workspace API usage limits");
+}
+
+async fn status_under(server: &Process, key: &str) -> u16 {
+    Call::to(&server.url).key(key).at("/v1/messages/count_tokens").send().await.status
+}
+
+async fn until_logged(server: &Process, words: &str) {
+    eventually(async || server.log().contains(words).then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_changed_file_is_loaded_though_its_size_and_time_are_the_same() {
+    let server = Process::configured("emulate", &limited_to(60, "0s", "['old']"), &[]);
+    let (path, draft) = (server.dir().join("dripgate.toml"), server.dir().join("draft"));
+    fs::write(&draft, limited_to(60, "0s", "['new']")).unwrap();
+    let modified = path.metadata().unwrap().modified().unwrap();
+    File::options().write(true).open(&draft).unwrap().set_modified(modified).unwrap();
+    fs::rename(draft, path).unwrap();
+
+    until_logged(&server, "reloaded").await;
+    assert_eq!(
+        [status_under(&server, "old").await, status_under(&server, "new").await],
+        [401, 200]
+    );
+}
+
+#[tokio::test]
+async fn a_hangup_reads_secret_files_again() {
+    let secret = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&secret, "old").unwrap();
+    let keys = format!("[{{ file = '{}' }}]", secret.path().display());
+    let server = Process::configured("emulate", &limited_to(60, "0s", &keys), &[]);
+    fs::write(&secret, "new").unwrap();
+    assert_eq!(status_under(&server, "old").await, 200);
+
+    server.signal(Signal::HUP);
+    until_logged(&server, "reloaded").await;
+    assert_eq!(
+        [status_under(&server, "old").await, status_under(&server, "new").await],
+        [401, 200]
+    );
+}
+
+#[tokio::test]
+async fn a_bad_or_missing_file_is_reported_and_the_old_one_stays() {
+    let server = Process::configured("emulate", &limited_to(60, "0s", "['old']"), &[]);
+    let path = server.dir().join("dripgate.toml");
+    let save = |toml: String| {
+        fs::write(path.with_extension("draft"), toml).unwrap();
+        fs::rename(path.with_extension("draft"), &path).unwrap();
+    };
+    save(limited_to(60, "soon", "['new']"));
+    until_logged(&server, "expected a duration").await;
+    fs::remove_file(&path).unwrap();
+    until_logged(&server, "cannot read").await;
+    assert!(server.log().contains("the old configuration stays"));
+    assert_eq!(
+        [status_under(&server, "old").await, status_under(&server, "new").await],
+        [200, 401]
+    );
+
+    save(format!("data_dir = 'other'\n{}", limited_to(60, "0s", "['new']")));
+    until_logged(&server, "reloaded").await;
+    assert!(server.log().contains("`data_dir` has changed, which takes a restart"));
+    assert_eq!(status_under(&server, "new").await, 200);
+}
