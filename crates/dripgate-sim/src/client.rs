@@ -29,7 +29,7 @@ pub enum Strategy {
 
 /// What a caller reads in a refusal.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Advice {
+pub struct Advice {
     pub retry: bool,
     pub wait: Option<Duration>,
 }
@@ -56,7 +56,7 @@ impl Strategy {
     }
 
     /// When to try again after the refusal of a call that has had `retries`.
-    pub(crate) fn retry_at(
+    pub fn retry_at(
         self,
         now: Time,
         retries: u32,

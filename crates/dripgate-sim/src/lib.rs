@@ -14,7 +14,7 @@ mod timeline;
 pub mod traffic;
 mod world;
 
-pub use client::Strategy;
+pub use client::{Advice, Strategy};
 pub use report::{Quota, Report, TeamReport};
 pub use setting::{Balancer, Provider, Setting, Team, Timing, USUAL_MODEL};
 pub use timeline::{Bin, Timeline};
