@@ -2,6 +2,7 @@
 
 mod check;
 mod daemon;
+mod demo;
 mod emulate;
 mod explain;
 mod init;
@@ -10,6 +11,7 @@ mod plan;
 mod run;
 mod serve;
 mod simulate;
+mod status;
 mod usage;
 
 use std::fmt::Display;
@@ -26,6 +28,8 @@ use crate::config::{ConfigError, Target};
 #[derive(Parser)]
 #[command(name = "dripgate", version)]
 enum Command {
+    /// See the same load with and without pacing, on a live dashboard
+    Demo(demo::Args),
     /// Say whether a workload fits a quota, and what it will take
     Plan(plan::Args),
     /// Replay traffic in virtual time, and compare client strategies
@@ -38,6 +42,8 @@ enum Command {
     Run(run::Args),
     /// Serve the API's limits offline, with made-up answers
     Emulate(emulate::Args),
+    /// Show the buckets, queues and alerts of a running gateway or emulator
+    Status(status::Args),
     /// Write a commented starter configuration
     Init(init::Args),
     /// Validate a configuration and print each workspace's limits
@@ -60,6 +66,7 @@ fn upstream(source: &str, text: &str) -> Result<Target, UsageError> {
 
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Demo(args) => demo::run(args),
         Command::Plan(args) => plan::run(args),
         Command::Simulate(args) => simulate::run(*args),
         Command::Explain(args) => explain::run(args),
@@ -69,6 +76,7 @@ pub fn main() -> ExitCode {
             Err(error) => Err(error),
         },
         Command::Emulate(args) => emulate::run(args),
+        Command::Status(args) => status::run(args),
         Command::Init(args) => init::run(args),
         Command::Check(args) => check::run(args),
         Command::Usage(args) => usage::run(args),

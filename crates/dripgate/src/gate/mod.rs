@@ -17,6 +17,7 @@ mod seats;
 mod settlement;
 mod spill;
 mod state;
+pub mod survey;
 mod usage;
 
 use std::sync::Arc;

@@ -35,7 +35,7 @@ pub(super) struct State {
     pub fleet: Option<Box<Outbox>>,
     seats: Seats,
     /// The emulator's organizations for keys that it was not told of, by seat.
-    guests: Vec<Arc<Tenant>>,
+    pub guests: Vec<Arc<Tenant>>,
     waiters: SecondaryMap<Ticket, oneshot::Sender<Decision>>,
     /// The deadline for which the timer sleeps.
     armed: Time,

@@ -16,7 +16,7 @@ use crate::gate::{Gate, Membership, Observer};
 use crate::gateway::Gateway;
 use crate::request_log::RequestLog;
 use crate::server::{Listener, Request, Response, Server};
-use crate::status::Status;
+use crate::status::{Intake, Status};
 
 pub struct Options {
     pub role: Role,
@@ -38,7 +38,7 @@ pub struct Service {
     pub gate: Arc<Gate>,
     pub url: String,
     pub status_url: Option<String>,
-    status: Arc<Status>,
+    pub status: Arc<Status>,
     request_log: Option<Arc<RequestLog>>,
     membership: Option<Membership>,
     api_server: Server,
@@ -72,10 +72,12 @@ impl Service {
         let status_listener = with_status.then(|| bind_status(&config)).transpose()?;
         let request_log = config.request_log.clone().map(RequestLog::open).transpose()?;
         observers.extend(request_log.clone().map(|log| log as Arc<dyn Observer>));
+        let intake = Arc::new(Intake::default());
+        observers.extend(with_status.then(|| intake.clone() as Arc<dyn Observer>));
 
         let gate = Gate::open(config, role, clock, observers)?;
         let membership = gate.join_fleet().await?;
-        let status = Arc::new(Status::default());
+        let status = Arc::new(Status::new(gate.clone(), intake, listener.url()));
         let api = Arc::new(match role {
             Role::Gateway => Api::Gateway(Gateway::new(gate.clone())),
             Role::Emulator => Api::Emulator(Emulator::new(gate.clone(), seed).into()),
@@ -84,6 +86,9 @@ impl Service {
         let timekeeper = gate.clone();
         chores.spawn(async move { timekeeper.keep_time().await });
         admin::upstream::learn_limits(gate.clone(), &mut chores).await;
+        if with_status {
+            chores.spawn(status.clone().watch());
+        }
 
         let (pages, api_gate) = (status.clone(), gate.clone());
         Ok(Service {

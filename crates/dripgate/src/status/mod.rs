@@ -1,30 +1,155 @@
-//! The status listener.
+//! The status listener: the dashboard, `/status`, `/metrics` and the health routes.
+//!
+//! Requests leave their figures in the `intake`. The `monitor` joins those to a survey of the gate,
+//! and makes the `report` from which everything else is drawn.
+
+mod access;
+mod alerts;
+mod compose;
+mod counts;
+mod history;
+mod intake;
+mod metrics;
+mod monitor;
+mod page;
+pub mod report;
+pub mod terminal;
+mod traffic;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use http::StatusCode;
+use http::header::{ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
+use tokio::time::Instant;
 
+pub use self::intake::Intake;
+use self::monitor::Monitor;
+pub use self::page::ComparedRow;
+use crate::gate::Gate;
 use crate::server::{Request, Response, reply};
 
-#[derive(Default)]
+const SAMPLE_EVERY: Duration = Duration::from_secs(1);
+/// A very large configuration is sampled less often, which keeps the cost near 2% of one core.
+const REST_PER_WORK: u32 = 50;
+const LONGEST_REST: Duration = Duration::from_secs(5);
+
 pub struct Status {
+    gate: Arc<Gate>,
+    api_url: String,
+    /// Readers take turns, so that many of them cost no more than one thread.
+    monitor: Arc<tokio::sync::Mutex<Monitor>>,
+    comparison: Mutex<Vec<ComparedRow>>,
     is_draining: AtomicBool,
 }
 
 impl Status {
+    /// `intake` is one of the gate's observers.
+    pub fn new(gate: Arc<Gate>, intake: Arc<Intake>, api_url: String) -> Status {
+        let monitor = Arc::new(Monitor::new(gate.clone(), intake).into());
+        Status { gate, api_url, monitor, comparison: Mutex::default(), is_draining: false.into() }
+    }
+
+    /// Keeps the history and the alerts current while nobody looks. It never returns.
+    pub async fn watch(self: Arc<Status>) {
+        loop {
+            let took = self.with_monitor(|mut monitor| {
+                let began = Instant::now();
+                monitor.sample();
+                began.elapsed()
+            });
+            let rest = took.await.unwrap_or_default() * REST_PER_WORK;
+            tokio::time::sleep(rest.clamp(SAMPLE_EVERY, LONGEST_REST)).await;
+        }
+    }
+
     pub fn begin_draining(&self) {
         self.is_draining.store(true, Ordering::Relaxed);
     }
 
-    pub async fn handle(self: Arc<Status>, request: Request) -> Response {
-        let (status, text) = match request.uri().path() {
-            "/readyz" if self.is_draining.load(Ordering::Relaxed) => {
-                (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
-            }
-            "/healthz" | "/readyz" => (StatusCode::OK, "ok\n"),
-            _ => (StatusCode::NOT_FOUND, "not found\n"),
-        };
-        reply::typed(status, "text/plain; charset=utf-8", reply::whole(text))
+    /// Puts the demo's table on the dashboard.
+    pub fn show(&self, comparison: Vec<ComparedRow>) {
+        *self.comparison.lock() = comparison;
     }
+
+    pub async fn handle(self: Arc<Status>, request: Request) -> Response {
+        let (head, _) = request.into_parts();
+        let mut response = match head.uri.path() {
+            "/readyz" if self.is_draining.load(Ordering::Relaxed) => {
+                text(StatusCode::SERVICE_UNAVAILABLE, "draining\n")
+            }
+            "/healthz" | "/readyz" => text(StatusCode::OK, "ok\n"),
+            path => {
+                let refusal = access::refusal(&self.gate.directory().config, &head.headers);
+                match refusal.or_else(|| wrong_method(&head.method)) {
+                    Some(refusal) => refusal,
+                    None => self.read(path, &head.headers).await,
+                }
+            }
+        };
+        let headers = [
+            (CACHE_CONTROL, "no-store"),
+            (CONTENT_SECURITY_POLICY, page::POLICY),
+            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        ];
+        response.headers_mut().extend(headers.map(|(name, v)| (name, HeaderValue::from_static(v))));
+        response
+    }
+
+    async fn read(self: Arc<Status>, path: &str, headers: &HeaderMap) -> Response {
+        let response = match path {
+            "/status" => self.with_monitor(|mut monitor| reply::json(&monitor.sample())).await,
+            "/metrics" => {
+                let accepted = headers.get(ACCEPT).and_then(|value| value.to_str().ok());
+                let is_open = accepted.is_some_and(|types| types.contains("openmetrics-text"));
+                self.with_monitor(move |monitor| content(metrics::render(monitor, is_open))).await
+            }
+            "/dashboard/extras" => {
+                let status = self.clone();
+                self.with_monitor(move |monitor| status.extras(&monitor)).await
+            }
+            _ => {
+                let missing = || text(StatusCode::NOT_FOUND, "not found\n");
+                return page::file(path).map_or_else(missing, content);
+            }
+        };
+        response.unwrap_or_else(|| text(StatusCode::INTERNAL_SERVER_ERROR, "no reading\n"))
+    }
+
+    fn extras(&self, Monitor { history, .. }: &Monitor) -> Response {
+        reply::json(&page::Extras {
+            api_url: &self.api_url,
+            history_seconds: history.span(),
+            history: &history.shared,
+            comparison: self.comparison.lock().clone(),
+        })
+    }
+
+    /// With thousands of workspaces, `work` takes too long for a thread that carries traffic.
+    async fn with_monitor<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(OwnedMutexGuard<Monitor>) -> T + Send + 'static,
+    ) -> Option<T> {
+        let monitor = self.monitor.clone().lock_owned().await;
+        tokio::task::spawn_blocking(move || work(monitor)).await.ok()
+    }
+}
+
+fn wrong_method(method: &Method) -> Option<Response> {
+    (method != Method::GET && method != Method::HEAD).then(|| {
+        let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "this listener is read-only\n");
+        response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+        response
+    })
+}
+
+fn content((content_type, body): (&'static str, impl Into<bytes::Bytes>)) -> Response {
+    reply::typed(StatusCode::OK, content_type, reply::whole(body))
+}
+
+fn text(status: StatusCode, text: &'static str) -> Response {
+    reply::typed(status, "text/plain; charset=utf-8", reply::whole(text))
 }

@@ -1,0 +1,69 @@
+//! `dripgate demo`: the same load with and without pacing, and the dashboard to watch it on.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use tracing::Level;
+
+use super::daemon::{self, Stop};
+use super::{UsageError, print};
+use crate::config::{STATUS_LISTEN, parse_address};
+use crate::demo::{Demo, SETTING};
+use crate::prose::hanging;
+use crate::status::{ComparedRow, terminal};
+
+const REFRESH: Duration = Duration::from_millis(250);
+const NEXT: &str = "
+The traffic goes on until Ctrl-C. To put dripgate before the real API:
+
+  dripgate run -- your-program
+";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to serve the dashboard, on loopback [default: 127.0.0.1:8788, or else a free port]
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
+    status_listen: Option<SocketAddr>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let address = args.status_listen.unwrap_or(STATUS_LISTEN);
+    if !address.ip().to_canonical().is_loopback() {
+        let message = "--status-listen: the demo has no status_key, so it stays on loopback";
+        return Err(UsageError(message.into()).into());
+    }
+    daemon::run(Level::WARN, async {
+        let (mut signals, demo) = (Stop::listen()?, Demo::start(address).await?);
+        print(format_args!("Dashboard: {}\n\n{}\n", demo.dashboard_url(), hanging("", SETTING)))?;
+        let outcome = tokio::select! {
+            () = signals.next() => Ok(()),
+            outcome = narrate(&demo) => outcome,
+        };
+        demo.stop().await;
+        outcome
+    })
+}
+
+/// Prints the first round's figures, and keeps the dashboard's current. Only an error ends it.
+async fn narrate(demo: &Demo) -> anyhow::Result<()> {
+    // It shows only on a terminal.
+    let style = ProgressStyle::with_template("\n{msg}")?;
+    let mut live = Some(ProgressBar::no_length().with_style(style));
+    loop {
+        let is_over = demo.has_finished_a_round();
+        let figures = table(&demo.publish());
+        if let Some(live) = live.take_if(|_| is_over) {
+            live.finish_and_clear();
+            print(format_args!("\n{figures}{NEXT}"))?;
+        }
+        live.iter().for_each(|live| live.set_message(figures.clone()));
+        tokio::time::sleep(REFRESH).await;
+    }
+}
+
+fn table(rows: &[ComparedRow]) -> String {
+    let head = ["", "SDK retries alone", "through dripgate"].map(String::from);
+    let rows = rows.iter().map(|row| [row.label.into(), row.direct.clone(), row.paced.clone()]);
+    terminal::table([head].into_iter().chain(rows), 1)
+}

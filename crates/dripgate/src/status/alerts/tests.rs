@@ -1,0 +1,207 @@
+//! Minutes of traffic through a real gate on a manual clock, sampled as the server samples it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use dripgate_core::{ReadAt, Snapshot};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+
+use super::{Alerts, Change, Failures};
+use crate::clock::Clock;
+use crate::config::{Config, KeyDigest, Role};
+use crate::gate::{Call, Gate, Record};
+use crate::server::Payload;
+use crate::status::Intake;
+use crate::status::monitor::Monitor;
+use crate::status::report::Report;
+
+/// Ten calls a second fill it.
+const LIMIT: &str = "limits.'*' = { itpm = 600_000 }";
+const CALL_TOKENS: u64 = 1_000;
+const BODY: &str = r#"{"model": "claude-sonnet-4-5", "max_tokens": 1,
+                       "messages": [{"role": "user", "content": "Hello"}]}"#;
+
+struct World {
+    gate: Arc<Gate>,
+    monitor: Monitor,
+    calls: Vec<LocalBoxFuture<'static, ()>>,
+    second: u64,
+    /// The second at which each alert first fired, in order.
+    fired: Vec<(String, u64)>,
+}
+
+impl World {
+    /// `settings` are those of the organization.
+    fn new(settings: &str) -> World {
+        let toml = format!(
+            "upstreams.main.platform = 'emulator'
+             [orgs.acme]
+             {settings}
+             workspaces.chat = {{ keys = ['chat'], priority = 'high' }}
+             workspaces.app = {{ keys = ['app'] }}
+             workspaces.small = {{ keys = ['small'], limits.'*' = {{ itpm = 60_000 }} }}
+             workspaces.batch = {{ keys = ['batch'], priority = 'low' }}"
+        );
+        let config = Config::parse(&toml, Path::new("test.toml"), Role::Gateway).unwrap();
+        let (config, intake) = (Config { data_dir: None, ..config }, Arc::new(Intake::default()));
+        let gate =
+            Gate::open(config, Role::Gateway, Clock::manual(), vec![intake.clone()]).unwrap();
+        let monitor = Monitor::new(gate.clone(), intake);
+        World { gate, monitor, calls: Vec::new(), second: 0, fired: Vec::new() }
+    }
+
+    /// Offers so many calls a second from each workspace, and returns the last report.
+    fn run(&mut self, seconds: u64, load: &[(&'static str, usize)]) -> Report {
+        for _ in 0..seconds {
+            for &(key, count) in load {
+                self.calls.extend((0..count).map(|_| call(self.gate.clone(), key).boxed_local()));
+            }
+            self.calls.retain_mut(|call| call.now_or_never().is_none());
+            for alert in self.monitor.sample().alerts {
+                let subject = alert.subject.to_string();
+                if self.fired.iter().all(|(known, _)| *known != subject) {
+                    self.fired.push((subject, self.second));
+                }
+            }
+            self.second += 1;
+            self.gate.clock.move_to(self.gate.clock.now() + Duration::from_secs(1));
+        }
+        self.monitor.sample()
+    }
+
+    fn fired(&self) -> Vec<&str> {
+        self.fired.iter().map(|(subject, _)| &**subject).collect()
+    }
+}
+
+async fn call(gate: Arc<Gate>, key: &str) {
+    let caller = gate.identify([Some(KeyDigest::of(key.as_bytes())), None]).unwrap();
+    let payload = Payload { raw: Bytes::from(BODY), plain: Bytes::from(BODY) };
+    let mut call = Call::read(&payload, &caller.tenant, false).await.unwrap();
+    call.prompt = call.prompt.scaled_to(CALL_TOKENS);
+    let record = Record { tenant: Some(caller.tenant.clone()), ..Record::new(gate.clock.now()) };
+    let mut pass = gate.submit(caller, call, record);
+    if let Err(refusal) = pass.turn().await {
+        return drop(pass.fail(&refusal));
+    }
+    pass.accepted(&Snapshot::default(), ReadAt::Admission);
+    pass.record.status = 200;
+    pass.settle(&pass.foreseen()).committed().await;
+}
+
+const POOL_SHORTAGE: &str = "shortage (acme/claude-sonnet-4-5)";
+
+#[test]
+fn bursts_that_empty_the_bucket_and_fill_the_queue_raise_nothing() {
+    let mut world = World::new(LIMIT);
+    for _ in 0..3 {
+        let report = world.run(5, &[("app", 200)]);
+        assert_eq!(report.pools[0].state, "burst");
+        assert!(report.pools[0].waiting > 300 && report.pools[0].buckets[0].binding, "{report:?}");
+        assert_eq!(world.run(175, &[("app", 2)]).pools[0].state, "clear");
+    }
+    assert_eq!(world.fired, []);
+}
+
+#[test]
+fn steady_load_just_under_the_limit_raises_nothing() {
+    let mut world = World::new(LIMIT);
+    assert_eq!(world.run(400, &[("app", 9)]).pools[0].state, "clear");
+    assert_eq!(world.fired, []);
+}
+
+#[test]
+fn lasting_overload_is_a_shortage_until_it_ends() {
+    let mut world = World::new(LIMIT);
+    let report = world.run(200, &[("app", 20)]);
+    assert_eq!(world.fired(), [POOL_SHORTAGE]);
+    assert!((120..140).contains(&world.fired[0].1), "{:?}", world.fired);
+    assert_eq!(report.pools[0].state, "shortage");
+    assert!(report.alerts[0].message.contains("itpm of the organization stays empty"));
+
+    assert!(world.run(120, &[("app", 1)]).alerts.is_empty());
+}
+
+#[test]
+fn a_slow_drain_is_a_shortage_before_any_request_waits() {
+    let mut world = World::new(LIMIT);
+    let report = world.run(200, &[("app", 12)]);
+    assert_eq!(world.fired(), [POOL_SHORTAGE]);
+    assert!(report.alerts[0].message.contains("is running out"));
+    assert!(report.throttles.is_empty() && report.pools[0].waiting == 0);
+}
+
+#[test]
+fn a_batch_that_fills_the_quota_raises_nothing_until_it_is_not_the_batch() {
+    let mut world = World::new(LIMIT);
+    let report = world.run(400, &[("batch", 12), ("chat", 1), ("app", 3)]);
+    assert_eq!((&*report.pools[0].state, world.fired()), ("batch", vec![]));
+
+    world.run(200, &[("batch", 12), ("chat", 1), ("app", 12)]);
+    assert_eq!(world.fired(), [POOL_SHORTAGE]);
+}
+
+#[test]
+fn a_workspace_is_short_of_its_own_limit_alone() {
+    let mut world = World::new(LIMIT);
+    let report = world.run(200, &[("small", 3), ("app", 3)]);
+    assert_eq!(world.fired(), ["shortage (acme/small/claude-sonnet-4-5)"]);
+    assert_eq!(report.pools[0].state, "clear");
+}
+
+#[test]
+fn high_priority_waits_fire_only_when_they_last() {
+    let mut world = World::new(LIMIT);
+    world.run(4, &[("chat", 200)]);
+    world.run(200, &[("chat", 1)]);
+    assert_eq!(world.fired, []);
+
+    world.run(240, &[("chat", 20)]);
+    assert_eq!(world.fired(), [POOL_SHORTAGE, "priority_waits (acme/chat)"]);
+}
+
+#[test]
+fn ramp_refusals_fire_in_their_third_minute() {
+    let ramp = "max_wait = '0s'\nramp = { start = '10%', step = '10%', window = '10m' }";
+    let mut world = World::new(&format!("{LIMIT}\n{ramp}"));
+    let report = world.run(119, &[("app", 8)]);
+    assert_eq!((report.pools[0].ramps[0].allowed, world.fired()), (120_000, vec![]));
+
+    world.run(60, &[("app", 8)]);
+    assert_eq!(world.fired(), ["ramp (acme/claude-sonnet-4-5)"]);
+    assert!(world.run(480, &[]).alerts.is_empty());
+}
+
+#[test]
+fn spend_fires_when_its_rate_would_pass_the_cap_and_ends_with_the_month() {
+    // A call costs $0.003, and January's first day is taken 31 times.
+    let mut world = World::new("monthly_spend_usd = 10");
+    let report = world.run(100, &[("app", 1)]);
+    assert_eq!(String::from(report.orgs[0].spend.projected_usd), "9.30");
+    assert_eq!(world.fired, []);
+
+    world.run(10, &[("app", 1)]);
+    assert_eq!(world.fired(), ["spend (acme)"]);
+
+    world.gate.clock.move_to(world.gate.clock.now() + Duration::from_hours(31 * 24));
+    let report = world.monitor.sample();
+    assert!(report.alerts.is_empty());
+    assert_eq!(String::from(report.orgs[0].spend.spent_usd), "0.00");
+}
+
+#[test]
+fn a_failing_ledger_fires_once_and_ends_once() {
+    let mut world = World::new("");
+    let (mut alerts, report) = (Alerts::default(), world.run(0, &[]));
+    let mut judge = |ledger: Option<&str>| {
+        let failures = Failures { ledger: ledger.map(String::from) };
+        alerts.judge(world.gate.clock.now(), &report, failures)
+    };
+    let fired = judge(Some("disk full"));
+    assert!(matches!(&fired[..], [Change::Fired(alert)] if alert.message.ends_with("disk full")));
+    assert!(judge(Some("disk full")).is_empty());
+    assert!(matches!(&judge(None)[..], [Change::Ended(subject)] if subject.name == "ledger"));
+}

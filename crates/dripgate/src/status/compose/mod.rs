@@ -1,0 +1,109 @@
+//! From a survey of the gate and the traffic that has ended, to a report.
+
+mod pool;
+mod spend;
+mod workspace;
+
+use dripgate_core::{BucketView, Limit, Meter};
+use dripgate_wire::advice::advice;
+
+use super::counts::{Counts, Outcome};
+use super::report::{Bucket, Load, Org, Place, Report, Throttle, Use, Word};
+use super::traffic::{Episode, Traffic};
+use crate::clock::timestamp;
+use crate::config::Role;
+use crate::gate::survey::Survey;
+
+/// The report, before its alerts.
+pub(super) fn report(role: Role, survey: &Survey, traffic: &Traffic) -> Report {
+    let mut report = Report {
+        time: timestamp(survey.now),
+        version: env!("CARGO_PKG_VERSION").into(),
+        role: if role == Role::Gateway { "gateway" } else { "emulator" }.into(),
+        alerts: Vec::new(),
+        pools: Vec::new(),
+        orgs: Vec::new(),
+        workspaces: Vec::new(),
+        throttles: traffic.episodes.iter().rev().map(throttle).collect(),
+    };
+    for org in &survey.orgs {
+        let settings = org.tenant.org_settings();
+        let month = spend::Month::new(survey.now, org.month_ends, &settings.time_zone);
+        let pools = pool::pools(org, &survey.lanes, traffic);
+        let workspaces = org.workspaces.iter();
+        report
+            .workspaces
+            .extend(workspaces.map(|each| workspace::workspace(each, &month, &pools, traffic)));
+        let spend = month.spend(org.tally.spent, &settings.fence);
+        report.orgs.push(Org { org: org.tenant.org.to_string(), spend });
+        report.pools.extend(pools);
+    }
+    report
+}
+
+fn throttle(Episode { source, throttles, first, last }: &Episode) -> Throttle {
+    let verdict = &throttles.verdict;
+    Throttle {
+        first: timestamp(*first),
+        last: timestamp(*last),
+        count: throttles.count,
+        org: source.org.to_string(),
+        workspace: source.workspace.to_string(),
+        model: throttles.model.to_string(),
+        cause: verdict.cause.name().into(),
+        limit: verdict.limit.map(|limit| limit.name().into()),
+        origin: verdict.origin.name().into(),
+        effect: throttles.effect.name().into(),
+        advice: advice(verdict),
+    }
+}
+
+fn limit_name(meter: Meter) -> Word {
+    if meter == Meter::TotalInput { "total_itpm" } else { Limit::from(meter).name() }.into()
+}
+
+/// A limit of our own.
+fn place(meter: Meter, scope: &'static str) -> Place {
+    Place { limit: limit_name(meter), scope: scope.into(), upstream: None, upstream_pool: None }
+}
+
+fn bucket(place: Place, view: &BucketView) -> Bucket {
+    Bucket {
+        place,
+        learned: false,
+        per_minute: view.per_minute,
+        capacity: view.capacity,
+        remaining: view.level,
+        reserved: None,
+        binding: false,
+        load: Load::Slack,
+        fall: 0.0,
+    }
+}
+
+/// Marks the emptiest of the buckets that requests wait for, or else of those that load keeps low.
+fn mark_binding(buckets: &mut [Bucket], is_awaited: impl Fn(&Bucket) -> bool) {
+    let is_drained = |bucket: &Bucket| bucket.is_low() && bucket.load != Load::Slack;
+    let tight = buckets.iter_mut().filter(|bucket| is_awaited(bucket) || is_drained(bucket));
+    let tightest =
+        tight.min_by(|a, b| is_awaited(b).cmp(&is_awaited(a)).then(a.fill().total_cmp(&b.fill())));
+    if let Some(bucket) = tightest {
+        bucket.binding = true;
+    }
+}
+
+impl From<Counts> for Use {
+    fn from(counts: Counts) -> Use {
+        Use {
+            served: counts.ended(Outcome::Served),
+            throttled: counts.ended(Outcome::Throttled),
+            failed: counts.ended(Outcome::Failed),
+            input_tokens: counts.tokens.uncached(),
+            cache_read_tokens: counts.tokens.cache_read,
+            output_tokens: counts.tokens.output,
+            wait_mean_ms: counts.waited.as_millis() as u64 / counts.requests().max(1),
+            wait_max_ms: counts.longest_wait.as_millis() as u64,
+            long_waits: counts.long_waits,
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What a number of ended requests came to.
+
+use std::ops::AddAssign;
+use std::time::Duration;
+
+use dripgate_core::{Cause, Money, Tokens};
+
+use crate::gate::Record;
+
+/// The upper bounds of the wait histogram, in seconds.
+pub(super) const WAIT_BOUNDS: [f64; 11] =
+    [0.01, 0.1, 0.25, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 240.0, f64::INFINITY];
+/// A wait that a person notices.
+const LONG_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Served,
+    Throttled,
+    Rejected,
+    Failed,
+    Cancelled,
+}
+
+impl Outcome {
+    pub const ALL: [Outcome; 5] =
+        [Self::Served, Self::Throttled, Self::Rejected, Self::Failed, Self::Cancelled];
+
+    pub fn of(record: &Record) -> Outcome {
+        match record.status {
+            0..400 => Outcome::Served,
+            499 => Outcome::Cancelled,
+            _ if record.verdict.is_some() && !record.would_refuse => Outcome::Throttled,
+            400..499 => Outcome::Rejected,
+            _ => Outcome::Failed,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        ["served", "throttled", "rejected", "failed", "cancelled"][self as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Counts {
+    outcomes: [u64; Outcome::ALL.len()],
+    pub tokens: Tokens,
+    pub cost: Money,
+    pub waited: Duration,
+    pub longest_wait: Duration,
+    pub long_waits: u64,
+    /// Requests that were refused for want of shared quota.
+    pub starved: u64,
+}
+
+impl Counts {
+    pub fn of(record: &Record) -> Counts {
+        let outcome = Outcome::of(record);
+        let cause = record.verdict.map(|verdict| verdict.cause);
+        let lacked_quota = matches!(cause, Some(Cause::Quota | Cause::Reservation));
+        Counts {
+            outcomes: Outcome::ALL.map(|each| u64::from(each == outcome)),
+            tokens: record.tokens,
+            cost: record.cost,
+            waited: record.waited,
+            longest_wait: record.waited,
+            long_waits: u64::from(record.waited > LONG_WAIT),
+            starved: u64::from(outcome == Outcome::Throttled && lacked_quota),
+        }
+    }
+
+    pub fn ended(&self, outcome: Outcome) -> u64 {
+        self.outcomes[outcome as usize]
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.outcomes.iter().sum()
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Counts) {
+        self.outcomes.iter_mut().zip(other.outcomes).for_each(|(count, more)| *count += more);
+        self.tokens = self.tokens + other.tokens;
+        self.cost += other.cost;
+        self.waited = self.waited.saturating_add(other.waited);
+        self.longest_wait = self.longest_wait.max(other.longest_wait);
+        self.long_waits += other.long_waits;
+        self.starved += other.starved;
+    }
+}
+
+/// How many waits fell under each of [`WAIT_BOUNDS`] and above the one before it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Waits {
+    pub counts: [u64; WAIT_BOUNDS.len()],
+    pub seconds: f64,
+}
+
+impl Waits {
+    pub fn note(&mut self, wait: Duration) {
+        let seconds = wait.as_secs_f64();
+        self.counts[WAIT_BOUNDS.partition_point(|&bound| bound < seconds)] += 1;
+        self.seconds += seconds;
+    }
+}
+
+impl AddAssign for Waits {
+    fn add_assign(&mut self, other: Waits) {
+        self.counts.iter_mut().zip(other.counts).for_each(|(count, more)| *count += more);
+        self.seconds += other.seconds;
+    }
+}

@@ -1,0 +1,124 @@
+// What the server sends. This file is for the type checker, and is not served.
+
+/**
+ * @typedef {object} Status
+ * @property {string} time
+ * @property {string} version
+ * @property {string} role
+ * @property {Alert[]} alerts
+ * @property {Pool[]} pools
+ * @property {{ org: string, spend: Spend }[]} orgs
+ * @property {Workspace[]} workspaces
+ * @property {Throttle[]} throttles
+ */
+
+/**
+ * @typedef {object} Alert
+ * @property {string} name
+ * @property {string | null} org
+ * @property {string | null} workspace
+ * @property {string | null} pool
+ * @property {string} since
+ * @property {string} message
+ */
+
+/**
+ * @typedef {object} Pool
+ * @property {string} org
+ * @property {string} pool
+ * @property {string} state
+ * @property {number} waiting
+ * @property {string | null} held_by
+ * @property {Bucket[]} buckets
+ * @property {Ramp[]} ramps
+ * @property {number | null} learned_max_concurrent
+ * @property {Use} last_minute
+ */
+
+/**
+ * @typedef {object} Place
+ * @property {string} limit
+ * @property {string} scope
+ * @property {string | null} upstream
+ * @property {string | null} upstream_pool
+ */
+
+/**
+ * @typedef {object} Level
+ * @property {boolean} learned
+ * @property {number} per_minute
+ * @property {number} capacity
+ * @property {number} remaining
+ * @property {number | null} reserved
+ * @property {boolean} binding
+ */
+
+/** @typedef {Place & Level} Bucket */
+/** @typedef {Place & { allowed: number, used: number }} Ramp */
+/** @typedef {{ spent_usd: string, projected_usd: string, cap_usd: string | null }} Spend */
+
+/**
+ * @typedef {object} Workspace
+ * @property {string} org
+ * @property {string} workspace
+ * @property {string} priority
+ * @property {number} in_flight
+ * @property {number} waiting
+ * @property {Allocation | null} allocation
+ * @property {Spend} spend
+ * @property {Use} last_minute
+ * @property {WorkspacePool[]} pools
+ */
+
+/**
+ * @typedef {object} Allocation
+ * @property {string} pool
+ * @property {string} limit
+ * @property {string} scope
+ * @property {number} per_minute
+ * @property {number} used
+ */
+
+/**
+ * @typedef {object} WorkspacePool
+ * @property {string} pool
+ * @property {number | null} launch_percent
+ * @property {Bucket[]} buckets
+ * @property {Use} last_minute
+ */
+
+/**
+ * @typedef {object} Use
+ * @property {number} served
+ * @property {number} throttled
+ * @property {number} failed
+ * @property {number} input_tokens
+ * @property {number} cache_read_tokens
+ * @property {number} output_tokens
+ * @property {number} wait_mean_ms
+ * @property {number} wait_max_ms
+ */
+
+/**
+ * @typedef {object} Throttle
+ * @property {string} last
+ * @property {number} count
+ * @property {string} org
+ * @property {string} workspace
+ * @property {string} model
+ * @property {string} cause
+ * @property {string | null} limit
+ * @property {string} origin
+ * @property {string} effect
+ * @property {string} advice
+ */
+
+/**
+ * @typedef {object} Extras
+ * @property {string} api_url
+ * @property {number} history_seconds
+ * @property {Record<string, number[] | undefined>} history
+ * @property {{ label: string, direct: string, paced: string }[]} comparison
+ */
+
+export {};

@@ -1,0 +1,141 @@
+// The table of workspaces. Only the rows that are shown are built, so their number costs little.
+
+/** @import { Spend, Status, Workspace } from "./types.js" */
+
+import { bar } from "./chart.js";
+import { byId, having, html, pagedList, update } from "./dom.js";
+import * as format from "./format.js";
+
+const PAGE = 25;
+
+/**
+ * Each sorts the largest first. The order by name has no figure.
+ * @type {Record<string, ((workspace: Workspace) => number) | undefined>}
+ */
+const ORDERS = {
+  use: ({ allocation }) => (allocation ? allocation.used / Math.max(allocation.per_minute, 1) : -1),
+  served: (each) => each.last_minute.served,
+  waiting: (each) => each.waiting,
+  wait: (each) => each.last_minute.wait_mean_ms,
+  cache: (each) => format.cacheHits(each.last_minute),
+  spend: (each) => Number(each.spend.spent_usd),
+};
+
+const list = pagedList("workspaces", PAGE);
+const filter = /** @type {HTMLInputElement} */ (byId("filter"));
+const headers = [...byId("workspace-table").querySelectorAll("th")];
+/** @type {string | undefined} */
+let chosenOrder;
+let redraw = () => {};
+
+filter.addEventListener("input", () => redraw());
+for (const header of headers) {
+  header.addEventListener("click", () => {
+    chosenOrder = header.dataset.order;
+    redraw();
+  });
+}
+
+/** @param {Status} status */
+export function drawWorkspaces(status) {
+  redraw = () => drawWorkspaces(status);
+  // Where they do not all fit, the busiest should be the ones in sight.
+  const order = chosenOrder ?? (status.workspaces.length > PAGE ? "use" : "name");
+  for (const header of headers) {
+    const direction = order === "name" ? "ascending" : "descending";
+    header.ariaSort = header.dataset.order === order ? direction : null;
+  }
+  const wanted = filter.value.trim().toLowerCase();
+  const found = status.workspaces.filter((each) => path(each).toLowerCase().includes(wanted));
+  const figure = ORDERS[order] ?? (() => 0);
+  found.sort((a, b) => figure(b) - figure(a) || (path(a) < path(b) ? -1 : 1));
+  list(found, (workspace) => row(workspace, status));
+
+  const names = new Set(found.slice(0, PAGE).map((each) => each.org));
+  const orgs = status.orgs.filter(({ org }) => names.has(org)).map(orgRow);
+  const nothing = html("tr", having(html("td.muted", "No workspace has that name."), { colspan: 7 }));
+  update(byId("orgs"), found.length > 0 ? orgs : [nothing]);
+}
+
+/** @param {Workspace} workspace */
+const path = ({ org, workspace }) => `${org}/${workspace}`;
+
+/**
+ * The label shows on a narrow screen, where a row becomes a card.
+ * @param {string} label
+ * @param {string} figure
+ * @param {string | false} note
+ */
+function figureCell(label, figure, note) {
+  const cell = html("td.figure", html("span", figure), note && html("small", note));
+  return having(cell, { "data-label": label });
+}
+
+/**
+ * @param {Workspace} workspace
+ * @param {Status} status
+ */
+function row(workspace, status) {
+  const recent = workspace.last_minute;
+  const launch = Math.min(...workspace.pools.map((pool) => pool.launch_percent ?? 100));
+  const name = html(
+    "th",
+    html("span.name", format.qualified(workspace.org, workspace.workspace, status)),
+    html("small", `${workspace.priority} priority`, launch < 100 && `, launching at ${launch}%`),
+  );
+  const unserved = [
+    recent.throttled > 0 && `${format.count(recent.throttled)} refused`,
+    recent.failed > 0 && `${format.count(recent.failed)} failed`,
+  ];
+  const longest = recent.wait_max_ms > 0 && `at most ${format.duration(recent.wait_max_ms)}`;
+  const inFlight = workspace.in_flight > 0 && `${format.count(workspace.in_flight)} in flight`;
+  return html(
+    "tr",
+    having(name, { scope: "row" }),
+    useCell(workspace),
+    figureCell("Served", format.count(recent.served), unserved.filter(Boolean).join(", ")),
+    figureCell("Waiting", format.count(workspace.waiting), inFlight),
+    figureCell("Mean wait", format.duration(recent.wait_mean_ms), longest),
+    figureCell("Cache hits", format.percent(format.cacheHits(recent)), false),
+    spendCell(workspace.spend),
+  );
+}
+
+/** @param {Workspace} workspace */
+function useCell({ allocation, pools, last_minute }) {
+  if (!allocation || allocation.used === 0) {
+    return html("td.gauge.muted", last_minute.served > 0 ? "No known limit" : "Idle");
+  }
+  const { used, per_minute, limit, scope, pool } = allocation;
+  const isBound = pools.some(({ buckets }) => buckets.some((bucket) => bucket.binding));
+  const amounts = `${format.count(used)} of ${format.count(per_minute)}`;
+  return html(
+    isBound ? "td.gauge.binding" : "td.gauge",
+    html("span", `${amounts} ${format.limitName(limit).toLowerCase()}`),
+    isBound && html("span.chip", "binds"),
+    bar([[format.share(used, per_minute), "level"]]),
+    html("small", `${scope === "workspace" ? "its own limit" : "shared limit"} on ${pool}`),
+  );
+}
+
+/** @param {Spend} spend */
+function spendCell({ spent_usd, projected_usd, cap_usd }) {
+  const [spent, projected, cap] = [Number(spent_usd), Number(projected_usd), Number(cap_usd)];
+  const [now, later] = [Math.min(1, spent / cap || 0), Math.min(1, projected / cap || 0)];
+  return html(
+    cap_usd !== null && projected > cap ? "td.gauge.spend.shortage" : "td.gauge.spend",
+    html("span", format.dollars(spent_usd), cap_usd !== null && ` of ${format.dollars(cap_usd)}`),
+    cap_usd !== null &&
+      bar([
+        [now, "level"],
+        [Math.max(0, later - now), "held"],
+      ]),
+    spent > 0 && html("small", `heading for ${format.dollars(projected_usd)}`),
+  );
+}
+
+/** @param {Status["orgs"][number]} org */
+function orgRow({ org, spend }) {
+  const name = html("th", html("span.name", org), html("small", "the whole organization"));
+  return html("tr", having(name, { scope: "row", colspan: 6 }), spendCell(spend));
+}

@@ -1,0 +1,260 @@
+//! The body of `/metrics`.
+//!
+//! Every label comes from the configuration, the catalog or a fixed set of words, but for the
+//! emulator's organizations and the names of unknown models, which the gate itself bounds.
+
+use std::fmt;
+
+use dripgate_core::Limit;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{
+    DescriptorEncoder, MetricEncoder, NoLabelSet, prometheus_text, text,
+};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+use tokio::sync::OwnedMutexGuard;
+
+use super::counts::{Outcome, WAIT_BOUNDS};
+use super::monitor::Monitor;
+use super::report::{Bucket, Dollars, Place, Report, Spend};
+use super::traffic::Series;
+
+const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Labels<'a> = Vec<(&'static str, &'a str)>;
+
+/// The content type and the text. The older format is for readers that do not ask for OpenMetrics.
+pub(super) fn render(
+    mut monitor: OwnedMutexGuard<Monitor>,
+    is_open: bool,
+) -> (&'static str, String) {
+    let (report, mut registry, mut out) = (monitor.sample(), Registry::default(), String::new());
+    registry.register_collector(Box::new(Scrape { monitor, report }));
+    // Writing to a string cannot fail.
+    let (content_type, _) = match is_open {
+        true => (OPENMETRICS, text::encode(&mut out, &registry)),
+        false => (prometheus_text::CONTENT_TYPE, prometheus_text::encode(&mut out, &registry)),
+    };
+    (content_type, out)
+}
+
+struct Scrape {
+    monitor: OwnedMutexGuard<Monitor>,
+    report: Report,
+}
+
+impl fmt::Debug for Scrape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.report.fmt(f)
+    }
+}
+
+impl Collector for Scrape {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let out = &mut Out(encoder);
+        let version = vec![("version", &*self.report.version)];
+        out.gauge("dripgate_build_info", "The version that runs.", [(version, 1.0)])?;
+        self.traffic(out)?;
+        self.waits(out)?;
+        self.buckets(out)?;
+        self.workspaces(out)?;
+        self.spend(out)?;
+        let alerts = self.report.alerts.iter().map(|alert| {
+            let subject = &alert.subject;
+            let names = [&subject.org, &subject.workspace, &subject.pool].map(or_empty);
+            (with(&owner(names[0], names[1], names[2]), "alert", &subject.name), 1.0)
+        });
+        out.gauge("dripgate_alert", "Present while this alert fires.", alerts)
+    }
+}
+
+impl Scrape {
+    fn series(&self) -> impl Iterator<Item = (Labels<'_>, &Series)> {
+        self.monitor.traffic.series.iter().flat_map(|((org, workspace), pools)| {
+            pools.iter().map(|(pool, series)| (owner(org, workspace, pool), series))
+        })
+    }
+
+    fn traffic(&self, out: &mut Out) -> fmt::Result {
+        let requests = self.series().flat_map(|(labels, Series { total, .. })| {
+            Outcome::ALL
+                .map(|each| (with(&labels, "outcome", each.name()), total.ended(each) as f64))
+        });
+        out.counter("dripgate_requests", "Requests that have ended.", requests)?;
+
+        let tokens = self.series().flat_map(|(labels, Series { total, .. })| {
+            let kinds = [
+                ("input", total.tokens.input),
+                ("cache_write", total.tokens.cache_write),
+                ("cache_read", total.tokens.cache_read),
+                ("output", total.tokens.output),
+            ];
+            kinds.map(|(kind, count)| (with(&labels, "kind", kind), count as f64))
+        });
+        out.counter("dripgate_tokens", "Tokens of the requests that have ended.", tokens)?;
+
+        let cost =
+            self.series().map(|(labels, series)| (labels, Dollars(series.total.cost).as_f64()));
+        out.counter("dripgate_cost_usd", "What those requests cost.", cost)?;
+
+        let throttles = self.series().flat_map(|(labels, series)| {
+            series.throttles.iter().map(move |((verdict, effect), &count)| {
+                let kind = [
+                    ("cause", verdict.cause.name()),
+                    ("limit", verdict.limit.map_or("", Limit::name)),
+                    ("origin", verdict.origin.name()),
+                    ("effect", effect.name()),
+                ];
+                ([&labels[..], &kind].concat(), count as f64)
+            })
+        });
+        out.counter("dripgate_throttles", "Times that a limit was in the way.", throttles)
+    }
+
+    fn waits(&self, Out(encoder): &mut Out) -> fmt::Result {
+        let (name, help) = ("dripgate_wait_seconds", "How long requests waited in the queue.");
+        let mut family = encoder.encode_descriptor(name, help, None, MetricType::Histogram)?;
+        for ((org, pool, priority), waits) in &self.monitor.traffic.waits {
+            let labels = [("org", &**org), ("pool", pool), ("priority", priority.name())];
+            let buckets: Vec<_> = WAIT_BOUNDS.into_iter().zip(waits.counts).collect();
+            let (mut series, count) = (family.encode_family(&labels)?, waits.counts.iter().sum());
+            series.encode_histogram::<NoLabelSet>(waits.seconds, count, &buckets, None)?;
+        }
+        Ok(())
+    }
+
+    fn each_bucket(
+        &self,
+        value: fn(&Bucket) -> Option<f64>,
+    ) -> impl Iterator<Item = (Labels<'_>, f64)> {
+        let shared = self.report.pools.iter().map(|p| (owner(&p.org, "", &p.pool), &p.buckets));
+        let own = self.report.workspaces.iter().flat_map(|w| {
+            w.pools.iter().map(|pool| (owner(&w.org, &w.workspace, &pool.pool), &pool.buckets))
+        });
+        shared.chain(own).flat_map(move |(labels, buckets)| {
+            buckets
+                .iter()
+                .filter_map(move |bucket| Some((at(&labels, &bucket.place), value(bucket)?)))
+        })
+    }
+
+    fn buckets(&self, out: &mut Out) -> fmt::Result {
+        let rows = self.each_bucket(|bucket| Some(bucket.remaining as f64));
+        out.gauge("dripgate_bucket_remaining", "What a bucket holds; negative in debt.", rows)?;
+        let rows = self.each_bucket(|bucket| Some(bucket.capacity as f64));
+        out.gauge("dripgate_bucket_capacity", "What a bucket holds when it is full.", rows)?;
+        let rows = self.each_bucket(|bucket| Some(bucket.per_minute as f64));
+        out.gauge("dripgate_bucket_per_minute", "The limit at which a bucket refills.", rows)?;
+        let rows = self.each_bucket(|bucket| Some(bucket.reserved? as f64));
+        out.gauge("dripgate_bucket_reserved", "What an upstream holds for max_tokens.", rows)?;
+
+        let ramps = self.report.pools.iter().flat_map(|pool| {
+            pool.ramps.iter().map(|ramp| (at(&owner(&pool.org, "", &pool.pool), &ramp.place), ramp))
+        });
+        let rows = ramps.clone().map(|(labels, ramp)| (labels, ramp.allowed as f64));
+        out.gauge("dripgate_ramp_allowed_tokens", "What a ramp allows in this minute.", rows)?;
+        let rows = ramps.map(|(labels, ramp)| (labels, ramp.used as f64));
+        out.gauge("dripgate_ramp_used_tokens", "What is used of a ramp's allowance.", rows)
+    }
+
+    fn workspaces(&self, out: &mut Out) -> fmt::Result {
+        let all = self.report.workspaces.iter();
+        let ranked = all
+            .clone()
+            .map(|w| (with(&owner(&w.org, &w.workspace, ""), "priority", &w.priority), w));
+        let rows = ranked.clone().map(|(labels, workspace)| (labels, workspace.waiting as f64));
+        out.gauge("dripgate_waiting_requests", "Requests in the queue.", rows)?;
+        let rows = ranked.map(|(labels, workspace)| (labels, f64::from(workspace.in_flight)));
+        out.gauge("dripgate_in_flight_requests", "Requests that are being answered.", rows)?;
+        let rows = all.flat_map(|w| {
+            w.pools.iter().filter_map(|pool| {
+                Some((owner(&w.org, &w.workspace, &pool.pool), pool.launch_percent? / 100.0))
+            })
+        });
+        out.gauge(
+            "dripgate_launch_ratio",
+            "The share of its limits that a launch has reached.",
+            rows,
+        )
+    }
+
+    fn spend(&self, out: &mut Out) -> fmt::Result {
+        let Report { orgs, workspaces, .. } = &self.report;
+        let orgs = orgs.iter().map(|org| (owner(&org.org, "", ""), "organization", org.spend));
+        let own =
+            workspaces.iter().map(|w| (owner(&w.org, &w.workspace, ""), "workspace", w.spend));
+        let all = orgs.chain(own);
+        let rows = |value: fn(Spend) -> Option<Dollars>| {
+            all.clone().filter_map(move |(labels, scope, spend)| {
+                Some((with(&labels, "scope", scope), value(spend)?.as_f64()))
+            })
+        };
+        out.gauge("dripgate_spend_usd", "Spent this month.", rows(|spend| Some(spend.spent_usd)))?;
+        out.gauge("dripgate_spend_cap_usd", "The month's cap.", rows(|spend| spend.cap_usd))?;
+        let projected = rows(|spend| Some(spend.projected_usd));
+        out.gauge(
+            "dripgate_spend_projected_usd",
+            "The month's spend at its rate so far.",
+            projected,
+        )
+    }
+}
+
+fn owner<'a>(org: &'a str, workspace: &'a str, pool: &'a str) -> Labels<'a> {
+    vec![("org", org), ("workspace", workspace), ("pool", pool)]
+}
+
+fn with<'a>(labels: &Labels<'a>, name: &'static str, value: &'a str) -> Labels<'a> {
+    [&labels[..], &[(name, value)]].concat()
+}
+
+fn at<'a>(labels: &Labels<'a>, place: &'a Place) -> Labels<'a> {
+    let own = [
+        ("scope", &*place.scope),
+        ("upstream", or_empty(&place.upstream)),
+        ("upstream_pool", or_empty(&place.upstream_pool)),
+        ("limit", &place.limit),
+    ];
+    [&labels[..], &own].concat()
+}
+
+fn or_empty(name: &Option<String>) -> &str {
+    name.as_deref().unwrap_or_default()
+}
+
+struct Out<'a>(DescriptorEncoder<'a>);
+
+impl Out<'_> {
+    fn gauge<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        rows: impl IntoIterator<Item = (Labels<'a>, f64)>,
+    ) -> fmt::Result {
+        let family = self.0.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        write_rows(family, rows, |series, value| series.encode_gauge(&value))
+    }
+
+    fn counter<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        rows: impl IntoIterator<Item = (Labels<'a>, f64)>,
+    ) -> fmt::Result {
+        let family = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
+        write_rows(family, rows, |series, value| {
+            series.encode_counter::<NoLabelSet, _, f64>(&value, None)
+        })
+    }
+}
+
+fn write_rows<'a>(
+    mut family: MetricEncoder,
+    rows: impl IntoIterator<Item = (Labels<'a>, f64)>,
+    write: fn(&mut MetricEncoder, f64) -> fmt::Result,
+) -> fmt::Result {
+    rows.into_iter().try_for_each(|(mut labels, value)| {
+        labels.retain(|(_, value)| !value.is_empty());
+        write(&mut family.encode_family(&labels)?, value)
+    })
+}

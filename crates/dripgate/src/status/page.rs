@@ -1,0 +1,53 @@
+//! The dashboard's files, and what it reads beside `/status`. None of this is a promise.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use super::history::Levels;
+
+/// Only our own files run, and no string can become markup.
+pub(super) const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; \
+    frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+#[derive(Serialize)]
+pub(super) struct Extras<'a> {
+    pub api_url: &'a str,
+    pub history_seconds: usize,
+    pub history: &'a HashMap<String, Levels>,
+    pub comparison: Vec<ComparedRow>,
+}
+
+/// A row of the demo's table.
+#[derive(Clone, Debug, Serialize)]
+pub struct ComparedRow {
+    pub label: &'static str,
+    pub direct: String,
+    pub paced: String,
+}
+
+macro_rules! files {
+    ($path:expr, $($content_type:literal: [$($name:literal),*],)*) => {
+        match $path {
+            "/" => Some(("text/html; charset=utf-8", include_str!("dashboard/index.html"))),
+            $($(concat!("/dashboard/", $name) => {
+                Some(($content_type, include_str!(concat!("dashboard/", $name))))
+            })*)*
+            _ => None,
+        }
+    };
+}
+
+/// The content type and the content.
+pub(super) fn file(path: &str) -> Option<(&'static str, &'static str)> {
+    files! {
+        path,
+        "image/svg+xml": ["icon.svg"],
+        "text/css; charset=utf-8": ["base.css", "parts.css"],
+        "text/javascript; charset=utf-8": [
+            "main.js", "dom.js", "format.js", "overview.js", "pools.js", "chart.js",
+            "workspaces.js", "events.js"
+        ],
+    }
+}

@@ -1,0 +1,151 @@
+//! A report as text for a terminal.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use comfy_table::{CellAlignment, Table, presets};
+
+use super::report::{Bucket, Pool, Report, Spend, Throttle, Workspace};
+use crate::prose::{counted, grouped, hanging};
+
+const BAR_WIDTH: usize = 20;
+const MOST_ROWS: usize = 20;
+const MOST_THROTTLES: usize = 5;
+
+/// `text` with nothing left in it that a terminal or a log would act on.
+pub fn plain(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
+/// Aligned columns with no rules. Those from `first_figure` on stand to the right.
+pub fn table<const N: usize>(
+    rows: impl IntoIterator<Item = [String; N]>,
+    first_figure: usize,
+) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
+    let figures = table.column_iter_mut().skip(first_figure);
+    figures.for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    table.lines().map(|line| format!(" {}\n", line.trim_end())).collect()
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let title = format!("dripgate {} ({}) at {:.0}", self.version, self.role, self.time);
+        writeln!(f, "{}", plain(&title))?;
+        write_list(f, "alerts", &self.alerts, MOST_ROWS, |f, alert| {
+            let head = format!("ALERT {} since {:.0}", alert.subject, alert.since);
+            writeln!(f, "\n{}\n{}", plain(&head), hanging("  ", &plain(&alert.message)))
+        })?;
+        if self.pools.is_empty() {
+            writeln!(f, "\nNo request has come yet. A pool shows here after its first one.")?;
+        }
+        let mut pools: Vec<&Pool> = self.pools.iter().collect();
+        pools.sort_by_key(|pool| (pool.state != "shortage", pool.state == "clear"));
+        write_list(f, "pools", &pools, MOST_ROWS, |f, pool| write_pool(f, pool))?;
+        write_workspaces(f, &self.workspaces)?;
+        writeln!(f, "\nSpend this month")?;
+        write_list(f, "organizations", &self.orgs, MOST_ROWS, |f, org| {
+            let projected = org.spend.projected_usd.0;
+            let line = format!("{}: {}, heading for ${projected:.2}", org.org, spend(&org.spend));
+            writeln!(f, "  {}", plain(&line))
+        })?;
+        if !self.throttles.is_empty() {
+            writeln!(f, "\nRecent throttles")?;
+        }
+        write_list(f, "throttles", &self.throttles, MOST_THROTTLES, write_throttle)
+    }
+}
+
+fn write_list<T>(
+    f: &mut fmt::Formatter,
+    name: &str,
+    items: &[T],
+    most: usize,
+    write: impl Fn(&mut fmt::Formatter, &T) -> fmt::Result,
+) -> fmt::Result {
+    items.iter().take(most).try_for_each(|item| write(f, item))?;
+    write_rest(f, name, items.len().saturating_sub(most))
+}
+
+fn write_rest(f: &mut fmt::Formatter, name: &str, rest: usize) -> fmt::Result {
+    match rest {
+        0 => Ok(()),
+        _ => writeln!(f, "  and {} more in /status ({name})", grouped(rest as u64)),
+    }
+}
+
+fn write_pool(f: &mut fmt::Formatter, pool: &Pool) -> fmt::Result {
+    let mut head = format!("{}/{}: {}", pool.org, pool.pool, pool.state);
+    if pool.waiting > 0 {
+        head += &format!(", {} waiting", grouped(pool.waiting as u64));
+    }
+    head.extend(pool.held_by.iter().map(|cause| format!(" ({cause})")));
+    writeln!(f, "\n{}", plain(&head))?;
+    let ramps = pool.ramps.iter().map(|ramp| {
+        let left = ramp.allowed.saturating_sub(ramp.used);
+        let name = format!("ramp on {}", ramp.place.describe());
+        let note = format!("{} allowed this minute", grouped(ramp.allowed));
+        [name, bar(left as f64 / ramp.allowed.max(1) as f64), note, String::new()]
+    });
+    f.write_str(&table(pool.buckets.iter().map(bucket_row).chain(ramps), 4))
+}
+
+fn bucket_row(bucket: &Bucket) -> [String; 4] {
+    let source = if bucket.learned { "learned" } else { "configured" };
+    let mut note = format!("{} a minute, {source}", grouped(bucket.per_minute));
+    note.extend(bucket.reserved.map(|tokens| format!(", {} reserved", grouped(tokens))));
+    let mark = if bucket.binding { "<- binds" } else { "" };
+    [bucket.place.describe(), bar(bucket.fill()), note, mark.into()]
+}
+
+fn bar(fill: f64) -> String {
+    let full = "█".repeat((fill * BAR_WIDTH as f64).round() as usize);
+    format!("{full:░<BAR_WIDTH$} {:>3.0}%", fill * 100.0)
+}
+
+fn write_workspaces(f: &mut fmt::Formatter, workspaces: &[Workspace]) -> fmt::Result {
+    let mut busiest: Vec<&Workspace> = workspaces.iter().collect();
+    busiest.sort_by_key(|each| Reverse((each.waiting, each.last_minute.input_tokens)));
+    let head = ["workspace", "priority", "use", "served", "waiting", "wait", "cached", "spend"];
+    let rows = busiest.into_iter().take(MOST_ROWS).map(workspace_row);
+    writeln!(f, "\nWorkspaces, in the last minute")?;
+    f.write_str(&table([head.map(String::from)].into_iter().chain(rows), 2))?;
+    write_rest(f, "workspaces", workspaces.len().saturating_sub(MOST_ROWS))
+}
+
+fn workspace_row(workspace: &Workspace) -> [String; 8] {
+    let recent = &workspace.last_minute;
+    let percent =
+        |part: u64, whole: u64| format!("{:.0}%", 100.0 * part as f64 / whole.max(1) as f64);
+    let allocation = workspace.allocation.as_ref();
+    let used = allocation.map(|of| format!("{} of {}", percent(of.used, of.per_minute), of.limit));
+    let steps = workspace.pools.iter().filter_map(|pool| pool.launch_percent);
+    let launch = steps.reduce(f64::min).filter(|&step| step < 100.0);
+    let launch = launch.map(|step| format!(", launch at {step}%")).unwrap_or_default();
+    [
+        format!("{}/{}", workspace.org, workspace.workspace),
+        format!("{}{launch}", workspace.priority),
+        used.unwrap_or_else(|| "-".into()),
+        grouped(recent.served),
+        grouped(workspace.waiting as u64),
+        format!("{:.1} s", recent.wait_mean_ms as f64 / 1e3),
+        percent(recent.cache_read_tokens, recent.on("total_itpm")),
+        spend(&workspace.spend),
+    ]
+}
+
+fn spend(spend: &Spend) -> String {
+    let cap = spend.cap_usd.map(|cap| format!(" of ${:.2}", cap.0)).unwrap_or_default();
+    format!("${:.2}{cap}", spend.spent_usd.0)
+}
+
+fn write_throttle(f: &mut fmt::Formatter, throttle: &Throttle) -> fmt::Result {
+    let Throttle { org, workspace, model, cause, origin, effect, .. } = throttle;
+    let limit = throttle.limit.as_ref().map(|limit| format!(", {limit}")).unwrap_or_default();
+    let count = counted(throttle.count, "request");
+    let head =
+        format!("{org}/{workspace}, {model}: {count} {effect} by the {origin} ({cause}{limit})");
+    writeln!(f, "  {}\n{}", plain(&head), hanging("    ", &plain(&throttle.advice)))
+}
