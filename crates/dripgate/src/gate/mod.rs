@@ -46,6 +46,7 @@ use crate::ledger::{Ledger, Receipt, Scratch};
 use crate::server::caller::Keys;
 
 const MISSING_KEY: &str = "x-api-key header is required";
+const INVALID_KEY: &str = "invalid x-api-key";
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Gate {
@@ -111,7 +112,7 @@ impl Gate {
     pub fn identify(&self, keys: Keys) -> Result<Caller, ApiError> {
         let key = keys.into_iter().flatten().next();
         let unknown = || {
-            let message = if key.is_some() { "invalid x-api-key" } else { MISSING_KEY };
+            let message = if key.is_some() { INVALID_KEY } else { MISSING_KEY };
             ApiError::new(StatusCode::UNAUTHORIZED, message)
         };
         let tenant = self.directory().find(keys).ok_or_else(unknown)?.clone();
@@ -126,6 +127,16 @@ impl Gate {
             (true, None) if self.role == Role::Emulator => Err(unknown()),
             // Its upstream may need no credential, or one that we do not know.
             (true, None) => Ok(caller),
+        }
+    }
+
+    /// A key that is revoked also stops its requests that were still uploading or waiting.
+    fn recheck(&self, caller: &Caller) -> Result<(), ApiError> {
+        let directory = self.directory();
+        let is_current = Arc::ptr_eq(&directory.config, &caller.tenant.config);
+        match is_current || directory.find(caller.keys).is_some() {
+            true => Ok(()),
+            false => Err(ApiError::new(StatusCode::UNAUTHORIZED, INVALID_KEY)),
         }
     }
 

@@ -139,7 +139,7 @@ impl Pass {
 
     async fn decision(&mut self) -> Result<Decision, ApiError> {
         let receiver = match &mut self.stage {
-            Stage::Decided(decision) => return Ok(*decision),
+            Stage::Decided(decision) => return self.gate.recheck(&self.caller).map(|()| *decision),
             Stage::Waiting(receiver) => receiver,
             _ => {
                 let message = format!("model: no upstream here has {:?}", self.call.model);
@@ -148,10 +148,7 @@ impl Pass {
         };
         let mut reloaded = self.gate.reloaded.subscribe();
         loop {
-            // A key that is revoked stops its waiting requests too.
-            if self.gate.directory().find(self.caller.keys).is_none() {
-                return Err(ApiError::new(StatusCode::UNAUTHORIZED, "invalid x-api-key"));
-            }
+            self.gate.recheck(&self.caller)?;
             let _timer = WaitTimer::new(&self.gate, &mut self.record);
             tokio::select! {
                 biased;

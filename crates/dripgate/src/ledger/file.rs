@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail};
 use dripgate_core::Time;
@@ -29,6 +30,7 @@ const SETTINGS: &str = "
 pub(super) struct LedgerFile {
     pub connection: Connection,
     pub path: PathBuf,
+    pub replica: Arc<str>,
     /// Declared last, so that it is released after the connection has closed.
     _lock: File,
 }
@@ -51,8 +53,9 @@ pub(super) fn open(dir: &Path, role: Role, now: Time) -> anyhow::Result<(LedgerF
     check(&connection).map_err(|fault| damaged(&path, fault))?;
     migrate(&mut connection, version).with_context(|| cannot_open(&path))?;
     let past = tables::read_past(&connection, now).map_err(|error| damaged(&path, error))?;
+    let replica = tables::replica(&connection).map_err(|error| damaged(&path, error))?;
     connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-    Ok((LedgerFile { connection, path, _lock: lock }, past))
+    Ok((LedgerFile { connection, path, replica, _lock: lock }, past))
 }
 
 /// Takes no lock, and so works beside the writer.

@@ -77,9 +77,7 @@ impl Ledger {
     /// Opens or creates the ledger in `dir`. A file that cannot be used is left as it is.
     pub fn open(dir: &Path, role: Role, now: Time) -> anyhow::Result<(Ledger, Past)> {
         let (file, past) = file::open(dir, role, now)?;
-        let path = file.path.clone();
-        let replica =
-            tables::replica(&file.connection).map_err(|error| file::damaged(&path, error))?;
+        let (path, replica) = (file.path.clone(), file.replica.clone());
         Ok((Ledger { path, replica, inbox: Writer::start(file)? }, past))
     }
 

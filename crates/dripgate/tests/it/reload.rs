@@ -3,8 +3,10 @@
 use std::fs::{self, File};
 
 use rustix::process::Signal;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
-use crate::harness::{Call, Process, Rig, eventually};
+use crate::harness::{Call, Process, Rig, eventually, soon};
 
 fn limited_to(rpm: u32, max_wait: &str, keys: &str) -> String {
     format!(
@@ -44,6 +46,27 @@ async fn a_waiter_keeps_its_place_unless_its_key_is_revoked() {
     rig.advance("1s");
     kept.await.unwrap().ok();
     assert_eq!(rig.provider.unwrap().log(3).await.len(), 3);
+}
+
+#[tokio::test]
+async fn a_key_that_is_revoked_during_an_upload_is_refused() {
+    let rig = Rig::before_emulator(&limited_to(1, "0s", "['revoked']")).await;
+    let body = rig.call().body.to_string();
+    let head = format!(
+        "POST /v1/messages HTTP/1.1\r\nhost: localhost\r\nx-api-key: revoked\r\n\
+         expect: 100-continue\r\nconnection: close\r\ncontent-length: {}\r\n\r\n",
+        body.len()
+    );
+    let mut socket = TcpStream::connect(rig.url.trim_start_matches("http://")).await.unwrap();
+    socket.write_all(head.as_bytes()).await.unwrap();
+    // The body is asked for once the key has been accepted.
+    soon(socket.peek(&mut [0])).await.unwrap();
+    rig.reload(&limited_to(1, "0s", "['test']"));
+    socket.write_all(body.as_bytes()).await.unwrap();
+    let mut replies = String::new();
+    soon(socket.read_to_string(&mut replies)).await.unwrap();
+    assert!(replies.starts_with("HTTP/1.1 100") && replies.contains("HTTP/1.1 401"), "{replies}");
+    rig.call().send().await.ok();
 }
 
 #[tokio::test]
