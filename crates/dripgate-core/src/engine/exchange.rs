@@ -7,6 +7,7 @@ use super::Engine;
 use crate::fleet::{Answer, Cell, Claim, Exchange, Member, Owner, Reach, Term};
 use crate::ids::{FlowId, OrgId};
 use crate::meter::Load;
+use crate::policy::Priority;
 use crate::time::Time;
 
 /// The store runs one script at a time, so none may be long.
@@ -41,6 +42,10 @@ impl Engine {
         }
 
         let mut wanted: Vec<Cell> = claimed.keys().copied().collect();
+        if reach > Reach::Touched && self.chain.orgs[org].policy.fence.max_concurrent.is_some() {
+            member.present = Priority::ALL.map(|priority| self.is_present(org, priority));
+            wanted.extend([Priority::High, Priority::Normal].map(Cell::Present));
+        }
         self.chain.orgs[org].member = Some(member);
         flows.iter().for_each(|&flow| self.chain.cells_of(now, flow, reach, &mut wanted));
         if reach == Reach::Busy {
@@ -140,6 +145,14 @@ impl Engine {
             }));
         }
         flows.into_iter().collect()
+    }
+
+    fn is_present(&self, org: OrgId, priority: Priority) -> bool {
+        self.chain.orgs[org].flows.iter().any(|&flow| {
+            let workspace = &self.chain.workspaces[self.chain.routes[flow].workspace];
+            let has_requests = workspace.tally.slots.taken > 0 || self.queue.len_of(flow) > 0;
+            has_requests && workspace.policy.priority == priority
+        })
     }
 
     fn owners(&self, org: OrgId) -> impl Iterator<Item = Owner> {

@@ -68,6 +68,7 @@ impl Chain {
                 return Some(Report::Bucket { per_minute, capacity, level, debit });
             }
             Cell::Slots(owner) => self.tally(org, owner).slots.taken.into(),
+            Cell::Present(priority) => member.present[priority as usize].into(),
             Cell::Held(owner) => nanos(self.tally(org, owner).held),
             Cell::Expected(owner, pool) => self.ration(org, owner, pool)?.expected_output,
             Cell::Spent(owner) => nanos(self.tally(org, owner).spent_here()),
@@ -95,6 +96,8 @@ impl Chain {
             Cell::Slots(owner) => {
                 self.tally(org, owner).elsewhere.slots = others.try_into().unwrap_or(u32::MAX);
             }
+            Cell::Present(priority) if others > 0 => self.tally(org, None).slots.see(now, priority),
+            Cell::Present(_) => {}
             Cell::Held(owner) => self.tally(org, owner).elsewhere.held = money,
             Cell::Expected(owner, pool) => {
                 self.ration(org, owner, pool)?.expected_elsewhere = others

@@ -16,6 +16,8 @@ pub(crate) struct Member {
     /// By how much each mirror has been debited and the store has not, open claims included.
     pub unsent: BTreeMap<(Owner, PoolId), Load>,
     pub ramps: BTreeMap<PoolId, OwnRamp>,
+    /// By priority, whether requests run or wait here.
+    pub present: [bool; 3],
     pub touched: BTreeSet<FlowId>,
     /// Oldest first. An exchange that is under way carries the first of them.
     pub claims: Vec<Claim>,

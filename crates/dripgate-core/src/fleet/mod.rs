@@ -12,6 +12,7 @@ pub(crate) use member::{Claim, Member};
 
 use crate::ids::{FlowId, OrgId, PoolId, WorkspaceId};
 use crate::meter::Meter;
+use crate::policy::Priority;
 use crate::time::Time;
 
 /// A workspace, or with `None` its organization.
@@ -23,6 +24,8 @@ pub enum Cell {
     Bucket(Owner, PoolId, Meter),
     /// Requests in flight.
     Slots(Owner),
+    /// Above zero while requests of this priority run or wait, so that slots are kept for them.
+    Present(Priority),
     /// The most that the requests in flight can cost.
     Held(Owner),
     /// The output that is still expected of them.

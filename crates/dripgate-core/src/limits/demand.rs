@@ -137,6 +137,10 @@ impl Slots {
 
     pub fn take(&mut self, now: Time, priority: Priority) {
         self.taken += 1;
+        self.see(now, priority);
+    }
+
+    pub fn see(&mut self, now: Time, priority: Priority) {
         self.last_seen[priority as usize] = Some(now);
     }
 

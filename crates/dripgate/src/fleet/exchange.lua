@@ -49,9 +49,8 @@ function bucket.read(cell, key)
     return
   end
   -- After a failover the clock may have stepped back. Refill then resumes from now.
-  local elapsed, mirror = now - at, cell.level
-  local level = refilled({ tonumber(whole), tonumber(fraction) }, cell.per_minute, math.max(elapsed, 0))
-  cell.level = least(level, cell.capacity)
+  local elapsed, mirror, stored = now - at, cell.level, { tonumber(whole), tonumber(fraction) }
+  cell.level = least(refilled(stored, cell.per_minute, math.max(elapsed, 0)), cell.capacity)
   bucket.add(cell, is_new and cell.debit or 0)
   if ask.heals then
     cell.level = least(cell.level, mirror)
@@ -70,7 +69,8 @@ end
 
 function bucket.write(cell, key)
   if cell.is_changed then
-    redis.call('SET', key, string.format('%d %d %d', cell.level[1], cell.level[2], now), 'EX', cell.seconds)
+    local text = string.format('%d %d %d', cell.level[1], cell.level[2], now)
+    redis.call('SET', key, text, 'EX', cell.seconds)
   end
 end
 
@@ -92,7 +92,8 @@ end
 
 function leased.write(cell, key)
   if cell.part > 0 then
-    redis.call('HSET', key, ask.replica, string.format('%d %d', cell.part, now + cell.seconds * 1000000))
+    local ends = now + cell.seconds * 1000000
+    redis.call('HSET', key, ask.replica, string.format('%d %d', cell.part, ends))
     redis.call('EXPIRE', key, cell.seconds)
   elseif cell.is_listed then
     redis.call('HDEL', key, ask.replica)
@@ -108,8 +109,8 @@ end
 
 function kept.write(cell, key)
   if cell.part ~= cell.stored then
-    local total = math.min(cell.others + cell.part, 2 ^ 62)
-    redis.call('HSET', key, cell.author, string.format('%d', cell.part), 'total', string.format('%d', total))
+    local total = string.format('%d', math.min(cell.others + cell.part, 2 ^ 62))
+    redis.call('HSET', key, cell.author, string.format('%d', cell.part), 'total', total)
     redis.call('EXPIRE', key, cell.seconds)
   end
 end

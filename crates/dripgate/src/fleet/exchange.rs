@@ -140,6 +140,7 @@ impl Conversation {
                 format!("{prefix}:bucket:{}:{}:{}", of(owner), meter_name(meter), names.pool(pool))
             }
             Cell::Slots(owner) => format!("{prefix}:slots:{}", of(owner)),
+            Cell::Present(priority) => format!("{prefix}:present:{}", priority.name()),
             Cell::Held(owner) => format!("{prefix}:held:{}", of(owner)),
             Cell::Expected(owner, pool) => {
                 format!("{prefix}:expected:{}:{}", of(owner), names.pool(pool))

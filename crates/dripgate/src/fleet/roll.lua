@@ -42,4 +42,5 @@ end
 if version >= ask.version and next(ask.changes) then
   change(ask.changes, math.max(version + 1, now))
 end
-return { replicas, previous, version, version > ask.version and redis.call('HGETALL', KEYS[2]) or {} }
+local newer = version > ask.version and redis.call('HGETALL', KEYS[2]) or {}
+return { replicas, previous, version, newer }

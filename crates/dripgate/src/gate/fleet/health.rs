@@ -1,8 +1,11 @@
 //! Whether the store serves this replica, for the log and the status pages.
 
+use serde::{Deserialize, Serialize};
+
 use super::Errand;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Part of the body of `/status`.
+#[derive(Debug, Serialize, Deserialize)]
 pub struct FleetStatus {
     /// As last known, this one included.
     pub replicas: u32,

@@ -24,9 +24,9 @@ use self::roll_call::RollCall;
 use super::state::State;
 use super::{Gate, Tenant};
 use crate::config::OnStoreFailure;
-use crate::fleet::Store;
 use crate::fleet::exchange::Identity;
 use crate::fleet::usage::Publisher;
+use crate::fleet::{LEASE, Store};
 use crate::ledger::{OverrideChanges, Receipt};
 
 /// The fleet's part of the gate's state.
@@ -79,7 +79,7 @@ impl Gate {
         self.locked(|state, _| state.fleet = Some(Box::default()));
         let mut roll_call = RollCall::new(fleet.clone());
         roll_call
-            .answer()
+            .answer(LEASE)
             .await
             .with_context(|| format!("cannot use the `shared_state` at {address}"))?;
         fleet.enlist_orgs();

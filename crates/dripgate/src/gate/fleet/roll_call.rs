@@ -41,13 +41,14 @@ impl RollCall {
     pub async fn run(mut self) {
         let fleet = self.fleet.clone();
         let wake = fleet.gate.locked(|state, _| state.outbox().roll_call.wake.clone());
-        while !fleet.leaving.is_cancelled() {
+        let mut lease = LEASE;
+        while !lease.is_zero() {
             tokio::select! {
                 () = wake.notified() => {}
                 () = sleep(EVERY) => {}
-                () = fleet.leaving.cancelled() => {}
+                () = fleet.leaving.cancelled() => lease = Duration::ZERO,
             }
-            let outcome = self.answer().await;
+            let outcome = self.answer(lease).await;
             fleet.gate.locked(|state, _| {
                 let (outbox, address) = (state.outbox(), &fleet.store.address);
                 match outcome {
@@ -61,13 +62,12 @@ impl RollCall {
         }
     }
 
-    pub async fn answer(&mut self) -> anyhow::Result<()> {
+    pub async fn answer(&mut self, lease: Duration) -> anyhow::Result<()> {
         let fleet = self.fleet.clone();
         let (changes, _receipts) = fleet.gate.locked(|state, _| {
             let outbox = state.outbox();
             (outbox.overrides.clone(), mem::take(&mut outbox.roll_call.receipts))
         });
-        let lease = if fleet.leaving.is_cancelled() { Duration::ZERO } else { LEASE };
         let call = Call {
             identity: &fleet.identity,
             lease,
