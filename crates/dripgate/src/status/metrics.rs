@@ -54,6 +54,8 @@ impl Collector for Scrape {
         let out = &mut Out(encoder);
         let version = vec![("version", &*self.report.version)];
         out.gauge("dripgate_build_info", "The version that runs.", [(version, 1.0)])?;
+        let replicas = self.report.fleet.iter().map(|fleet| (Vec::new(), fleet.replicas.into()));
+        out.gauge("dripgate_replicas", "The replicas in the fleet, as last known.", replicas)?;
         self.traffic(out)?;
         self.waits(out)?;
         self.buckets(out)?;

@@ -34,6 +34,7 @@ impl Monitor {
         self.traffic.prune(&survey);
 
         let mut report = compose::report(self.gate.role, &survey, &self.traffic);
+        report.fleet = self.gate.fleet_status();
         self.history.record(survey.now, &mut report);
         let failures = Failures { ledger: self.gate.ledger.as_ref().and_then(Ledger::failure) };
         self.alerts.judge(survey.now, &report, failures).iter().for_each(log);

@@ -8,6 +8,8 @@ use dripgate_core::{Money, Time};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::gate::FleetStatus;
+
 /// One of a fixed set of words, which a later version may add to.
 pub type Word = Cow<'static, str>;
 
@@ -19,6 +21,8 @@ pub struct Report {
     pub time: Timestamp,
     pub version: Word,
     pub role: Word,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<FleetStatus>,
     pub alerts: Vec<Alert>,
     pub pools: Vec<Pool>,
     pub orgs: Vec<Org>,

@@ -68,6 +68,11 @@ pub(super) fn of(report: &Report, failures: Failures) -> Vec<Symptom> {
         let message = format!("The ledger cannot be written, so a restart loses spend: {cause}");
         About::default().symptom("ledger", Duration::ZERO, message)
     }));
+    found.extend(report.fleet.iter().filter_map(|fleet| {
+        let message =
+            format!("This replica is cut off from its fleet: {}", fleet.failure.as_ref()?);
+        Some(About::default().symptom("store", Duration::ZERO, message))
+    }));
     found
 }
 

@@ -20,6 +20,7 @@ pub(super) fn report(role: Role, survey: &Survey, traffic: &Traffic) -> Report {
         time: timestamp(survey.now),
         version: env!("CARGO_PKG_VERSION").into(),
         role: if role == Role::Gateway { "gateway" } else { "emulator" }.into(),
+        fleet: None,
         alerts: Vec::new(),
         pools: Vec::new(),
         orgs: Vec::new(),

@@ -31,7 +31,8 @@ async function read(path) {
  * @param {Extras} extras
  */
 function draw(status, extras) {
-  byId("identity").textContent = `${status.role} ${status.version}`;
+  const fleet = status.fleet ? `, in a fleet of ${status.fleet.replicas}` : "";
+  byId("identity").textContent = `${status.role} ${status.version}${fleet}`;
   drawOverview(status, extras);
   drawPools(status, extras);
   drawWorkspaces(status);

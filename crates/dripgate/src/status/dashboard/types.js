@@ -5,6 +5,7 @@
  * @property {string} time
  * @property {string} version
  * @property {string} role
+ * @property {{replicas: number}} [fleet]
  * @property {Alert[]} alerts
  * @property {Pool[]} pools
  * @property {{ org: string, spend: Spend }[]} orgs
