@@ -1,0 +1,225 @@
+//! The script is a second copy of the core's arithmetic. Here three engines that share a real
+//! server must decide as one engine alone does, to the microsecond, under seeded traffic.
+
+use std::time::Duration;
+
+use dripgate::fleet::exchange::{Conversation, Identity, Names, SOURCE};
+use dripgate::fleet::{Script, Store};
+use dripgate::ledger::Month;
+use dripgate_core::{
+    Decision, Engine, Fence, FlowId, Limits, Money, OrgId, OrgPolicy, Outcome, PoolId, Priority,
+    QueueLimits, RampPolicy, Reach, Request, SpendCap, Ticket, Time, Tokens, WorkspaceId,
+    WorkspacePolicy,
+};
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::replicas::turn;
+use crate::server::Server;
+
+const SEEDS: u64 = 24;
+const STEPS: usize = 120;
+const START: Time = Time::from_secs(1_800_000_000);
+
+struct Node {
+    engine: Engine,
+    org: OrgId,
+    workspaces: Vec<WorkspaceId>,
+    flows: Vec<FlowId>,
+}
+
+impl Node {
+    fn new(org: &OrgPolicy, policies: &[WorkspacePolicy]) -> Node {
+        let mut engine = Engine::new(0, QueueLimits::default());
+        let org = engine.add_org(org.clone());
+        let workspaces: Vec<_> =
+            policies.iter().map(|own| engine.add_workspace(org, own.clone())).collect();
+        let flows = workspaces.iter().map(|&id| engine.flow(START, id, PoolId(0), [])).collect();
+        Node { engine, org, workspaces, flows }
+    }
+}
+
+impl Names for Node {
+    fn workspace(&self, id: WorkspaceId) -> &str {
+        if id == self.workspaces[0] { "chat" } else { "batch" }
+    }
+
+    fn pool(&self, _: PoolId) -> &str {
+        "pool"
+    }
+
+    fn month(&self) -> Month {
+        Month(202_701)
+    }
+}
+
+/// A request in flight: its replica, its ticket there, and its ticket at the lone engine.
+type Flight = (usize, Ticket, Ticket);
+
+struct Trial<'a> {
+    store: (&'a Store, &'a Script),
+    dice: ChaCha8Rng,
+    now: Time,
+    /// The size of the limits.
+    scale: u64,
+    alone: Node,
+    replicas: Vec<(Node, Conversation)>,
+    flights: Vec<Flight>,
+}
+
+fn fence(dice: &mut ChaCha8Rng, scale: u64) -> Fence {
+    let rpm = dice.random_range(5..200);
+    let figures = [rpm, dice.random_range(scale / 2..=scale), dice.random_range(scale / 2..=scale)];
+    let figures = figures.map(|figure| dice.random_bool(0.7).then_some(figure));
+    let burst = Duration::from_millis(*[1, 7_301, 60_000, 600_000].choose(dice).unwrap());
+    let amount = Money::from_nanos(dice.random_range(5..60) * scale);
+    Fence {
+        limits: Limits { burst, ..Limits::per_minute(figures) }.into(),
+        max_concurrent: dice.random_bool(0.3).then(|| dice.random_range(1..6)),
+        spend_cap: dice.random_bool(0.3).then_some(SpendCap { amount, set_by_tier: false }),
+        shadow: false,
+    }
+}
+
+impl<'a> Trial<'a> {
+    fn new(seed: u64, store: (&'a Store, &'a Script)) -> Trial<'a> {
+        let mut dice = ChaCha8Rng::seed_from_u64(seed);
+        let scale = [50, 30_011, 179_999_999, 1_000_000_000_000][seed as usize % 4];
+        let ramp = dice.random_bool(0.5).then(RampPolicy::default);
+        let org = OrgPolicy { fence: fence(&mut dice, scale), ramp };
+        let workspaces = [Priority::High, Priority::Low].map(|priority| WorkspacePolicy {
+            fence: fence(&mut dice, scale),
+            priority,
+            ..WorkspacePolicy::default()
+        });
+        let replica = |name: &str| {
+            let mut node = Node::new(&org, &workspaces);
+            node.engine.share(node.org);
+            let identity = Identity { replica: name.into(), run: name.into() };
+            (node, Conversation::new(identity, &format!("org-{seed}")))
+        };
+        let (alone, replicas) = (Node::new(&org, &workspaces), ["a", "b", "c"].map(replica).into());
+        Trial { store, dice, now: START, scale, alone, replicas, flights: Vec::new() }
+    }
+
+    async fn exchange(&mut self, replica: usize, reach: Reach) {
+        let (node, conversation) = &mut self.replicas[replica];
+        let exchange = node.engine.exchange(self.now, node.org, reach);
+        let letter = conversation.write(&exchange, node);
+        if self.dice.random_bool(0.2) {
+            // Its reply is lost.
+            conversation.send(self.store, &exchange, &letter).await.unwrap();
+        }
+        let reply = conversation.send(self.store, &exchange, &letter).await.unwrap();
+        node.engine.absorb(self.now, &exchange, &reply.answer.unwrap());
+    }
+
+    async fn sweep(&mut self) {
+        for replica in 0..self.replicas.len() {
+            self.exchange(replica, Reach::All).await;
+            let (node, alone) = (&self.replicas[replica].0, &self.alone);
+            for &flow in &node.flows {
+                assert_eq!(node.engine.levels(self.now, flow), alone.engine.levels(self.now, flow));
+            }
+            assert_eq!(
+                node.engine.view_org(node.org).spent,
+                alone.engine.view_org(alone.org).spent
+            );
+        }
+    }
+
+    async fn advance(&mut self) {
+        let longest =
+            *[1_000, 2_000_000, 2_000_000, 30_000_000, 200_000_000].choose(&mut self.dice).unwrap();
+        self.now = self.now + Duration::from_micros(self.dice.random_range(0..longest));
+        self.set_clock().await;
+        self.sweep().await;
+    }
+
+    async fn set_clock(&self) {
+        let mut command = redis::cmd("MSET");
+        command
+            .arg("seconds")
+            .arg(self.now.as_secs())
+            .arg("micros")
+            .arg(self.now.as_micros() % 1_000_000);
+        self.store.0.query::<()>(&command).await.unwrap();
+    }
+
+    fn tokens(&mut self) -> Tokens {
+        let mut count = || self.dice.random_range(0..=self.scale / 6);
+        Tokens { input: count(), output: count(), ..Tokens::default() }
+    }
+
+    /// Only its own replica hears of it, so the others' mirrors grow stale.
+    async fn submit(&mut self) -> Decision {
+        let (replica, flow) =
+            (self.dice.random_range(0..3), *self.alone.flows.choose(&mut self.dice).unwrap());
+        let worst_cost = Money::from_nanos(self.dice.random_range(0..=3 * self.scale));
+        let request = Request { tokens: self.tokens(), worst_cost, ..Request::default() };
+        let (lone_ticket, expected) = self.alone.engine.submit(self.now, flow, request.clone());
+        let (ticket, mut decision) =
+            self.replicas[replica].0.engine.submit(self.now, flow, request);
+        for _ in 0..3 {
+            self.exchange(replica, Reach::Touched).await;
+            let polled = self.replicas[replica].0.engine.poll(self.now);
+            decision = decision.or(polled.map(|(_, decision)| decision));
+            if decision.is_some() {
+                break;
+            }
+        }
+        assert_eq!(decision, expected);
+        if let Some(Decision::Admitted(_)) = decision {
+            self.flights.push((replica, ticket, lone_ticket));
+        }
+        decision.unwrap()
+    }
+
+    async fn progress(&mut self, ends: bool) {
+        let place = self.dice.random_range(0..self.flights.len());
+        let (replica, ticket, lone_ticket) = self.flights[place];
+        let cost = Money::from_nanos(self.dice.random_range(0..=self.scale));
+        let outcome = Outcome { tokens: self.tokens(), cost, measured: true };
+        let engines =
+            [(&mut self.replicas[replica].0.engine, ticket), (&mut self.alone.engine, lone_ticket)];
+        for (engine, ticket) in engines {
+            match ends {
+                true => engine.settle(self.now, ticket, &outcome),
+                false => engine.generated(self.now, ticket, outcome.tokens.output),
+            }
+        }
+        self.exchange(replica, if ends { Reach::Touched } else { Reach::Busy }).await;
+        if ends {
+            self.flights.swap_remove(place);
+            self.sweep().await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_script_decides_as_the_core_does() {
+    let (_turn, server) = (turn().await, Server::start(""));
+    let store = Store::open(&server.url().parse().unwrap()).await.unwrap();
+    let source = SOURCE.replace("redis.call('TIME')", "redis.call('MGET', 'seconds', 'micros')");
+    let (script, mut admitted, mut causes) = (Script::new(&source), 0, Vec::new());
+    for seed in 0..SEEDS {
+        println!("seed {seed}");
+        let mut trial = Trial::new(seed, (&store, &script));
+        trial.set_clock().await;
+        for _ in 0..STEPS {
+            match trial.dice.random_range(0..10) {
+                0..2 => trial.advance().await,
+                kind @ 2..5 if !trial.flights.is_empty() => trial.progress(kind > 2).await,
+                _ => match trial.submit().await {
+                    Decision::Admitted(_) => admitted += 1,
+                    Decision::Refused(obstacle) => causes.push(obstacle.verdict().cause.name()),
+                },
+            }
+        }
+    }
+    assert!(admitted > 200, "{admitted}");
+    for cause in ["quota", "workspace", "acceleration", "concurrency", "spend"] {
+        assert!(causes.contains(&cause), "no request met `{cause}`");
+    }
+}

@@ -1,0 +1,170 @@
+//! Replicas die, and the store stalls, dies, forgets and fails over.
+
+use std::time::{Duration, Instant};
+
+use futures_util::{StreamExt, stream};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::harness::{client, eventually};
+use crate::replicas::{REQUEST_REFILL, Replicas, THIRTY_REQUESTS, served, turn};
+use crate::server::Server;
+use crate::topology::{Topology, Watched};
+
+async fn lost_replies_count_once(store: Topology) {
+    let org = "monthly_spend_usd = 14\nlimits.'*'.rpm = 100_000";
+    let fleet = Replicas::start(&store.url, "", org).await;
+    store.losses.begin();
+    // The last few need the whole cap, and not one replica's share of it.
+    let calls = stream::iter(0..1_370).map(async |turn| fleet.cent(turn).send().await.ok());
+    calls.buffer_unordered(6).count().await;
+    assert!(store.losses.end() >= 50);
+    fleet.await_status(|fleet| fleet["failure"].is_null()).await;
+    for turn in 0..30 {
+        fleet.cent(turn).send().await.ok();
+    }
+    assert_eq!(fleet.served_of(3).await, 0);
+    fleet.await_spend(1_400).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn spend_is_exact_when_replies_are_lost() {
+    let _turn = turn().await;
+    lost_replies_count_once(Topology::standalone().await).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn spend_is_exact_when_replies_are_lost_on_a_cluster() {
+    let _turn = turn().await;
+    lost_replies_count_once(Topology::cluster().await).await;
+}
+
+async fn holds_last_as_long_as_their_replica(store: Topology) {
+    let mut fleet = Replicas::start(&store.url, "", "max_wait = '0s'\nmax_concurrent = 1").await;
+    let held = fleet.cent(2).emulate("hold=1h");
+    let _held = tokio::spawn(held.request().send());
+    eventually(async || store.has("dripgate:1:{acme}:slots:").then_some(())).await;
+    tokio::time::sleep(dripgate::fleet::LEASE + Duration::from_secs(1)).await;
+    assert_eq!(fleet.served_of(3).await, 0);
+
+    fleet.kill(2);
+    // Only a request that starts after the lease has to pass, so a slow machine cannot fail this.
+    let lapsed = Instant::now() + dripgate::fleet::LEASE + Duration::from_millis(500);
+    tokio::time::sleep_until(lapsed.into()).await;
+    fleet.cent(0).send().await.ok();
+    fleet.await_status(|fleet| fleet["replicas"] == 2).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_killed_replica_loses_its_holds() {
+    let _turn = turn().await;
+    let stores = (Topology::standalone().await, Topology::cluster().await);
+    tokio::join!(
+        holds_last_as_long_as_their_replica(stores.0),
+        holds_last_as_long_as_their_replica(stores.1)
+    );
+}
+
+async fn limited(store: &str) -> Replicas {
+    Replicas::start(store, "", &format!("max_wait = '0s'\n{THIRTY_REQUESTS}")).await
+}
+
+#[tokio::test]
+async fn without_the_store_each_has_a_share_and_an_empty_one_grants_no_fresh_burst() {
+    let (_turn, mut store) = (turn().await, Server::start(""));
+    let fleet = limited(&store.url()).await;
+    store.kill();
+    let first = served((0..30).map(|_| fleet.cent(0))).await;
+    fleet.assert_held(first, 10, 3 * REQUEST_REFILL);
+    let mut total = first + fleet.served_of(60).await;
+    fleet.assert_held(total, 30, REQUEST_REFILL);
+    assert!(fleet[0].log().contains("1/3 of each limit"), "{}", fleet[0].log());
+    fleet.await_status(|fleet| fleet["failure"].is_string()).await;
+    let metrics = client().get(format!("{}/metrics", fleet[0].status_url)).send().await.unwrap();
+    let metrics = metrics.text().await.unwrap();
+    assert!(
+        metrics.contains("dripgate_replicas 3") && metrics.contains(r#"alert="store""#),
+        "{metrics}"
+    );
+
+    store.restart();
+    fleet.await_return().await;
+    total += fleet.served_of(30).await;
+    fleet.assert_held(total, 30, REQUEST_REFILL);
+    fleet.await_spend(total).await;
+}
+
+#[tokio::test]
+async fn a_store_that_is_emptied_gets_the_spend_back() {
+    let (_turn, store) = (turn().await, Server::start(""));
+    let fleet = Replicas::start(&store.url(), "", "monthly_spend_usd = 0.20").await;
+    assert_eq!(fleet.served_of(12).await, 12);
+    store.ask::<()>("FLUSHALL");
+    fleet.await_return().await;
+    let mut total = 12;
+    while fleet.cent(total).send().await.status == 200 {
+        total += 1;
+    }
+    assert_eq!(total, 20);
+    fleet.await_spend(20).await;
+}
+
+#[tokio::test]
+async fn without_the_store_each_has_a_share_of_the_money_that_is_left() {
+    let (_turn, mut store) = (turn().await, Server::start(""));
+    let fleet =
+        Replicas::start(&store.url(), "", "max_wait = '0s'\nmonthly_spend_usd = 0.12").await;
+    store.kill();
+    for turn in 0..3 {
+        assert_eq!(fleet.cent(turn).served_of(6).await, 4);
+    }
+    store.restart();
+    fleet.await_return().await;
+    assert_eq!(fleet.cent(0).send().await.status, 400);
+}
+
+#[tokio::test]
+async fn a_store_that_hangs_is_done_without() {
+    let (_turn, store) = (turn().await, Server::start(""));
+    let fleet = limited(&store.url()).await;
+    let signal = |signal| kill_process(Pid::from_child(&store.child), signal).unwrap();
+    signal(Signal::STOP);
+    let mut total = fleet.served_of(60).await;
+    signal(Signal::CONT);
+    fleet.await_return().await;
+    total += fleet.served_of(30).await;
+    fleet.assert_held(total, 30, REQUEST_REFILL);
+    fleet.await_spend(total).await;
+}
+
+#[tokio::test]
+async fn the_strict_choice_refuses_until_the_store_is_back() {
+    let (_turn, mut store) = (turn().await, Server::start(""));
+    let fleet = Replicas::start(&store.url(), "on_store_failure = 'refuse'", THIRTY_REQUESTS).await;
+    store.kill();
+    for turn in 0..3 {
+        let reply = fleet.cent(turn).send().await.fails(503, "store");
+        assert_eq!(reply.header("retry-after"), Some("1"));
+    }
+    store.restart();
+    fleet.await_return().await;
+    assert_eq!(fleet.served_of(30).await, 30);
+    fleet.await_spend(30).await;
+}
+
+#[tokio::test]
+async fn a_failover_that_loses_writes_grants_no_fresh_burst() {
+    let (_turn, mut store) = (turn().await, Watched::start().await);
+    let fleet = limited(&store.url).await;
+    let mut total = fleet.served_of(6).await;
+    // From here on, the standby hears nothing.
+    store.standby.ask::<()>("CONFIG SET masterauth wrong");
+    store.primary.ask::<()>("CLIENT KILL TYPE replica");
+    total += fleet.served_of(45).await;
+    store.primary.kill();
+
+    fleet.await_return().await;
+    assert!(store.standby.ask::<String>("INFO replication").contains("role:master"));
+    total += fleet.served_of(30).await;
+    fleet.assert_held(total, 30, REQUEST_REFILL);
+    fleet.await_spend(total).await;
+}

@@ -1,0 +1,17 @@
+//! Replicas and their store as real processes. Every server is on loopback, with made-up keys.
+
+// Only `#[test]` functions are exempt by configuration, and these files are all tests.
+#![allow(clippy::unwrap_used)]
+
+#[allow(dead_code, unused_imports, reason = "the other tests use the rest")]
+#[path = "../it/harness/mod.rs"]
+mod harness;
+
+mod as_one;
+mod differential;
+mod faults;
+mod proxy;
+mod replicas;
+mod server;
+mod start_up;
+mod topology;

@@ -1,0 +1,123 @@
+//! Three gateways before one emulator.
+
+use std::ops::Deref;
+use std::time::{Duration, Instant};
+
+use dripgate::clock::Clock;
+use dripgate::config::{Config, Role};
+use dripgate::ledger::{self, Month, Period};
+use dripgate_core::Money;
+use futures_util::future::join_all;
+use jiff::tz::TimeZone;
+use serde_json::Value;
+use tokio::sync::{Mutex, MutexGuard};
+
+use crate::harness::{Call, Process, client, eventually};
+
+/// 30 requests at once, and one more every 20 s.
+pub const THIRTY_REQUESTS: &str = "limits.'*' = { rpm = 3, burst = '600s' }";
+pub const REQUEST_REFILL: Duration = Duration::from_secs(20);
+
+pub struct Replicas {
+    processes: Vec<Process>,
+    pub toml: String,
+    pub started: Instant,
+    _emulator: Process,
+}
+
+/// A replica that is starved of the processor takes its store for slow, so tests take turns.
+pub async fn turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::const_new(());
+    TURN.lock().await
+}
+
+impl Replicas {
+    /// `top` is added to the file's top level, and `org` is its one organization.
+    pub async fn start(store: &str, top: &str, org: &str) -> Replicas {
+        let ample = ["--rpm", "1000000", "--itpm", "1000000000", "--otpm", "1000000000"];
+        let emulator = Process::start(&[&["emulate", "--clock", "manual"], &ample[..]].concat());
+        let toml = format!(
+            "shared_state = '{store}'\n{top}
+             upstreams.main = {{ url = '{}', key = 'upstream' }}
+             [orgs.acme]\n{org}",
+            emulator.url
+        );
+        let processes = (0..3).map(|_| Process::configured("serve", &toml, &[])).collect();
+        let replicas = Replicas { processes, toml, started: Instant::now(), _emulator: emulator };
+        replicas.await_status(|fleet| fleet["replicas"] == 3).await;
+        replicas
+    }
+
+    /// Until the `fleet` of each replica's status passes.
+    pub async fn await_status(&self, passes: impl Fn(&Value) -> bool) {
+        for replica in &self.processes {
+            eventually(async || passes(&status(replica).await["fleet"]).then_some(())).await;
+        }
+    }
+
+    /// Each has been cut off, and is back.
+    pub async fn await_return(&self) {
+        for replica in &self.processes {
+            eventually(async || replica.log().contains("the store is back").then_some(())).await;
+        }
+        self.await_status(|fleet| fleet["failure"].is_null()).await;
+    }
+
+    pub fn kill(&mut self, index: usize) {
+        self.processes.remove(index);
+    }
+
+    /// A call for $0.01 to each replica in turn.
+    pub fn cent(&self, turn: usize) -> Call {
+        let call = Call::to(&self[turn % self.len()].url).with("model", "claude-haiku-4-5");
+        call.emulate("input_tokens=5000, output_tokens=1000")
+    }
+
+    /// Sends `count` of those at once, and says how many were served.
+    pub async fn served_of(&self, count: usize) -> u64 {
+        served((0..count).map(|turn| self.cent(turn))).await
+    }
+
+    /// Fails unless `served` is `burst`, and at most what has been refilled so far.
+    #[track_caller]
+    pub fn assert_held(&self, served: u64, burst: u64, refill: Duration) {
+        let most = burst + self.started.elapsed().div_duration_f64(refill) as u64;
+        assert!((burst..=most).contains(&served), "{served} were served, not {burst} to {most}");
+    }
+
+    /// Until each replica reports this much for the whole fleet.
+    pub async fn await_spend(&self, cents: u64) {
+        let spend = Money::from_nanos(cents * 10_000_000);
+        for replica in &self.processes {
+            let config = Config::load(&replica.dir().join("dripgate.toml"), Role::Gateway).unwrap();
+            eventually(async || {
+                let month = Period::Month(Month::of(Clock::system().now(), &TimeZone::UTC));
+                let rows = ledger::usage(&config, Role::Gateway, "acme", month).await.ok()?;
+                let reported: Money = rows.values().map(|counts| counts.cost).sum();
+                assert!(reported <= spend, "${reported} was reported, not ${spend}");
+                (reported == spend).then_some(())
+            })
+            .await;
+        }
+    }
+}
+
+/// Sends them at once. Each must be served, or else refused by a limit.
+pub async fn served(calls: impl Iterator<Item = Call>) -> u64 {
+    let replies = join_all(calls.map(async |call| call.send().await)).await;
+    replies.iter().for_each(|reply| assert!(matches!(reply.status, 200 | 400 | 429), "{reply:?}"));
+    replies.iter().filter(|reply| reply.status == 200).count() as u64
+}
+
+async fn status(replica: &Process) -> Value {
+    let response = client().get(format!("{}/status", replica.status_url)).send().await.unwrap();
+    serde_json::from_str(&response.text().await.unwrap()).unwrap()
+}
+
+impl Deref for Replicas {
+    type Target = [Process];
+
+    fn deref(&self) -> &[Process] {
+        &self.processes
+    }
+}
