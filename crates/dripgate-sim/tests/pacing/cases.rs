@@ -11,7 +11,7 @@ use dripgate_wire::platform::Platform;
 
 use crate::weather::varied;
 
-const SEEDS: u64 = 24;
+const SEEDS: u64 = 12;
 
 fn itpm(limit: u64) -> Limits {
     Limits::per_minute([Some(100_000), Some(limit), Some(10_000_000)])

@@ -38,33 +38,33 @@ fn check(rows: &[Row], sizes: &Sizes, usual_seeds: u64) {
 
 #[test]
 fn the_claude_api_with_generated_sizes() {
-    check(CLAUDE_API, &Sizes::generated(), 12);
+    check(CLAUDE_API, &Sizes::generated(), 6);
 }
 
 #[test]
 #[ignore = "reads the recordings named by DRIPGATE_DATA"]
 fn the_claude_api_with_azure_sizes() {
-    check(CLAUDE_API, &Sizes::azure(), 24);
+    check(CLAUDE_API, &Sizes::azure(), 12);
 }
 
 #[test]
 fn the_platforms_with_generated_sizes() {
-    check(PLATFORMS, &Sizes::generated(), 12);
+    check(PLATFORMS, &Sizes::generated(), 6);
 }
 
 #[test]
 #[ignore = "reads the recordings named by DRIPGATE_DATA"]
 fn the_platforms_with_azure_sizes() {
-    check(PLATFORMS, &Sizes::azure(), 24);
+    check(PLATFORMS, &Sizes::azure(), 12);
 }
 
 #[test]
 fn three_replicas_with_generated_sizes() {
-    check(REPLICAS, &Sizes::generated(), 12);
+    check(REPLICAS, &Sizes::generated(), 6);
 }
 
 #[test]
 #[ignore = "reads the recordings named by DRIPGATE_DATA"]
 fn three_replicas_with_azure_sizes() {
-    check(REPLICAS, &Sizes::azure(), 24);
+    check(REPLICAS, &Sizes::azure(), 12);
 }

@@ -183,18 +183,19 @@ impl Upstream {
 
 impl Row {
     pub fn is_met_by(&self, got: &Figures) -> bool {
-        let (used, throttled, chat_millis) = match self.upstream {
-            Binds(_) => (0.97, 0.5, 50),
-            Pair(_) => (0.90, 3.0, 50),
-            // It falls short of the target. These figures only keep it from slipping further.
-            Capped if self.fleet == Some(Balancer::Random) => (0.7, 3.0, 1_000),
-            _ => (0.92, 3.0, 50),
+        let (used, throttled) = match self.upstream {
+            Binds(_) => (0.97, 0.5),
+            Pair(_) => (0.90, 3.0),
+            // Workers pile up at the replica with the smallest part of the cap, so this one falls
+            // short of 92%. The figure only keeps it from slipping further.
+            Capped if self.fleet == Some(Balancer::Random) => (0.7, 3.0),
+            _ => (0.92, 3.0),
         };
         got.used >= used
             && got.throttled_per_100 <= throttled
             && got.failed == 0
             && got.colleague_failed < 0.01
-            && got.chat_wait < Duration::from_millis(chat_millis)
+            && got.chat_wait < Duration::from_millis(50)
             && got.longest_wait < 4 * MINUTE
     }
 
