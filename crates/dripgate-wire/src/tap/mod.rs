@@ -17,6 +17,7 @@ use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use crate::catalog::Tokenizer;
 use crate::headers;
 use crate::usage::Usage;
+pub use output::text_length;
 use reading::Reading;
 use sse::Framer;
 

@@ -21,6 +21,19 @@ const NEWER: Fit = Fit { reply: 22_000, text_char: 333, json_char: 385, tool_cal
 /// Counted by the character, Chinese would be taken for a fifth of its tokens.
 const NON_ASCII_BYTE: u64 = 340;
 
+fn fit_of(tokenizer: Tokenizer) -> &'static Fit {
+    match tokenizer {
+        Tokenizer::Older => &OLDER,
+        Tokenizer::Newer => &NEWER,
+    }
+}
+
+/// The length of a reply in plain ASCII text that is estimated at `tokens`.
+pub fn text_length(tokenizer: Tokenizer, tokens: u64) -> u64 {
+    let fit = fit_of(tokenizer);
+    tokens.saturating_mul(1_000).saturating_sub(fit.reply) / fit.text_char
+}
+
 pub(super) struct OutputEstimate {
     fit: &'static Fit,
     millitokens: u64,
@@ -28,11 +41,7 @@ pub(super) struct OutputEstimate {
 
 impl OutputEstimate {
     pub fn new(tokenizer: Tokenizer) -> OutputEstimate {
-        let fit = match tokenizer {
-            Tokenizer::Older => &OLDER,
-            Tokenizer::Newer => &NEWER,
-        };
-        OutputEstimate { fit, millitokens: 0 }
+        OutputEstimate { fit: fit_of(tokenizer), millitokens: 0 }
     }
 
     pub fn tokens(&self) -> u64 {

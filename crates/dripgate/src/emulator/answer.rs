@@ -124,7 +124,7 @@ impl Answer {
         self.pace(self.done + tokens).await;
         self.done += tokens;
         self.pass.seen(None, self.done, false);
-        Some(self.message.text(tokens))
+        Some(self.message.text_up_to(self.done))
     }
 
     /// Waits until `tokens` would have come, but never beyond the end of a hold.

@@ -1,30 +1,19 @@
 //! A made-up message in the API's shapes: whole, or as server-sent events.
 
+use std::mem;
+
 use bytes::Bytes;
 use dripgate_core::Tokens;
 use dripgate_wire::catalog::Tokenizer;
+use dripgate_wire::tap::text_length;
 use serde_json::{Value, json};
 
 use crate::gate::Pass;
 use crate::server::reply;
 
-/// Each word is about one token to the older tokenizer.
-const WORDS: [&str; 12] = [
-    "This",
-    " answer",
-    " is",
-    " made",
-    " up",
-    " by",
-    " the",
-    " emulator",
-    " and",
-    " means",
-    " little",
-    ". ",
-];
+const SENTENCE: &str = "This answer is made up by the emulator and means little. ";
 /// A longer piece says no more, which bounds a reply whatever count it claims.
-const MOST_WORDS_A_PIECE: u64 = 1_000;
+const LONGEST_PIECE: u64 = 5_000;
 
 pub(super) struct Message {
     id: String,
@@ -33,7 +22,8 @@ pub(super) struct Message {
     stop_reason: &'static str,
     /// The final usage.
     usage: Value,
-    words: usize,
+    /// Of the text so far.
+    length: u64,
 }
 
 impl Message {
@@ -63,19 +53,17 @@ impl Message {
             tokenizer: pass.model().tokenizer,
             stop_reason: if is_cut { "max_tokens" } else { "end_turn" },
             usage,
-            words: 0,
+            length: 0,
         }
     }
 
-    /// The next text, of about `tokens` tokens.
-    pub fn text(&mut self, tokens: u64) -> String {
-        let words = match self.tokenizer {
-            Tokenizer::Older => tokens,
-            Tokenizer::Newer => (tokens * 10).div_ceil(13),
-        };
-        let (from, words) = (self.words, words.min(MOST_WORDS_A_PIECE) as usize);
-        self.words += words;
-        (from..self.words).map(|word| WORDS[word % WORDS.len()]).collect()
+    /// The next text, which brings the reply to `tokens` by the gateway's live estimate.
+    pub fn text_up_to(&mut self, tokens: u64) -> String {
+        // The estimate's fixed part would leave a very short reply empty.
+        let length = text_length(self.tokenizer, tokens).max(tokens);
+        let from = mem::replace(&mut self.length, length);
+        let piece = from..length.min(from + LONGEST_PIECE);
+        piece.map(|at| char::from(SENTENCE.as_bytes()[at as usize % SENTENCE.len()])).collect()
     }
 
     pub fn whole(&self, text: &str) -> String {
