@@ -74,6 +74,11 @@ impl Call {
         client().post(&self.url).headers(self.headers.clone()).body(self.body.to_string())
     }
 
+    pub async fn get(&self) -> Reply {
+        Reply::read(client().get(&self.url).headers(self.headers.clone()).send().await.unwrap())
+            .await
+    }
+
     /// Sends `body` in the place of its own.
     pub async fn send_raw(&self, body: impl Into<reqwest::Body>) -> Reply {
         Reply::read(self.request().body(body).send().await.unwrap()).await

@@ -9,7 +9,11 @@ mod stream;
 mod upkeep;
 mod upstream;
 
+use std::io::Write;
 use std::time::Duration;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
 
 pub use answer::{Answer, JSON, SSE, events};
 pub use call::{Call, Reply, client};
@@ -20,6 +24,12 @@ pub use upstream::Upstream;
 
 /// Only a test that has hung gets this far, however busy the machine.
 const PATIENCE: Duration = Duration::from_secs(120);
+
+pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
 
 /// Fails if `work` hangs.
 pub async fn soon<T>(work: impl Future<Output = T>) -> T {

@@ -5,6 +5,7 @@ use std::fs;
 use dripgate::clock::Clock;
 use dripgate::config::{Config, LogTarget, Role, parse_duration};
 use dripgate::service::{Options, Service};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -50,6 +51,9 @@ impl Rig {
     }
 
     async fn start_on(clock: Clock, role: Role, toml: &str) -> Rig {
+        // Both ends of hundreds of connections are in this process.
+        let most = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
         let dir = TempDir::new().unwrap();
         let parsed = Config::parse(toml, &dir.path().join("dripgate.toml"), role);
         let mut config = parsed.unwrap_or_else(|error| panic!("{error}"));

@@ -10,6 +10,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::Answer;
@@ -27,6 +28,11 @@ impl Upstream {
     pub async fn playing(answers: impl IntoIterator<Item = Answer>) -> Upstream {
         let mut answers = Vec::from_iter(answers).into_iter();
         Upstream::start(move |_| answers.next().unwrap_or(Answer::Reset)).await
+    }
+
+    /// Answers every request with a small message.
+    pub async fn obliging() -> Upstream {
+        Upstream::start(|_| Answer::message(json!({ "input_tokens": 9, "output_tokens": 1 }))).await
     }
 
     pub async fn start(script: impl FnMut(&Received) -> Answer + Send + 'static) -> Upstream {
@@ -53,6 +59,10 @@ impl Upstream {
             }
         });
         Upstream { url, received }
+    }
+
+    pub fn count(&self) -> usize {
+        self.received.lock().len()
     }
 
     pub fn received(&self) -> Vec<Received> {

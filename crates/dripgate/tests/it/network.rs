@@ -1,0 +1,121 @@
+//! The real binary among TLS, proxies and signals.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::json;
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::harness::{Answer, Call, Process, Upstream, events, eventually, soon};
+
+/// A name that the gateway does not take for loopback, so that proxy variables apply to it.
+const FAR: &str = "upstream.localhost";
+
+fn gateway(url: &str, env: &[(&str, &str)]) -> Process {
+    let toml =
+        format!("upstreams.main = {{ url = '{url}', key = 'k' }}\norgs.acme.max_wait = '0s'");
+    Process::configured("serve", &toml, env)
+}
+
+fn call(gateway: &Process) -> Call {
+    Call::to(&gateway.url).emulate("hold=0s")
+}
+
+/// An emulator that serves HTTPS, and the certificate of the authority that vouches for it.
+fn secure_emulator(dir: &TempDir) -> (Process, PathBuf) {
+    let issue = |args: &str| {
+        let new = "req -x509 -nodes -days 1 -newkey ec -pkeyopt ec_paramgen_curve:P-256";
+        let mut openssl = Command::new("openssl");
+        let done = openssl.args(new.split(' ').chain(args.split(' '))).current_dir(dir).output();
+        assert!(done.as_ref().is_ok_and(|done| done.status.success()), "openssl: {done:?}");
+    };
+    issue("-subj /CN=authority -keyout ca.key -out ca.pem");
+    issue(&format!(
+        "-subj /CN=server -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
+         -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1,DNS:{FAR}"
+    ));
+    let [cert, key, authority] =
+        ["cert.pem", "key.pem", "ca.pem"].map(|name| dir.path().join(name));
+    let toml = format!("tls = {{ cert = {cert:?}, key = {key:?} }}");
+    (Process::configured("emulate", &toml, &[]), authority)
+}
+
+#[tokio::test]
+async fn tls_is_served_and_an_upstreams_certificate_is_checked() {
+    let [dir, other_dir] = [(); 2].map(|()| TempDir::new().unwrap());
+    let ((emulator, authority), (_, stranger)) =
+        (secure_emulator(&dir), secure_emulator(&other_dir));
+    assert!(emulator.url.starts_with("https://"));
+
+    let trusting = gateway(&emulator.url, &[("SSL_CERT_FILE", authority.to_str().unwrap())]);
+    call(&trusting).streamed().follow().await.until("message_stop").await;
+    let wary = gateway(&emulator.url, &[("SSL_CERT_FILE", stranger.to_str().unwrap())]);
+    call(&wary).send().await.fails(502, "certificate");
+}
+
+#[tokio::test]
+async fn plain_http_needs_no_root_certificates() {
+    let emulator = Process::start(&["emulate"]);
+    call(&gateway(&emulator.url, &[("SSL_CERT_FILE", "/dev/null")])).send().await.ok();
+}
+
+#[tokio::test]
+async fn https_goes_through_a_tunnel_of_the_proxy() {
+    let dir = TempDir::new().unwrap();
+    let (emulator, authority) = secure_emulator(&dir);
+    let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let proxy_url = format!("http://{}", proxy.local_addr().unwrap());
+    let env = [("HTTPS_PROXY", proxy_url.as_str()), ("SSL_CERT_FILE", authority.to_str().unwrap())];
+    let gateway = gateway(&emulator.url.replace("127.0.0.1", FAR), &env);
+    let reply = call(&gateway).spawn();
+
+    let (mut near, mut head) =
+        (BufReader::new(soon(proxy.accept()).await.unwrap().0), String::new());
+    while !head.ends_with("\r\n\r\n") {
+        assert_ne!(near.read_line(&mut head).await.unwrap(), 0);
+    }
+    assert!(head.starts_with(&format!("CONNECT {FAR}:")), "{head}");
+    near.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+    let mut far = TcpStream::connect(emulator.url.trim_start_matches("https://")).await.unwrap();
+    tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
+    reply.await.unwrap().ok();
+}
+
+#[tokio::test]
+async fn http_goes_through_the_proxy_unless_it_is_for_loopback() {
+    let proxy = Upstream::playing([Answer::message(json!({ "output_tokens": 1 }))]).await;
+    let (emulator, env) = (Process::start(&["emulate"]), [("http_proxy", proxy.url.as_str())]);
+    call(&gateway(&emulator.url, &env)).send().await.ok();
+    assert_eq!(proxy.count(), 0);
+
+    let far = emulator.url.replace("127.0.0.1", FAR);
+    call(&gateway(&far, &env)).send().await.ok();
+    assert_eq!(proxy.received()[0].uri().to_string(), format!("{far}/v1/messages"));
+}
+
+#[tokio::test]
+async fn a_signal_lets_streams_finish_and_a_second_cuts_them() {
+    for is_patient in [true, false] {
+        let (answer, feed) = Answer::live();
+        let upstream = Upstream::playing([answer]).await;
+        let mut gateway = gateway(&upstream.url, &[]);
+        feed.send(events::start(json!({ "input_tokens": 9 })));
+        let stream = call(&gateway).streamed().follow().await;
+
+        gateway.signal(Signal::TERM);
+        let ready = Call::to(&gateway.status_url).at("/readyz");
+        eventually(async || (ready.get().await.status == 503).then_some(())).await;
+        if is_patient {
+            feed.send(events::end(json!({ "output_tokens": 5 })));
+            drop(feed);
+        } else {
+            gateway.signal(Signal::INT);
+        }
+        let text = stream.response.text().await;
+        assert_eq!(text.is_ok_and(|text| text.contains("message_stop")), is_patient);
+        assert!(gateway.exit().await.success());
+    }
+}

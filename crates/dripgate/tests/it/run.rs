@@ -1,0 +1,94 @@
+//! `dripgate run`, around a shell.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::harness::{Call, Process, command};
+
+/// A shell that prints its base URL, and exits with the status that it reads.
+const SCRIPT: &str = "echo $ANTHROPIC_BASE_URL; read status; exit $status";
+
+/// Starts `script` behind a gateway, and reads the first line that it prints.
+fn start(flags: &[&str], env: &[(&str, &str)], script: &str) -> (Child, String) {
+    let mut run = command(&std::env::temp_dir());
+    run.arg("run").args(flags).args(["--", "/bin/sh", "-c", script]).envs(env.iter().copied());
+    run.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = run.spawn().unwrap();
+    let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    (child, line)
+}
+
+/// The exit status, and the summary.
+fn end(mut child: Child, status: u8) -> (Option<i32>, String) {
+    writeln!(child.stdin.take().unwrap(), "{status}").unwrap();
+    let output = child.wait_with_output().unwrap();
+    (output.status.code(), String::from_utf8(output.stderr).unwrap())
+}
+
+#[tokio::test]
+async fn it_stands_before_the_commands_own_upstream_and_sums_up() {
+    let emulator = Process::start(&["emulate", "--clock", "manual"]);
+    let (child, url) = start(&[], &[("ANTHROPIC_BASE_URL", &emulator.url)], SCRIPT);
+    assert_ne!(url, emulator.url);
+    assert_eq!(
+        Call::to(&url).emulate("input_tokens=10000, output_tokens=2000").served_of(2).await,
+        2
+    );
+    Call::to(&url).emulate("fault=api_error").send().await.fails(500, "");
+
+    let summary = "dripgate:
+  requests  3: 2 served, 1 failed; 0 throttled by the upstream
+  tokens    20,000 in, 0 from the cache, 4,000 out ($0.12 at list prices)
+  waited    0.0 s in all, 0.0 s at most
+  bound by  no limit\n";
+    assert_eq!(end(child, 7), (Some(7), summary.into()));
+}
+
+#[tokio::test]
+async fn a_share_leaves_the_rest_of_the_quota() {
+    let emulator = Process::start(&["emulate", "--rpm", "4"]);
+    let (child, url) = start(&["--upstream", &emulator.url, "--share", "25%"], &[], SCRIPT);
+    let call = Call::to(&url).emulate("hold=0s").header("x-stainless-timeout", "1");
+    assert!(call.served_of(4).await <= 2);
+    assert_eq!(call.send().await.limit("requests-limit"), "1");
+    assert_eq!(Call::to(&emulator.url).emulate("hold=0s").served_of(2).await, 2);
+    let (_, summary) = end(child, 0);
+    assert!(summary.contains("bound by  cause=workspace, limit=rpm"), "{summary}");
+}
+
+#[test]
+fn a_signal_is_passed_on_and_reported_as_a_shell_would() {
+    for (signal, status) in [(Signal::TERM, 128 + 15), (Signal::USR1, 128 + 10)] {
+        let (mut child, _) = start(&["--upstream", "emulator"], &[], SCRIPT);
+        let _open = child.stdin.take();
+        kill_process(Pid::from_child(&child), signal).unwrap();
+        assert_eq!(child.wait().unwrap().code(), Some(status));
+    }
+}
+
+#[test]
+fn the_command_reaches_the_gateway_past_its_proxy() {
+    let env = [("NO_PROXY", "intranet")];
+    let (child, line) =
+        start(&["--upstream", "emulator"], &env, "echo $no_proxy $NO_PROXY; read _");
+    assert_eq!(line, "intranet,127.0.0.1 intranet,127.0.0.1");
+    assert!(end(child, 0).1.contains("no requests came"));
+}
+
+#[test]
+fn what_cannot_be_run_has_a_status_of_its_own() {
+    for (args, status, cause) in [
+        ("--upstream emulator -- /no/such/program", 127, "cannot run /no/such/program"),
+        ("--upstream emulator -- /dev/null", 126, "cannot run /dev/null"),
+        ("--upstream emulator --share 0% -- /bin/true", 2, "--share"),
+        ("--upstream http://me:SECRET@127.0.0.1 -- /bin/true", 2, "--upstream"),
+    ] {
+        let output =
+            command(&std::env::temp_dir()).arg("run").args(args.split(' ')).output().unwrap();
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(output.status.code(), Some(status), "{error}");
+        assert!(error.contains(cause) && !error.contains("SECRET"), "{error}");
+    }
+}
