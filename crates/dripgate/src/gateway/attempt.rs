@@ -133,7 +133,8 @@ async fn on_failure(mut pass: Pass, failure: &Failure) -> Attempt {
     let error =
         pass.upstream().map_or_else(ApiError::overloaded, |upstream| failure.error(upstream));
     if !matches!(failure, Failure::Unreachable(_)) {
-        if pass.flight_time() < Some(TOO_SOON_FOR_WORK) || matches!(failure, Failure::Unfit(_)) {
+        let did_no_work = matches!(failure, Failure::Unfit(_) | Failure::Redirected);
+        if did_no_work || pass.flight_time() < Some(TOO_SOON_FOR_WORK) {
             pass.settle_free();
         }
         pass.settle_unfinished().committed().await;

@@ -8,8 +8,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use dripgate_wire::error::ApiError;
 use http::StatusCode;
+use http::header::LOCATION;
 use http_body_util::{BodyExt, Either};
-use reqwest::Client;
+use reqwest::{Client, ClientBuilder};
 use url::Url;
 
 use super::outbound::strip_hop;
@@ -42,6 +43,8 @@ pub(crate) enum Failure {
     Unreachable(String),
     Broken(String),
     Silent,
+    /// A caller would follow it, and take a gateway key to another host.
+    Redirected,
     /// The request cannot be put into the upstream's dialect, and was not sent.
     Unfit(ApiError),
 }
@@ -54,6 +57,9 @@ impl Failure {
                 (StatusCode::BAD_GATEWAY, format!("could not be reached: {cause}"))
             }
             Failure::Broken(cause) => (StatusCode::BAD_GATEWAY, format!("broke off: {cause}")),
+            Failure::Redirected => {
+                (StatusCode::BAD_GATEWAY, "answered with a redirect; check its url".into())
+            }
             Failure::Silent => {
                 (StatusCode::GATEWAY_TIMEOUT, format!("sent nothing for {LONGEST_SILENCE:?}"))
             }
@@ -90,8 +96,8 @@ impl Transport {
             return Ok(Box::pin(emulator.handle(request.map(|body| whole(body).into()))).await);
         };
         let client = match caller::is_loopback(base.host_str().unwrap_or_default()) {
-            true => ready(&self.direct, || client(Client::builder().no_proxy()))?,
-            false => ready(&self.proxied, || client(Client::builder()))?,
+            true => ready(&self.direct, || client(|| Client::builder().no_proxy()))?,
+            false => ready(&self.proxied, || client(Client::builder))?,
         };
         let (head, body) = request.into_parts();
         let mut request = reqwest::Request::new(head.method, locate(base, &head.uri));
@@ -104,6 +110,12 @@ impl Transport {
             })?;
         }
         let mut response = http::Response::from(client.execute(request).await?);
+        if response.status().is_redirection()
+            && response.headers().contains_key(LOCATION)
+            && !upstream.takes_callers_credential()
+        {
+            return Err(Failure::Redirected);
+        }
         strip_hop(response.headers_mut());
         Ok(response.map(|body| {
             Either::Right(
@@ -121,8 +133,17 @@ fn ready<T>(
     made.as_ref().map_err(|cause| Failure::Unreachable(cause.clone()))
 }
 
-fn client(builder: reqwest::ClientBuilder) -> anyhow::Result<Client> {
-    let client = builder
+/// A bare container has no root certificates, and an upstream on plain HTTP needs none.
+fn client(builder: fn() -> ClientBuilder) -> anyhow::Result<Client> {
+    let client = tuned(builder()).build().or_else(|error| {
+        tracing::warn!("no https upstream can be trusted: {}", root_cause(&error));
+        tuned(builder().tls_certs_only([])).build()
+    });
+    Ok(client?)
+}
+
+fn tuned(builder: ClientBuilder) -> ClientBuilder {
+    builder
         // A redirect would carry the key to another host.
         .redirect(reqwest::redirect::Policy::none())
         .retry(reqwest::retry::never())
@@ -135,8 +156,7 @@ fn client(builder: reqwest::ClientBuilder) -> anyhow::Result<Client> {
         .http1_only()
         .connect_timeout(CONNECT_TIMEOUT)
         .read_timeout(LONGEST_SILENCE)
-        .pool_idle_timeout(IDLE_TIMEOUT);
-    Ok(client.build()?)
+        .pool_idle_timeout(IDLE_TIMEOUT)
 }
 
 fn embedded_emulator() -> anyhow::Result<Arc<Emulator>> {
