@@ -32,7 +32,16 @@ pub(super) struct LedgerFile {
     pub path: PathBuf,
     pub replica: Arc<str>,
     /// Declared last, so that it is released after the connection has closed.
-    _lock: File,
+    _lock: Lock,
+}
+
+struct Lock(File);
+
+/// Closing would not do: a child that is being started shares the lock until it runs its program.
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
 }
 
 /// The emulator has a file of its own, so that made-up spend never mixes with real spend.
@@ -69,12 +78,12 @@ pub(super) fn open_to_read(path: &Path) -> anyhow::Result<Connection> {
     Ok(connection)
 }
 
-fn lock(dir: &Path, path: &Path) -> anyhow::Result<File> {
+fn lock(dir: &Path, path: &Path) -> anyhow::Result<Lock> {
     let lock = fs::create_dir_all(dir).and_then(|()| File::create(path.with_extension("lock")));
     let lock = lock.with_context(|| cannot_open(path))?;
     match lock.try_lock() {
         Err(TryLockError::WouldBlock) => bail!(held(path)),
-        locked => locked.map(|()| lock).with_context(|| cannot_open(path)),
+        locked => locked.map(|()| Lock(lock)).with_context(|| cannot_open(path)),
     }
 }
 
