@@ -28,15 +28,17 @@ local function is_below(a, b)
   return a[1] < b[1] or (a[1] == b[1] and a[2] < b[2])
 end
 
-local function least(a, b)
-  return is_below(a, b) and a or b
+local function cut(level, most)
+  if is_below(most, level) then
+    level[1], level[2] = most[1], most[2]
+  end
 end
 
-local function refilled(level, per_minute, micros)
+local function refill(level, per_minute, micros)
   local minutes, rest = divide(micros)
   local per_micro, rate_rest = divide(per_minute)
   local carry, fraction = divide(level[2] + rate_rest * rest)
-  return { level[1] + per_minute * minutes + per_micro * rest + carry, fraction }
+  level[1], level[2] = level[1] + per_minute * minutes + per_micro * rest + carry, fraction
 end
 
 local bucket, leased, kept = {}, {}, {}
@@ -49,11 +51,13 @@ function bucket.read(cell, key)
     return
   end
   -- After a failover the clock may have stepped back. Refill then resumes from now.
-  local elapsed, mirror, stored = now - at, cell.level, { tonumber(whole), tonumber(fraction) }
-  cell.level = least(refilled(stored, cell.per_minute, math.max(elapsed, 0)), cell.capacity)
+  local elapsed, mirror = now - at, cell.level
+  cell.level = { tonumber(whole), tonumber(fraction) }
+  refill(cell.level, cell.per_minute, math.max(elapsed, 0))
+  cut(cell.level, cell.capacity)
   bucket.add(cell, is_new and cell.debit or 0)
   if ask.heals then
-    cell.level = least(cell.level, mirror)
+    cut(cell.level, mirror)
   end
   cell.is_changed = cell.is_changed or ask.heals or elapsed < 0
 end
@@ -63,8 +67,10 @@ function bucket.allows(cell, term)
 end
 
 function bucket.add(cell, amount)
-  cell.level = least({ cell.level[1] - amount, cell.level[2] }, cell.capacity)
-  cell.is_changed = cell.is_changed or amount ~= 0
+  if amount ~= 0 then
+    cell.level[1], cell.is_changed = cell.level[1] - amount, true
+    cut(cell.level, cell.capacity)
+  end
 end
 
 function bucket.write(cell, key)

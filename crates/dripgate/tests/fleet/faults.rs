@@ -93,6 +93,18 @@ async fn without_the_store_each_has_a_share_and_an_empty_one_grants_no_fresh_bur
     fleet.await_spend(total).await;
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_shard_that_dies_costs_only_its_own_organizations() {
+    let (_turn, mut store) = (turn().await, Topology::cluster().await);
+    let fleet = limited(&store.url).await;
+    let mut total = fleet.served_of(3).await;
+    let is_other = |server: &&mut Server| server.ask::<Vec<String>>("KEYS *acme*").is_empty();
+    store.servers.iter_mut().find(is_other).unwrap().kill();
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    total += served((0..45).map(|_| fleet.cent(0))).await;
+    fleet.assert_held(total, 30, REQUEST_REFILL);
+}
+
 #[tokio::test]
 async fn a_store_that_is_emptied_gets_the_spend_back() {
     let (_turn, store) = (turn().await, Server::start(""));

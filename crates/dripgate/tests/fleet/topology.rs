@@ -42,7 +42,8 @@ impl Topology {
             let settings = |port| {
                 format!(
                     "cluster-enabled yes\ncluster-port {bus}\ncluster-announce-bus-port {bus}
-                     cluster-announce-ip 127.0.0.1\ncluster-announce-port {port}"
+                     cluster-announce-ip 127.0.0.1\ncluster-announce-port {port}
+                     cluster-require-full-coverage no"
                 )
             };
             let (server, port) = behind_proxy(settings, &losses).await;
