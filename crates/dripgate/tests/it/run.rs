@@ -69,6 +69,15 @@ fn a_signal_is_passed_on_and_reported_as_a_shell_would() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn under_nohup_the_command_survives_a_hangup() {
+    let mut nohup = std::process::Command::new("nohup");
+    nohup.env_clear().args([env!("CARGO_BIN_EXE_dripgate"), "run", "--upstream", "emulator"]);
+    let output = nohup.args(["--", "/bin/sh", "-c", "kill -HUP $$ $PPID"]).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+#[test]
 fn the_command_reaches_the_gateway_past_its_proxy() {
     let env = [("NO_PROXY", "intranet")];
     let (child, line) =

@@ -3,7 +3,7 @@
 mod summary;
 
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
@@ -87,11 +87,21 @@ fn cannot_start(words: &[OsString], error: &io::Error) -> ExitCode {
 }
 
 fn signals() -> io::Result<impl Stream<Item = Signal> + Unpin> {
-    let each = PASSED_ON.into_iter().map(|kind| {
+    // A signal that we catch would no longer be ignored by the command, which would undo `nohup`.
+    let ignored = ignored_signals().unwrap_or(0);
+    let heeded = PASSED_ON.into_iter().filter(|kind| ignored & (1 << (kind.as_raw() - 1)) == 0);
+    let each = heeded.map(|kind| {
         let mut source = signal(SignalKind::from_raw(kind.as_raw()))?;
         Ok(stream::poll_fn(move |context| source.poll_recv(context)).map(move |()| kind))
     });
     Ok(stream::select_all(each.collect::<io::Result<Vec<_>>>()?))
+}
+
+/// A bit for each, from signal 1 up. Only Linux tells this to safe code.
+fn ignored_signals() -> Option<u128> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?;
+    u128::from_str_radix(mask.trim(), 16).ok()
 }
 
 async fn supervise(
