@@ -40,12 +40,13 @@ impl Caller {
     pub async fn send(&self, call: &Call) {
         let began = Instant::now();
         let mut is_served = false;
-        if let Some(response) = self.open(call).await {
+        if let Some(mut response) = self.open(call).await {
+            let has_begun = response.chunk().await.is_ok();
             if call.is_chat {
                 let score = &mut self.score.lock();
-                score.longest_chat_wait = score.longest_chat_wait.max(began.elapsed());
+                score.slowest_chat_start = score.slowest_chat_start.max(began.elapsed());
             }
-            is_served = response.bytes().await.is_ok();
+            is_served = has_begun && response.bytes().await.is_ok();
         }
         let score = &mut self.score.lock();
         *(if is_served { &mut score.served } else { &mut score.lost }) += 1;

@@ -12,7 +12,6 @@ use tokio::time::Instant;
 
 use super::caller::{Call, Caller};
 
-const BATCH_REQUESTS: usize = 100;
 const BATCH_WORKERS: usize = 20;
 /// So that the dashboard shows calm before the storm.
 const BATCH_DELAY: Duration = Duration::from_secs(3);
@@ -23,6 +22,8 @@ const MOST_AT_ONCE: usize = 64;
 struct Kind {
     workspace: &'static str,
     model: &'static str,
+    /// How many start together.
+    wave: usize,
     cached: usize,
     fresh: Range<usize>,
     output: Range<u64>,
@@ -31,6 +32,7 @@ struct Kind {
 const CHAT: Kind = Kind {
     workspace: "chat",
     model: "claude-sonnet-4-5",
+    wave: 1,
     cached: 3_000,
     fresh: 400..1_400,
     output: 40..160,
@@ -38,13 +40,15 @@ const CHAT: Kind = Kind {
 const AGENTS: Kind = Kind {
     workspace: "agents",
     model: "claude-opus-4-5",
+    wave: 10,
     cached: 12_000,
-    fresh: 500..3_500,
-    output: 150..600,
+    fresh: 3_000..9_000,
+    output: 250..600,
 };
 const BATCH: Kind = Kind {
     workspace: "batch",
     model: "claude-sonnet-4-5",
+    wave: 120,
     cached: 0,
     fresh: 3_000..5_000,
     output: 40..120,
@@ -69,29 +73,34 @@ impl Kind {
         }
     }
 
-    /// Sends a request to each side about once in `gap`, for ever.
+    fn wave(&self, rng: &mut ChaCha8Rng) -> Vec<Call> {
+        (0..self.wave).map(|_| self.call(rng)).collect()
+    }
+
+    /// Sends a wave to each side about once in `gap`, for ever.
     async fn trickle(&self, gap: Duration, callers: &[Caller]) {
-        let calls = stream::unfold(ChaCha8Rng::seed_from_u64(1), async |mut rng| {
-            tokio::time::sleep(gap.mul_f64(rng.random_range(0.2..1.8))).await;
-            Some((self.call(&mut rng), rng))
+        let start = (ChaCha8Rng::seed_from_u64(1), Duration::ZERO);
+        let waves = stream::unfold(start, async |(mut rng, pause)| {
+            tokio::time::sleep(pause).await;
+            let pause = gap.mul_f64(rng.random_range(0.6..1.4));
+            Some((stream::iter(self.wave(&mut rng)), (rng, pause)))
         });
         let send = async |call: Call| {
             join_all(callers.iter().map(|caller| caller.send(&call))).await;
         };
-        calls.for_each_concurrent(MOST_AT_ONCE, send).await;
+        waves.flatten().boxed().for_each_concurrent(MOST_AT_ONCE, send).await;
     }
 }
 
 pub(super) async fn steady(callers: &[Caller]) {
-    let [chat, agents] = [500, 1_000].map(Duration::from_millis);
+    let [chat, agents] = [500, 15_000].map(Duration::from_millis);
     tokio::join!(CHAT.trickle(chat, callers), AGENTS.trickle(agents, callers));
 }
 
 /// A job whose workers each take the next request as soon as they are free.
 pub(super) async fn batch(caller: &Caller) {
     tokio::time::sleep(BATCH_DELAY).await;
-    let (began, mut rng) = (Instant::now(), ChaCha8Rng::seed_from_u64(2));
-    let calls: Vec<Call> = (0..BATCH_REQUESTS).map(|_| BATCH.call(&mut rng)).collect();
+    let (calls, began) = (BATCH.wave(&mut ChaCha8Rng::seed_from_u64(2)), Instant::now());
     stream::iter(&calls).for_each_concurrent(BATCH_WORKERS, |call| caller.send(call)).await;
     caller.score.lock().batch_took = Some(began.elapsed());
 }

@@ -20,7 +20,7 @@ use crate::status::ComparedRow;
 
 pub const SETTING: &str = "A chat, some agents and a batch job share an emulated Claude API that \
     allows 600,000 input tokens a minute. The same requests go to two accounts: directly, with the \
-    SDKs' retries, and through dripgate, which is not told that limit. A round takes about 45 \
+    SDKs' retries, and through dripgate, which is not told that limit. A round takes about 40 \
     seconds. Nothing leaves this machine.";
 /// Between rounds, for the buckets to fill again.
 const REST: Duration = Duration::from_secs(20);

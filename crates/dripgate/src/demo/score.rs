@@ -16,7 +16,7 @@ pub(super) struct Score {
     pub lost: u64,
     /// Counted at the emulator, so that the gateway can hide none.
     pub refusals: u64,
-    pub longest_chat_wait: Duration,
+    pub slowest_chat_start: Duration,
     pub batch_took: Option<Duration>,
 }
 
@@ -38,7 +38,7 @@ impl Scores {
             row("Requests served", |score| grouped(score.served)),
             row("Requests lost", |score| grouped(score.lost)),
             row("429s from the API", |score| grouped(score.refusals)),
-            row("Longest chat wait", |score| seconds(score.longest_chat_wait)),
+            row("Slowest chat start", |score| seconds(score.slowest_chat_start)),
             row("Batch ended after", |score| score.batch_took.map_or("running".into(), seconds)),
         ]
     }

@@ -80,7 +80,10 @@ impl Fresh {
 
 impl Intake {
     pub(super) fn take(&self) -> HashMap<Source, Fresh> {
-        mem::take(&mut self.0.lock())
+        // With room for as many again, so that no request pays for the table's growth.
+        let sources = self.0.lock().len();
+        let empty = HashMap::with_capacity(sources);
+        mem::replace(&mut self.0.lock(), empty)
     }
 
     fn note(&self, record: &Record, add: impl FnOnce(&mut Fresh)) {

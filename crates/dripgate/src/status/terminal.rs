@@ -33,7 +33,8 @@ pub fn table<const N: usize>(
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let title = format!("dripgate {} ({}) at {:.0}", self.version, self.role, self.time);
-        writeln!(f, "{}", plain(&title))?;
+        let fleet = self.fleet.as_ref().map(|fleet| format!(", in a fleet of {}", fleet.replicas));
+        writeln!(f, "{}{}", plain(&title), fleet.unwrap_or_default())?;
         write_list(f, "alerts", &self.alerts, MOST_ROWS, |f, alert| {
             let head = format!("ALERT {} since {:.0}", alert.subject, alert.since);
             writeln!(f, "\n{}\n{}", plain(&head), hanging("  ", &plain(&alert.message)))

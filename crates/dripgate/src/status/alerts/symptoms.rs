@@ -108,8 +108,9 @@ fn spend(about: About, spend: &Spend) -> Option<Symptom> {
 fn priority_waits(about: About, workspace: &Workspace) -> Option<Symptom> {
     let recent = &workspace.last_minute;
     let ended = recent.served + recent.throttled + recent.failed;
-    // Requests that still wait are in no count yet.
-    let is_held = recent.long_waits * 10 > ended || workspace.waiting > 0;
+    // Requests that still wait are in no count yet, but their queue shows how long they will.
+    let queue_seconds = 60 * workspace.waiting as u64 / ended.max(1);
+    let is_held = recent.long_waits * 10 > ended || queue_seconds > 1;
     (workspace.priority == "high" && is_held).then(|| {
         let message = format!(
             "High-priority requests keep waiting: {} now, and {} for over a second in the last \

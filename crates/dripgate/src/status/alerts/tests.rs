@@ -12,7 +12,7 @@ use futures_util::future::LocalBoxFuture;
 use super::{Alerts, Change, Failures};
 use crate::clock::Clock;
 use crate::config::{Config, KeyDigest, Role};
-use crate::gate::{Call, Gate, Record};
+use crate::gate::{Call, FleetStatus, Gate, Record};
 use crate::server::Payload;
 use crate::status::Intake;
 use crate::status::monitor::Monitor;
@@ -20,6 +20,7 @@ use crate::status::report::Report;
 
 /// Ten calls a second fill it.
 const LIMIT: &str = "limits.'*' = { itpm = 600_000 }";
+const STEPS_PER_SECOND: u32 = 20;
 const CALL_TOKENS: u64 = 1_000;
 const BODY: &str = r#"{"model": "claude-sonnet-4-5", "max_tokens": 1,
                        "messages": [{"role": "user", "content": "Hello"}]}"#;
@@ -67,7 +68,12 @@ impl World {
                 }
             }
             self.second += 1;
-            self.gate.clock.move_to(self.gate.clock.now() + Duration::from_secs(1));
+            // A backlog leaves one request at a time, whenever the gate is touched.
+            for _ in 0..STEPS_PER_SECOND {
+                let step = Duration::from_secs(1) / STEPS_PER_SECOND;
+                self.gate.clock.move_to(self.gate.clock.now() + step);
+                self.gate.survey();
+            }
         }
         self.monitor.sample()
     }
@@ -122,7 +128,11 @@ fn lasting_overload_is_a_shortage_until_it_ends() {
     assert_eq!(report.pools[0].state, "shortage");
     assert!(report.alerts[0].message.contains("itpm of the organization stays empty"));
 
-    assert!(world.run(120, &[("app", 1)]).alerts.is_empty());
+    let mut ebb = std::iter::repeat_with(|| world.run(1, &[("app", 1)])).take(300);
+    let recovered = ebb.find(|report| !report.pools[0].buckets[0].binding).unwrap();
+    assert_eq!(recovered.alerts.len(), 1);
+    let lingers = ebb.position(|report| report.alerts.is_empty()).unwrap();
+    assert!((35..=40).contains(&lingers), "{lingers}");
 }
 
 #[test]
@@ -193,15 +203,18 @@ fn spend_fires_when_its_rate_would_pass_the_cap_and_ends_with_the_month() {
 }
 
 #[test]
-fn a_failing_ledger_fires_once_and_ends_once() {
+fn a_failing_ledger_or_store_fires_once_and_ends_once() {
     let mut world = World::new("");
-    let (mut alerts, report) = (Alerts::default(), world.run(0, &[]));
-    let mut judge = |ledger: Option<&str>| {
+    let (mut alerts, mut report) = (Alerts::default(), world.run(0, &[]));
+    let mut judge = |ledger: Option<&str>, store: Option<&str>| {
+        report.fleet = Some(FleetStatus { replicas: 2, failure: store.map(String::from) });
         let failures = Failures { ledger: ledger.map(String::from) };
         alerts.judge(world.gate.clock.now(), &report, failures)
     };
-    let fired = judge(Some("disk full"));
-    assert!(matches!(&fired[..], [Change::Fired(alert)] if alert.message.ends_with("disk full")));
-    assert!(judge(Some("disk full")).is_empty());
-    assert!(matches!(&judge(None)[..], [Change::Ended(subject)] if subject.name == "ledger"));
+    let changes = judge(Some("disk full"), None);
+    assert!(matches!(&changes[..], [Change::Fired(alert)] if alert.message.ends_with("disk full")));
+    assert!(judge(Some("disk full"), None).is_empty());
+    let changes = judge(None, Some("connection refused"));
+    let [Change::Fired(fired), Change::Ended(ended)] = &changes[..] else { panic!("{changes:?}") };
+    assert_eq!([&fired.subject.name, &ended.name], ["store", "ledger"]);
 }

@@ -6,6 +6,9 @@ import { byId, having, html, update } from "./dom.js";
 import * as format from "./format.js";
 import { byUrgency, usersOf } from "./pools.js";
 
+const RECENT_MS = 15_000;
+const SEE_THROTTLES = "The recent throttles say what to do about it.";
+
 /** @type {Record<string, string | undefined>} */
 const MEANINGS = {
   batch: "Low-priority work is filling the quota, as it is meant to. Other traffic goes first.",
@@ -48,16 +51,23 @@ function verdict(pool, status) {
   const meaning = MEANINGS[pool.state] ?? "";
   if (bucket) {
     const [user] = usersOf(pool, status).users;
-    const whose = `The limit is ${format.count(bucket.per_minute)} a minute (${format.holder(bucket)})`;
-    const who = user ? `, and ${user.name} accounts for ${format.percent(user.share)} of its use` : "";
-    return headline([html("em", format.limitName(bucket.limit)), ` bind ${name}`], `${whose}${who}. ${meaning}`);
+    const whose = `The ${format.holder(bucket)} allows ${format.count(bucket.per_minute)} a minute`;
+    const who = user ? `, and ${format.percent(user.share)} of the use is by ${user.name}` : "";
+    const limit = html("em", format.limitName(bucket.limit).toLowerCase());
+    return headline([`${name} is bound by `, limit], `${whose}${who}. ${meaning}`);
   }
   if (pool.held_by !== null) {
-    const holder = html("em", HOLDERS[pool.held_by] ?? "The upstream");
-    return headline([holder, ` holds back ${name}`], "The recent throttles say what to do about it.");
+    const holder = html("em.burst", HOLDERS[pool.held_by] ?? "A limit");
+    return headline([holder, ` holds back ${name}`], SEE_THROTTLES);
   }
-  if (pool.state === "shortage") return headline([html("em", "A shortage"), ` on ${name}`], meaning);
-  return ownLimit(status) ?? headline([html("em", "No limit"), " binds"], "Every pool has room.");
+  if (pool.state === "shortage") {
+    return headline([html("em", "A shortage"), ` on ${name}`], meaning);
+  }
+  return (
+    ownLimit(status) ??
+    refusals(status) ??
+    headline([html("em", "No limit"), " binds"], "Every pool has room.")
+  );
 }
 
 /**
@@ -72,7 +82,23 @@ function ownLimit(status) {
   if (!first) return null;
   const name = format.qualified(first.org, first.workspace, status);
   const others = bound.length > 1 ? ` and ${format.count(bound.length - 1)} more` : "";
-  return headline([html("em", "A workspace limit"), ` binds ${name}${others}`], "Every pool has room.");
+  const limit = html("em.burst", "A workspace limit");
+  return headline([limit, ` binds ${name}${others}`], "Every pool has room.");
+}
+
+/**
+ * Where nothing may wait, a limit that is no bucket shows only in its refusals.
+ * @param {Status} status
+ */
+function refusals(status) {
+  const since = Date.parse(status.time) - RECENT_MS;
+  const latest = status.throttles.find(
+    ({ effect, last }) => effect === "refused" && Date.parse(last) > since,
+  );
+  if (!latest) return null;
+  const holder = html("em.burst", HOLDERS[latest.cause] ?? "A limit");
+  const name = format.qualified(latest.org, latest.workspace, status);
+  return headline([holder, ` refuses requests of ${name}`], SEE_THROTTLES);
 }
 
 /**
@@ -106,7 +132,8 @@ function totals({ workspaces }) {
 function welcome({ api_url }) {
   // An address that stands for every interface is none to call.
   const url = api_url.replace(/0\.0\.0\.0|\[::\]/, location.hostname);
-  const body = '{"model":"claude-sonnet-4-5","max_tokens":64,"messages":[{"role":"user","content":"Hi"}]}';
+  const messages = [{ role: "user", content: "Hi" }];
+  const body = JSON.stringify({ model: "claude-sonnet-4-5", max_tokens: 64, messages });
   const headers = `-H "x-api-key: YOUR_KEY" -H "anthropic-version: 2023-06-01"`;
   return [
     ...headline([html("em", "No traffic"), " yet"], "A pool shows here after its first request."),

@@ -10,7 +10,7 @@ import * as format from "./format.js";
 const STATES = ["shortage", "burst", "batch", "clear"];
 const PAGE = 6;
 const NAMED_USERS = 4;
-const LEAST_SECONDS = 60;
+const LEAST_SECONDS = 20;
 
 const list = pagedList("pools", PAGE);
 

@@ -52,10 +52,13 @@ export function drawWorkspaces(status) {
   list(found, (workspace) => row(workspace, status));
 
   const names = new Set(found.slice(0, PAGE).map((each) => each.org));
-  const orgs = status.orgs.filter(({ org }) => names.has(org)).map(orgRow);
+  const orgs = status.orgs.filter(({ org, spend }) => names.has(org) && isTelling(spend));
   const nothing = html("tr", having(html("td.muted", "No workspace has that name."), { colspan: 7 }));
-  update(byId("orgs"), found.length > 0 ? orgs : [nothing]);
+  update(byId("orgs"), found.length > 0 ? orgs.map(orgRow) : [nothing]);
 }
+
+/** @param {Spend} spend */
+const isTelling = ({ cap_usd, spent_usd }) => cap_usd !== null || Number(spent_usd) > 0;
 
 /** @param {Workspace} workspace */
 const path = ({ org, workspace }) => `${org}/${workspace}`;
