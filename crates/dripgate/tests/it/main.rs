@@ -20,3 +20,4 @@ mod recorded;
 mod reload;
 mod run;
 mod smoke;
+mod status;

@@ -1,0 +1,99 @@
+// The dashboard with no traffic, with much, with hostile names, and with no server.
+
+import assert from "node:assert/strict";
+import { after, test } from "node:test";
+
+import { call, eventually, launch, open, start } from "./harness.js";
+
+const browser = await launch();
+after(() => browser.close());
+
+const EMULATOR = ["emulate", "--clock", "manual"];
+
+function manyWorkspaces(count) {
+  const lines = Array.from({ length: count }, (_, n) => `team-${n}.keys = ["key-${n}"]`);
+  return `[orgs.acme.workspaces]\n${lines.join("\n")}`;
+}
+
+const overflow = (page) =>
+  page.evaluate(() => document.documentElement.scrollWidth - document.documentElement.clientWidth);
+
+test("a newcomer is told what to run, and then sees the first request", async (t) => {
+  const server = await start(t, ["serve"]);
+  const { page, problems } = await open(t, browser, server);
+  await page.getByText(`export ANTHROPIC_BASE_URL=${server.url}`).waitFor();
+
+  assert.equal(await call(server), 200);
+  await page.getByRole("heading", { name: "claude-sonnet-4-5" }).waitFor();
+  assert.deepEqual(problems, []);
+});
+
+test("a model's name is text, and a long one fits a narrow screen", async (t) => {
+  const config = 'upstreams.main.platform = "emulator"\n[orgs.acme]\nmax_wait = "0s"\nlimits."*".rpm = 0';
+  const server = await start(t, ["serve"], config);
+  const model = `<img src=x onerror="document.title='taken'">${"w".repeat(150)}`;
+  assert.equal(await call(server, { model }), 429);
+
+  const { page, problems } = await open(t, browser, server, { viewport: { width: 340, height: 700 } });
+  assert.equal(await page.locator("#throttles .model").textContent(), model);
+  assert.equal(await page.locator("main img").count(), 0);
+  assert.equal(await overflow(page), 0);
+  assert.deepEqual(problems, []);
+});
+
+test("an alert shows on the page and in its title", async (t) => {
+  const server = await start(t, EMULATOR, "orgs.acme.monthly_spend_usd = 1\norgs.acme.workspaces.app.keys = ['test']");
+  await call(server, { tokens: 100_000 });
+  const { page } = await open(t, browser, server);
+  assert.match(await page.locator("#alerts li").textContent(), /over the cap of \$1\.00/);
+  assert.equal(await page.title(), "(1) dripgate");
+});
+
+test("500 workspaces can be paged, filtered and sorted by keyboard", async (t) => {
+  const server = await start(t, EMULATOR, manyWorkspaces(500));
+  await call(server, { key: "key-420", tokens: 90_000 });
+  for (let n = 0; n < 2; n++) await call(server, { key: "key-421" });
+  const { page, problems } = await open(t, browser, server);
+  const names = () => page.locator("#workspaces .name").allTextContents();
+  await eventually(async () => (await names()).slice(0, 2).join() === "team-420,team-421");
+  assert.equal((await names()).length, 25);
+
+  await page.getByRole("button", { name: "Show more (25 of 500)" }).press("Enter");
+  assert.equal((await names()).length, 50);
+
+  await page.getByRole("searchbox").pressSequentially("team-42");
+  assert.equal((await names()).length, 11);
+  for (const key of ["Tab", "Tab", "Tab", "Enter"]) await page.keyboard.press(key);
+  assert.equal(await page.locator("[aria-sort]").textContent(), "Served");
+  assert.equal((await names())[0], "team-421");
+
+  await page.waitForResponse("**/status");
+  await page.waitForResponse("**/status");
+  assert.equal(await page.locator(":focus").textContent(), "Served");
+  assert.deepEqual(problems, []);
+});
+
+test("it follows the system's theme until another is chosen", async (t) => {
+  const { page } = await open(t, browser, await start(t, EMULATOR), { colorScheme: "dark" });
+  const isDark = async () => {
+    const colour = await page.evaluate(() => getComputedStyle(document.body).backgroundColor);
+    return Number(/\d+/.exec(colour)[0]) < 128;
+  };
+  assert.equal(await isDark(), true);
+  await page.getByRole("button", { name: "Theme" }).click();
+  await page.reload();
+  assert.equal(await isDark(), false);
+});
+
+test("it says when it has lost the server, and when that is back", async (t) => {
+  const server = await start(t, EMULATOR);
+  const { page } = await open(t, browser, server);
+  await page.route("**/status", (route) => route.abort());
+  assert.match(await page.getByRole("alert").textContent(), /Cannot reach dripgate\. These figures/);
+  assert.equal(await page.getByRole("status").textContent(), "Offline");
+
+  await page.unrouteAll();
+  await page.getByRole("alert").waitFor({ state: "hidden" });
+  await server.stop("SIGKILL");
+  await page.getByRole("alert").waitFor();
+});
