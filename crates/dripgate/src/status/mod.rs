@@ -33,7 +33,7 @@ use crate::gate::Gate;
 use crate::server::{Request, Response, reply};
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
-/// A very large configuration is sampled less often, which keeps the cost near 2% of one core.
+/// A very large configuration is sampled less often, so that watching it stays cheap.
 const REST_PER_WORK: u32 = 50;
 const LONGEST_REST: Duration = Duration::from_secs(5);
 
