@@ -31,8 +31,8 @@ impl Engine {
 
     pub(super) fn claim(&mut self, claim: Claim) {
         self.chain.touch(claim.flow);
-        let member = &mut self.chain.orgs[self.chain.routes[claim.flow].org].member;
-        member.get_or_insert_default().claims.push(claim);
+        let org = self.chain.routes[claim.flow].org;
+        self.chain.member(org).claims.push(claim);
     }
 
     /// Another replica may just have given back what a new request lacks. So before it is refused,

@@ -49,47 +49,36 @@ impl Chain {
 
     /// What this replica has in `cell`, less the `claimed` amount that the store has yet to grant.
     /// A bucket's debit counts as sent from here on. `None` for a bucket that does not exist.
-    pub fn report(
-        &mut self,
-        now: Time,
-        (org, member): (OrgId, &mut Member),
-        cell: Cell,
-        claimed: i64,
-    ) -> Option<Report> {
+    pub fn report(&mut self, now: Time, org: OrgId, cell: Cell, claimed: i64) -> Option<Report> {
         let nanos = |money: Money| i64::try_from(money.as_nanos()).unwrap_or(i64::MAX);
         let part = match cell {
             Cell::Bucket(owner, pool, meter) => {
-                let unsent = &mut member.unsent.entry((owner, pool)).or_default()[meter];
+                let unsent = &mut self.member(org).unsent.entry((owner, pool)).or_default()[meter];
                 let debit = std::mem::replace(unsent, claimed).wrapping_sub(claimed);
                 let bucket = self.ration(org, owner, pool)?.buckets[meter].as_ref()?;
                 let (per_minute, capacity) = (bucket.per_minute(), bucket.target(i64::MAX, 0));
                 let level = (bucket.scaled_level(now) + i128::from(claimed) * UNIT).min(capacity);
-                let debit = if member.among.is_some() { 0 } else { debit };
+                let debit = if self.member(org).among.is_some() { 0 } else { debit };
                 return Some(Report::Bucket { per_minute, capacity, level, debit });
             }
             Cell::Slots(owner) => self.tally(org, owner).slots.taken.into(),
-            Cell::Present(priority) => member.present[priority as usize].into(),
+            Cell::Present(priority) => self.member(org).present[priority as usize].into(),
             Cell::Held(owner) => nanos(self.tally(org, owner).held),
             Cell::Expected(owner, pool) => self.ration(org, owner, pool)?.expected_output,
             Cell::Spent(owner) => nanos(self.tally(org, owner).spent_here()),
-            Cell::Ramp(pool, meter, minute) => member.used(pool, meter, minute),
+            Cell::Ramp(pool, meter, minute) => self.member(org).used(pool, meter, minute),
         };
         Some(Report::Part(part.saturating_sub(claimed).clamp(0, LARGEST_PART)))
     }
 
     /// Brings the mirror in line with the store's `value`, and with what has happened here since.
-    pub fn adopt(
-        &mut self,
-        now: Time,
-        (org, member): (OrgId, &Member),
-        cell: Cell,
-        value: i128,
-    ) -> Option<()> {
+    pub fn adopt(&mut self, now: Time, org: OrgId, cell: Cell, value: i128) -> Option<()> {
         let others = value.clamp(0, LARGEST_PART.into()) as i64;
         let money = Money::from_nanos(others.unsigned_abs());
         match cell {
             Cell::Bucket(owner, pool, meter) => {
-                let unsent = member.unsent.get(&(owner, pool)).map_or(0, |unsent| unsent[meter]);
+                let unsent =
+                    self.member(org).unsent.get(&(owner, pool)).map_or(0, |unsent| unsent[meter]);
                 let bucket = self.ration(org, owner, pool)?.buckets[meter].as_mut()?;
                 bucket.set(now, value.saturating_sub(i128::from(unsent) * UNIT));
             }
@@ -104,7 +93,7 @@ impl Chain {
             }
             Cell::Spent(owner) => self.tally(org, owner).learn_spent_elsewhere(money),
             Cell::Ramp(pool, meter, minute) => {
-                let used = others.saturating_add(member.used(pool, meter, minute)).max(0);
+                let used = others.saturating_add(self.member(org).used(pool, meter, minute)).max(0);
                 let policy = self.orgs[org].policy.ramp.as_ref()?;
                 let pool = &mut self.org_pools[*self.orgs[org].pools.get(&pool)?];
                 match meter {

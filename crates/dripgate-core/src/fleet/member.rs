@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Cell, Owner, Term};
 use crate::chain::Chain;
-use crate::ids::{FlowId, PoolId, Ticket};
+use crate::ids::{FlowId, OrgId, PoolId, Ticket};
 use crate::meter::{Load, Meter};
 use crate::request::Admission;
 use crate::time::Time;
@@ -55,6 +55,25 @@ impl Member {
         *unsent = unsent.plus(load);
     }
 
+    /// The store has made a claim's debits.
+    pub fn note_granted(&mut self, claim: &Claim) {
+        for term in &claim.terms {
+            if let Cell::Bucket(owner, pool, meter) = term.cell {
+                self.note_debit(owner, pool, Load::default().with(meter, -term.amount));
+            }
+        }
+    }
+
+    /// What the open claims come to in each cell.
+    pub fn claimed(&self) -> BTreeMap<Cell, i64> {
+        let mut claimed = BTreeMap::<Cell, i64>::new();
+        for term in self.claims.iter().flat_map(|claim| &claim.terms) {
+            let sum = claimed.entry(term.cell).or_default();
+            *sum = sum.saturating_add(term.amount);
+        }
+        claimed
+    }
+
     /// As in a ramp, output counts when it is generated, and the rest when it was admitted.
     pub fn note_use(&mut self, now: Time, admitted: Time, pool: PoolId, load: Load) {
         let ramp = self.ramps.entry(pool).or_default();
@@ -68,6 +87,11 @@ impl Member {
 }
 
 impl Chain {
+    /// Makes the organization a shared one, if it is not.
+    pub fn member(&mut self, org: OrgId) -> &mut Member {
+        self.orgs[org].member.get_or_insert_default()
+    }
+
     /// Calls for an exchange that covers `flow`, if its organization is shared.
     pub fn touch(&mut self, flow: FlowId) {
         let org = self.routes[flow].org;
