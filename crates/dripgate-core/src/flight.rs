@@ -114,6 +114,7 @@ impl Flight {
     pub fn end(&mut self, chain: &mut Chain, now: Time, load: Load, own: Reservation, cost: Money) {
         self.recharge(chain, now, own, |rule| rule.at_end(load));
         self.release(chain, cost);
+        chain.touch(self.flow);
     }
 
     /// Ends as if it had never been admitted.
@@ -128,7 +129,6 @@ impl Flight {
         own: Reservation,
         charge: impl Fn(Reservation) -> Load,
     ) {
-        chain.touch(self.flow);
         let change = |charged: &mut Load, new: Load| {
             Some(new.minus(std::mem::replace(charged, new))).filter(|&c| c != Load::default())
         };
