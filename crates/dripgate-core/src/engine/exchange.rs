@@ -27,6 +27,17 @@ impl Engine {
         self.chain.orgs[org].tally.in_flight() > 0
     }
 
+    /// Whether half of any of `flow`'s limits is used, so that one request may decide the next.
+    pub fn is_tight(&self, now: Time, flow: FlowId) -> bool {
+        let (route, view) = (&self.chain.routes[flow], self.view_flow(now, flow));
+        let (own, org) = (&self.chain.workspaces[route.workspace], &self.chain.orgs[route.org]);
+        let mut buckets = view.workspace.present().chain(view.organization.present());
+        buckets.any(|(_, bucket)| bucket.level <= bucket.capacity / 2)
+            || view.ramp.present().any(|(_, ramp)| ramp.used >= ramp.allowed / 2)
+            || own.tally.is_half_used(&own.policy.fence)
+            || org.tally.is_half_used(&org.policy.fence)
+    }
+
     /// The next exchange. It must be [absorbed](Engine::absorb), or else the organization
     /// [cut off](Engine::cut_off), before another is asked for.
     pub fn exchange(&mut self, now: Time, org: OrgId, reach: Reach) -> Exchange {

@@ -67,6 +67,11 @@ impl Tally {
         self.slots.taken.saturating_add(self.elsewhere.slots)
     }
 
+    pub fn is_half_used(&self, fence: &Fence) -> bool {
+        fence.max_concurrent.is_some_and(|cap| self.in_flight() >= cap / 2)
+            || fence.spend_cap.is_some_and(|cap| self.committed() + self.committed() >= cap.amount)
+    }
+
     pub fn open_month(&mut self, ends: Time) {
         (self.spent, self.elsewhere.spent, self.resets) = (Money::ZERO, Money::ZERO, ends);
         self.cut = self.cut.map(|cut| Cut { committed: self.committed(), ..cut });

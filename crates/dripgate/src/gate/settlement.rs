@@ -119,9 +119,7 @@ impl Pass {
         let (entries, shared) = self.gate.locked(|state, now| {
             let (tokens, entries) = self.apportion(state, now, usage);
             let outcome = Outcome { tokens, cost: self.record.cost, measured };
-            state.engine.settle(now, self.ticket, &outcome);
-            let org = state.roster.orgs[self.route.tenant.row].id;
-            (entries, state.fleet.as_mut().map(|outbox| outbox.receipt(org)).unwrap_or_default())
+            (entries, state.settle(now, (&self.route, self.ticket), &outcome))
         });
         let is_blank = self.record.tokens == Tokens::default() && usage.web_searches == 0;
         self.gate.scratch.iter().filter(|_| !is_blank).for_each(|scratch| scratch.record(&entries));

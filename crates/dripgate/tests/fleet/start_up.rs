@@ -5,7 +5,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::harness::{Call, Process, command};
+use crate::harness::{Call, Process, command, eventually};
 use crate::replicas::turn;
 use crate::server::{PASSWORD, Server, free_port};
 
@@ -58,5 +58,5 @@ async fn tls_is_verified() {
 
     let replica = Process::configured("serve", &toml(&url), &[("SSL_CERT_FILE", &cert)]);
     Call::to(&replica.url).output(1).send().await.ok();
-    assert_eq!(store.ask::<Vec<String>>("KEYS dripgate:1:{default}:spent::*").len(), 1);
+    eventually(async || store.ask::<Vec<String>>("KEYS dripgate:1:{default}:spent::*").pop()).await;
 }

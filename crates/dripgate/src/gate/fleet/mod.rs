@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use dripgate_core::{Engine, OrgId};
+use dripgate_core::{Engine, OrgId, Outcome, Ticket, Time};
 use dripgate_wire::error::ApiError;
 use http::StatusCode;
 use tokio::sync::{Notify, oneshot};
@@ -22,7 +22,7 @@ pub use self::health::FleetStatus;
 use self::health::Health;
 use self::roll_call::RollCall;
 use super::state::State;
-use super::{Gate, Tenant};
+use super::{Gate, Route, Tenant};
 use crate::config::OnStoreFailure;
 use crate::fleet::exchange::Identity;
 use crate::fleet::usage::Publisher;
@@ -136,11 +136,6 @@ impl Outbox {
         }
     }
 
-    /// Lets a caller wait until every replica can see what has just been settled.
-    pub fn receipt(&mut self, org: OrgId) -> Receipt {
-        self.orgs.get_mut(&org).map(Errand::receipt).unwrap_or_default()
-    }
-
     pub fn share_overrides(&mut self, changes: &OverrideChanges) -> Receipt {
         self.overrides.extend(changes.clone());
         self.roll_call.receipt()
@@ -160,6 +155,23 @@ impl Errand {
 }
 
 impl State {
+    /// Near a limit, the receipt waits for the store: the caller's next request may go to another
+    /// replica, which must know of this one.
+    pub(super) fn settle(
+        &mut self,
+        now: Time,
+        (route, ticket): (&Route, Ticket),
+        outcome: &Outcome,
+    ) -> Receipt {
+        let outbox = self.fleet.as_mut();
+        let was_tight = outbox.is_some() && self.engine.is_tight(now, route.flow);
+        self.engine.settle(now, ticket, outcome);
+        let outbox = outbox.filter(|_| was_tight || self.engine.is_tight(now, route.flow));
+        let errand =
+            outbox.and_then(|outbox| outbox.orgs.get_mut(&self.roster.orgs[route.tenant.row].id));
+        errand.map(Errand::receipt).unwrap_or_default()
+    }
+
     fn outbox(&mut self) -> &mut Outbox {
         self.fleet.get_or_insert_default()
     }
