@@ -1,0 +1,125 @@
+//! Three replicas before one emulator whose limits they are not told, in real time.
+
+use std::cell::Cell;
+use std::fs;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::harness::{Call, Process};
+use crate::quantile;
+use crate::server::Server;
+
+const WARM_UP: Duration = Duration::from_secs(60);
+const MEASURED: Duration = Duration::from_secs(180);
+const WORKERS: usize = 120;
+const ITPM: u64 = 600_000;
+const CAP: u64 = 25;
+/// One slot for each replica is kept for chat.
+const USABLE: u64 = CAP - 3;
+const BATCH_TOKENS: u64 = 2_500;
+const CHAT_TOKENS: u64 = 500;
+const CHAT_EVERY: Duration = Duration::from_secs(2);
+/// How long each answer takes.
+const ANSWER: Duration = Duration::from_secs(4);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Binds {
+    Itpm,
+    Slots,
+}
+
+pub async fn run() {
+    tokio::join!(
+        row("ITPM binds", Binds::Itpm, false),
+        row("Chat, ITPM binds", Binds::Itpm, true),
+        row("Chat, 25 in flight", Binds::Slots, true),
+    );
+}
+
+fn emulator(binds: Binds) -> Process {
+    let (itpm, cap) = if binds == Binds::Itpm { (ITPM, 10_000) } else { (100 * ITPM, CAP) };
+    let limits = format!("limits.'*' = {{ rpm = 100_000, itpm = {itpm}, otpm = 10_000_000 }}");
+    Process::configured("emulate", &format!("[orgs.main]\nmax_concurrent = {cap}\n{limits}"), &[])
+}
+
+fn replica(emulator: &Process, store: &Server) -> Process {
+    let toml = format!(
+        "shared_state = '{}'\nrequest_log = 'requests'
+         upstreams.main = {{ url = '{}', key = 'upstream' }}
+         [orgs.main.workspaces]
+         chat = {{ keys = ['chat'], priority = 'high' }}
+         batch = {{ keys = ['batch'], priority = 'low', max_wait = '4m' }}",
+        store.url(),
+        emulator.url
+    );
+    Process::configured("serve", &toml, &[])
+}
+
+async fn row(name: &str, binds: Binds, with_chat: bool) {
+    let (store, emulator) = (Server::start(""), emulator(binds));
+    let replicas = [(); 3].map(|()| replica(&emulator, &store));
+    let directive = format!("output_tokens=100, hold={}s", ANSWER.as_secs());
+    let template = |key, tokens| Call::to("").key(key).emulate(&directive).tokens(tokens);
+    let (batch, chat) = (template("batch", BATCH_TOKENS), template("chat", CHAT_TOKENS));
+
+    let (began, used) = (Instant::now(), Cell::new(0));
+    let (open, warm) = ([0; 3].map(Cell::new), Timestamp::now() + WARM_UP);
+    let send = async |call: &Call, tokens| {
+        // No header shows a concurrency cap, so that row needs a balancer by least connections.
+        let least = (0..3).min_by_key(|&place| open[place].get()).filter(|_| binds == Binds::Slots);
+        let place = least.unwrap_or_else(|| rand::random_range(0..3));
+        open[place].update(|count| count + 1);
+        let reply = Call { url: Call::to(&replicas[place].url).url, ..call.clone() }.send().await;
+        open[place].update(|count| count - 1);
+        if reply.status == 200 && began.elapsed() >= WARM_UP {
+            used.set(used.get() + if binds == Binds::Itpm { tokens } else { 1 });
+        }
+    };
+    let workers = (0..WORKERS).map(async |_| {
+        loop {
+            send(&batch, BATCH_TOKENS).await;
+        }
+    });
+    let chats =
+        if with_chat { (WARM_UP + MEASURED).div_duration_f64(CHAT_EVERY) as u32 } else { 0 };
+    let chats = (0..chats).map(async |number| {
+        tokio::time::sleep(CHAT_EVERY * number).await;
+        send(&chat, CHAT_TOKENS).await;
+    });
+    let traffic = async { tokio::join!(join_all(workers), join_all(chats)) };
+    let _ = tokio::time::timeout(WARM_UP + MEASURED, traffic).await;
+
+    let possible = match binds {
+        Binds::Itpm => ITPM * MEASURED.as_secs() / 60,
+        Binds::Slots => USABLE * MEASURED.as_secs() / ANSWER.as_secs(),
+    };
+    println!(
+        "{name}: {:.1}% used; {}",
+        100.0 * used.get() as f64 / possible as f64,
+        logged(&replicas, warm)
+    );
+}
+
+/// What the request logs show after `warm`.
+fn logged(replicas: &[Process], warm: Timestamp) -> String {
+    let read = |replica: &Process| fs::read_to_string(replica.dir().join("requests")).unwrap();
+    let text: String = replicas.iter().map(read).collect();
+    let mut lines: Vec<Value> =
+        text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+    lines.retain(|line| line["time"].as_str().unwrap().parse::<Timestamp>().unwrap() >= warm);
+    let served: Vec<_> = lines.iter().filter(|line| line["status"] == 200).collect();
+    let failed = lines.iter().filter(|line| line["status"] == 429).count();
+    let retries: u64 =
+        lines.iter().map(|line| line["attempts"].as_u64().unwrap().saturating_sub(1)).sum();
+    let mut text = format!("{} served, {failed} refused, {retries} upstream 429s", served.len());
+    let chats = served.iter().filter(|line| line["workspace"] == "chat");
+    let mut waits: Vec<_> = chats.map(|line| line["waited_ms"].as_f64().unwrap() as u64).collect();
+    if !waits.is_empty() {
+        let [p95, p99] = [0.95, 0.99].map(|share| quantile(&mut waits, share));
+        text += &format!("; chat waits {p95} ms at p95 and {p99} ms at p99");
+    }
+    text
+}
