@@ -24,7 +24,8 @@ fn a_wrong_value_is_told_what_is_expected() {
     let cases = [
         ("listen = 8787", "listen: expected an IP address and a port"),
         ("data_dir = ''", "data_dir: expected a path"),
-        ("shared_state = 'x'", "the keys here are listen,"),
+        ("quorum = 'x'", "the keys here are listen,"),
+        ("on_store_failure = 'wait'", r#"expected "share" or "refuse""#),
         ("[orgs.'a b']", "orgs.\"a b\": a name is 1 to 64"),
         ("upstreams.u.api_key = 'x'", "did you mean `key`?"),
         ("[[upstreams.u]]", "upstreams.u: expected single brackets"),
