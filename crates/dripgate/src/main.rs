@@ -1,3 +1,7 @@
+/// The system's allocator took a seventh of the hop's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     dripgate::cli::main()
 }

@@ -2,6 +2,8 @@
 //!
 //! Text comes as JSON spells it: a line break is a backslash and an `n`.
 
+use multiversion::multiversion;
+
 use super::{Tally, Term};
 
 /// Short enough for one-byte counters, which let the compiler vectorise the loop, and a whole
@@ -11,21 +13,7 @@ const VECTOR: usize = 32;
 
 impl Tally {
     pub(crate) fn add_text(&mut self, text: &[u8]) {
-        let mut ascii = 0;
-        for start in (0..text.len()).step_by(CHUNK) {
-            let chunk = &text[start..text.len().min(start + CHUNK)];
-            ascii += match text.get(start.wrapping_sub(2)..start + CHUNK) {
-                Some(window) => self.add_ascii(window, CHUNK),
-                // The first and the last chunk are padded with zeros, which count as nothing.
-                None => {
-                    let mut window = [0; 2 + CHUNK];
-                    window[..2].copy_from_slice(text[..start].last_chunk().unwrap_or(b".."));
-                    window[2..][..chunk.len()].copy_from_slice(chunk);
-                    self.add_ascii(&window[..2 + chunk.len().next_multiple_of(VECTOR)], chunk.len())
-                }
-            };
-        }
-        if ascii < text.len() {
+        if add_chunks(self, text) < text.len() {
             self.add_non_ascii(text);
         }
     }
@@ -38,6 +26,7 @@ impl Tally {
 
     /// Counts the `length` bytes that follow the first two of `window`, and returns how many of
     /// them are ASCII.
+    #[inline(always)]
     fn add_ascii(&mut self, window: &[u8], length: usize) -> usize {
         let [mut letters, mut capitals, mut rare, mut digits, mut non_ascii] = [0_u8; 5];
         let [mut spaces, mut escapes, mut escaped_blanks, mut breaks, mut gaps] = [0_u8; 5];
@@ -92,6 +81,26 @@ impl Tally {
         }
         bytes
     }
+}
+
+/// Returns how many bytes are ASCII.
+#[multiversion(targets("x86_64+avx2"))]
+fn add_chunks(tally: &mut Tally, text: &[u8]) -> usize {
+    let mut ascii = 0;
+    for start in (0..text.len()).step_by(CHUNK) {
+        let chunk = &text[start..text.len().min(start + CHUNK)];
+        ascii += match text.get(start.wrapping_sub(2)..start + CHUNK) {
+            Some(window) => tally.add_ascii(window, CHUNK),
+            // The first and the last chunk are padded with zeros, which count as nothing.
+            None => {
+                let mut window = [0; 2 + CHUNK];
+                window[..2].copy_from_slice(text[..start].last_chunk().unwrap_or(b".."));
+                window[2..][..chunk.len()].copy_from_slice(chunk);
+                tally.add_ascii(&window[..2 + chunk.len().next_multiple_of(VECTOR)], chunk.len())
+            }
+        };
+    }
+    ascii
 }
 
 /// The first byte of a UTF-8 sequence is enough to tell the scripts apart.

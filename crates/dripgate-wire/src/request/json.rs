@@ -159,11 +159,13 @@ impl<'a> Cursor<'a> {
         if next == Some(close) { Ok(()) } else { Err(Fault::Malformed) }
     }
 
+    #[inline(always)]
     fn key(&mut self) -> Walk<Literal<'a>> {
         let key = self.string()?;
         if self.next() == Some(b':') { Ok(key) } else { Err(Fault::Malformed) }
     }
 
+    #[inline(always)]
     fn string(&mut self) -> Walk<Literal<'a>> {
         let opened = self.next().filter(|&byte| byte == b'"');
         let literal = opened.and_then(|_| string::take(&mut self.rest)).ok_or(Fault::Malformed)?;

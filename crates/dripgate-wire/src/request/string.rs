@@ -5,6 +5,8 @@
 
 use std::io::Write;
 
+use multiversion::multiversion;
+
 use super::json::Text;
 
 /// Bytes are tested this many at a time, in a loop that the compiler vectorises.
@@ -18,6 +20,7 @@ pub(super) struct Literal<'a> {
 }
 
 /// Moves `json` from just after an opening quote to just after the closing one.
+#[inline(always)]
 pub(super) fn take<'a>(json: &mut &'a [u8]) -> Option<Literal<'a>> {
     let (mut at, mut is_plain) = (0, true);
     // Most strings are short keys, for which a block's test would be wasted.
@@ -48,18 +51,23 @@ pub(super) fn take<'a>(json: &mut &'a [u8]) -> Option<Literal<'a>> {
 
 /// How many whole blocks' worth of bytes, after the first byte, hold nothing but characters and
 /// the commonest escapes.
+#[multiversion(targets("x86_64+avx2"))]
 fn ordinary_length(bytes: &[u8]) -> usize {
-    let is_ordinary = |(block, before): &(&[u8; BLOCK], &[u8; BLOCK])| {
-        let unusual = block.iter().zip(*before).fold(0, |found, (&byte, &previous)| {
-            let is = |other| u8::from(byte == other);
-            let escaped = u8::from(previous == b'\\');
-            let is_common = is(b'"') | is(b'n') | is(b't');
-            found | (escaped & !is_common) | (!escaped & is(b'"')) | u8::from(byte < b' ')
-        });
-        unusual == 0
-    };
-    let blocks = bytes[1..].as_chunks().0.iter().zip(bytes.as_chunks().0);
-    blocks.take_while(is_ordinary).count() * BLOCK
+    let mut length = 0;
+    for (block, before) in
+        bytes[1..].as_chunks::<BLOCK>().0.iter().zip(bytes.as_chunks::<BLOCK>().0)
+    {
+        let mut is_unusual = false;
+        for (&byte, &previous) in block.iter().zip(before) {
+            let is_common = (byte == b'"') | (byte == b'n') | (byte == b't');
+            is_unusual |= (byte < b' ') | if previous == b'\\' { !is_common } else { byte == b'"' };
+        }
+        if is_unusual {
+            break;
+        }
+        length += BLOCK;
+    }
+    length
 }
 
 fn code_unit(digits: &[u8]) -> Option<u16> {
@@ -69,6 +77,7 @@ fn code_unit(digits: &[u8]) -> Option<u16> {
 
 impl<'a> Literal<'a> {
     /// Its plain spelling.
+    #[inline(always)]
     pub fn text(self) -> Text<'a> {
         if self.is_plain { self.inside.into() } else { respell(self.inside).into() }
     }

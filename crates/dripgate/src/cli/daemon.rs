@@ -89,7 +89,11 @@ pub fn run<T>(level: Level, work: impl Future<Output = anyhow::Result<T>>) -> an
     let most = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
-    let runtime = tokio::runtime::Runtime::new()?;
+    // A thread serves many times the largest published quota, and idle ones cost wake-ups. The
+    // other cores are for the ledger and for large bodies.
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let outcome = runtime.block_on(async {
         // Under a limit on file sizes, a write then fails as on a full disk, and does not kill us.
         let _caught = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;

@@ -1,8 +1,10 @@
 //! The one thread that writes the ledger. Whatever arrives during a commit shares the next one.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use dripgate_core::{Memory, Time};
 use parking_lot::{Condvar, Mutex};
@@ -10,6 +12,10 @@ use tokio::sync::oneshot;
 
 use super::file::LedgerFile;
 use super::{Entry, OverrideChanges, StateKey, overrides, tables};
+
+/// After a commit that several replies shared, the next gathers for this long. A commit costs
+/// about as much as the rest of a request, and a lone request still waits for nothing.
+const GATHER: Duration = Duration::from_micros(500);
 
 /// What waits to be written.
 #[derive(Default)]
@@ -108,14 +114,18 @@ impl Writer {
             // A disk that fails is tried again each second, and not for each request.
             let is_failing = self.inbox.failure.lock().is_some();
             let committed = (!is_failing || batch.sync_at.is_some()).then(|| self.commit());
-            batch.receipts.clear();
+            let is_busy = mem::take(&mut batch.receipts).len() > 1;
             if let Some(committed) = committed {
-                let synced =
-                    committed.and_then(|()| batch.sync_at.map_or(Ok(()), |t| self.sync(t)));
+                let synced = committed
+                    .map_err(Into::into)
+                    .and_then(|()| batch.sync_at.map_or(Ok(()), |t| self.sync(t)));
                 self.report(synced);
             }
             if let Some(closed) = batch.closing {
                 break closed;
+            }
+            if is_busy {
+                std::thread::sleep(GATHER);
             }
         };
         let lost: u64 = self.owed.entries.iter().map(|entry| entry.counts.requests).sum();
@@ -145,17 +155,25 @@ impl Writer {
         Ok(())
     }
 
-    fn sync(&mut self, now: Time) -> rusqlite::Result<()> {
+    fn sync(&mut self, now: Time) -> anyhow::Result<()> {
         let db = self.file.connection.transaction()?;
         tables::fold(&db)?;
         if mem::replace(&mut self.pruned_in_minute, now.minute()) != now.minute() {
             tables::prune(&db, now)?;
         }
         db.commit()?;
-        self.file.connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))
+        let (_, logged, copied): (i64, i64, i64) =
+            self.file
+                .connection
+                .query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |row| row.try_into())?;
+        // A checkpoint syncs the log first, unless a reader keeps it from running.
+        if copied < logged {
+            File::open(self.file.path.with_extension("sqlite3-wal"))?.sync_data()?;
+        }
+        Ok(())
     }
 
-    fn report(&self, outcome: rusqlite::Result<()>) {
+    fn report(&self, outcome: anyhow::Result<()>) {
         let (mut failure, path) = (self.inbox.failure.lock(), self.file.path.display());
         match (&*failure, &outcome) {
             (None, Err(error)) => tracing::error!(

@@ -31,6 +31,9 @@ use crate::config::Tls;
 
 /// Above a full queue with 10,000 streams beside it.
 const MOST_CONNECTIONS: usize = 32_768;
+/// Also the most that a request's headers may take. A connection keeps its buffer for as long as
+/// its stream is open, so a larger one would hold on to a large body's worth of memory.
+const BUFFER: usize = 32 << 10;
 const BACKLOG: u32 = 4_096;
 /// For a TLS handshake or a request's headers, and so also between requests. It is longer than
 /// the minute for which load balancers keep an idle connection.
@@ -162,10 +165,12 @@ async fn converse<F: Future<Output = Response>>(
     handler: impl Fn(Request) -> F,
     drain: CancellationToken,
 ) {
-    let service =
-        service_fn(move |request| handler(Upload::wrap(request)).map(Ok::<_, Infallible>));
+    // Boxed, or the connection would keep the handler's memory while its reply streams.
+    let service = service_fn(move |request| {
+        Box::pin(handler(Upload::wrap(request))).map(Ok::<_, Infallible>)
+    });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
+    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(BUFFER);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(socket), service));
     // A connection's errors are its caller's doing, and end nothing but it.
     if drain.run_until_cancelled(connection.as_mut()).await.is_none() {
