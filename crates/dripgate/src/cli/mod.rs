@@ -21,7 +21,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::Parser;
 
-use crate::config::{ConfigError, Target};
+use crate::config::{ConfigError, Target, UsageError};
 
 /// The Claude API's rate limits, from both sides: a gateway that enforces and paces, an emulator,
 /// a simulator, a planner and a 429 explainer.
@@ -53,11 +53,6 @@ enum Command {
     /// Make keys for workspaces
     Key(key::Args),
 }
-
-/// The command was asked for something that it cannot mean. The exit status is 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct UsageError(pub String);
 
 /// Not left to clap, whose error would repeat a URL that may hold a password.
 fn upstream(source: &str, text: &str) -> Result<Target, UsageError> {

@@ -1,4 +1,4 @@
-//! What is wrong with a file, and where.
+//! What is wrong with a command or its file, and where.
 
 use std::path::Path;
 use std::{fmt, io};
@@ -7,6 +7,11 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet}
 
 use super::excerpt::{Excerpt, Outline};
 use super::values::nearest;
+
+/// The command was asked for something that it cannot mean. The exit status is 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct UsageError(pub String);
 
 /// A configuration that cannot be used. It displays as a report of several lines, with no
 /// `error:` in front, and holds no secret.

@@ -28,6 +28,7 @@ use dripgate_wire::platform::Platform;
 use jiff::tz::TimeZone;
 
 pub use error::ConfigError;
+pub(crate) use error::UsageError;
 pub use fence::FenceSpec;
 use fence::Stated;
 pub use secret::KeyDigest;

@@ -8,7 +8,7 @@ use dripgate_wire::estimate::Prompt;
 use dripgate_wire::platform::plain_model_name;
 
 use super::{Stage, Traffic};
-use crate::cli::UsageError;
+use crate::config::UsageError;
 use crate::prose::counted;
 use crate::trace::{BLOCK_TOKENS, Record};
 

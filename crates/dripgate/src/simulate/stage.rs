@@ -7,8 +7,7 @@ use dripgate_sim::{Provider, Setting, Strategy, Team};
 use dripgate_wire::catalog::{Catalog, Model, Tier};
 use dripgate_wire::platform::Platform;
 
-use crate::cli::UsageError;
-use crate::config::{Config, Org, Role, Upstream, Workspace};
+use crate::config::{Config, Org, Role, Upstream, UsageError, Workspace};
 
 /// What flags say of the provider. Each takes the place of what a configuration says.
 #[derive(Clone, Copy, Debug, Default)]
