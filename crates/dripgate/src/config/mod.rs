@@ -10,6 +10,7 @@ mod fence;
 mod resolve;
 mod schema;
 mod secret;
+mod store;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -32,11 +33,11 @@ pub(crate) use error::UsageError;
 pub use fence::FenceSpec;
 use fence::Stated;
 pub use secret::KeyDigest;
+pub use store::StoreAddress;
+pub(crate) use store::{StoreLayout, tcp_settings};
 pub use target::Target;
 pub use upstream::Upstream;
 pub use values::{format_duration, parse_address, parse_duration, parse_share, parse_tier};
-
-use crate::fleet::Address;
 
 /// Where `init` writes the file and `check` looks for it.
 pub const DEFAULT_PATH: &str = "dripgate.toml";
@@ -68,7 +69,7 @@ pub struct Config {
     pub data_dir: Option<PathBuf>,
     pub request_log: Option<LogTarget>,
     /// The store of a fleet; `None` for [`Role::Emulator`].
-    pub shared_state: Option<Address>,
+    pub shared_state: Option<StoreAddress>,
     pub on_store_failure: OnStoreFailure,
     pub catalog: Catalog,
     /// The platform whose routes and limits are served. Only an emulator has another.

@@ -7,8 +7,7 @@ use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, de};
 use sha2::{Digest, Sha256};
 
-use super::{Env, read_text};
-use crate::fleet::Address;
+use super::{Env, StoreAddress, read_text};
 
 const DIGEST_PREFIX: &str = "sha256:";
 const MAX_FILE_BYTES: u64 = 16 << 10;
@@ -84,8 +83,8 @@ impl Secret {
     }
 
     /// For the address of a store, which may hold its password.
-    pub fn address(&self, dir: &Path, env: Env) -> Result<Address, String> {
-        Ok(self.read(dir, env)?.parse::<Address>()?)
+    pub fn address(&self, dir: &Path, env: Env) -> Result<StoreAddress, String> {
+        Ok(self.read(dir, env)?.parse::<StoreAddress>()?)
     }
 
     fn read(&self, dir: &Path, env: Env) -> Result<String, String> {

@@ -2,7 +2,6 @@
 //!
 //! This is the way there and the form of what lies there. What to say, and when, is the gate's.
 
-mod address;
 pub mod exchange;
 pub mod roll;
 mod store;
@@ -10,7 +9,6 @@ pub mod usage;
 
 use std::time::Duration;
 
-pub use address::Address;
 pub use store::{Script, Store};
 
 /// For how long a replica that has fallen silent keeps its holds and its place in the count.

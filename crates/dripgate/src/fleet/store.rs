@@ -16,8 +16,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Address;
-use super::address::{Layout, tcp_settings};
+use crate::config::{StoreAddress, StoreLayout, tcp_settings};
 
 /// The longest that a call takes, resends included.
 const PATIENCE: Duration = Duration::from_millis(800);
@@ -28,7 +27,7 @@ const LONGEST_DIAL: Duration = Duration::from_secs(5);
 const REDIAL_AFTER: Duration = Duration::from_millis(200);
 
 pub struct Store {
-    pub address: Address,
+    pub address: StoreAddress,
     /// With its number.
     connection: watch::Receiver<(u64, Connection)>,
     /// The highest number of a connection that has failed.
@@ -56,7 +55,7 @@ impl Script {
 }
 
 impl Store {
-    pub async fn open(address: &Address) -> anyhow::Result<Store> {
+    pub async fn open(address: &StoreAddress) -> anyhow::Result<Store> {
         let cannot = || format!("cannot use the `shared_state` at {address}");
         let mut first = dial(address).await.map_err(plain).with_context(cannot)?;
         first.inspect().await.with_context(cannot)?;
@@ -136,12 +135,12 @@ fn plain(error: RedisError) -> anyhow::Error {
 
 /// Callers never dial, so a shard that is slow to fail holds up no other.
 async fn keep_connected(
-    address: Address,
+    address: StoreAddress,
     replace: watch::Sender<(u64, Connection)>,
     mut broken: watch::Receiver<u64>,
 ) {
     // A cluster's client mends its own connections, but not one to a node that has fallen silent.
-    let rest = if matches!(address.layout, Layout::Cluster) { 1_000 } else { 5 };
+    let rest = if matches!(address.layout, StoreLayout::Cluster) { 1_000 } else { 5 };
     let mut number = 1;
     while broken.wait_for(|&broken| broken == number).await.is_ok() {
         let Ok(connection) = dial(&address).await else {
@@ -154,12 +153,12 @@ async fn keep_connected(
     }
 }
 
-async fn dial(address: &Address) -> RedisResult<Connection> {
+async fn dial(address: &StoreAddress) -> RedisResult<Connection> {
     let connect = async {
         let client = match &address.layout {
-            Layout::Cluster => return dial_cluster(&address.nodes).await,
-            Layout::Standalone => Client::open(address.nodes[0].clone())?,
-            Layout::Sentinel { primary, password } => {
+            StoreLayout::Cluster => return dial_cluster(&address.nodes).await,
+            StoreLayout::Standalone => Client::open(address.nodes[0].clone())?,
+            StoreLayout::Sentinel { primary, password } => {
                 find_primary(&address.nodes, primary, password.as_deref()).await?
             }
         };

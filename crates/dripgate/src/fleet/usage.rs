@@ -11,7 +11,8 @@ use dripgate_core::{Money, Time, Tokens};
 use jiff::tz::TimeZone;
 use redis::cmd;
 
-use super::{Address, Store, prefix};
+use super::{Store, prefix};
+use crate::config::StoreAddress;
 use crate::ledger::{self, Account, Counts, Month, Period, UsageRows, Width};
 
 const BUCKETS_PER_KEY: u64 = 60;
@@ -84,7 +85,7 @@ impl Publisher {
 
 /// Adds to `rows` what `org` has used in `period` at every replica but `own`.
 pub async fn add_others(
-    address: &Address,
+    address: &StoreAddress,
     own: &str,
     (org, period): (&str, &Period),
     rows: &mut UsageRows,
