@@ -7,12 +7,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use dripgate_core::{Money, Time, Tokens};
 use jiff::tz::TimeZone;
 use redis::cmd;
 
 use super::{Store, prefix};
-use crate::config::StoreAddress;
+use crate::config::{Config, Role, StoreAddress};
 use crate::ledger::{self, Account, Counts, Month, Period, UsageRows, Width};
 
 const BUCKETS_PER_KEY: u64 = 60;
@@ -63,7 +64,7 @@ impl Publisher {
     }
 
     async fn publish_page(&mut self, store: &Store, page: &Page) -> anyhow::Result<()> {
-        let rows = ledger::own_usage(self.ledger.clone(), None, page.period.clone()).await?;
+        let rows = ledger::usage(self.ledger.clone(), None, page.period.clone()).await?;
         let mut changed = BTreeMap::<String, Vec<(String, String)>>::new();
         for ((start, Account { org, workspace, model }), counts) in rows {
             let field = format!("{} {} {workspace} {model}", self.replica, start.as_secs());
@@ -83,8 +84,24 @@ impl Publisher {
     }
 }
 
+/// What `org` has used in `period`, at every replica. Every report gets its figures here.
+pub async fn read(
+    config: &Config,
+    role: Role,
+    org: &str,
+    period: Period,
+) -> anyhow::Result<UsageRows> {
+    let dir = config.data_dir.as_deref().context("no ledger is kept without a file")?;
+    let path = ledger::path(dir, role);
+    let mut rows = ledger::usage(path.clone(), Some(org.to_owned()), period.clone()).await?;
+    if let Some(address) = &config.shared_state {
+        add_others(address, &ledger::replica(path).await?, (org, &period), &mut rows).await?;
+    }
+    Ok(rows)
+}
+
 /// Adds to `rows` what `org` has used in `period` at every replica but `own`.
-pub async fn add_others(
+async fn add_others(
     address: &StoreAddress,
     own: &str,
     (org, period): (&str, &Period),

@@ -1,7 +1,8 @@
 //! Where a running gate's usage is read.
 
 use super::Gate;
-use crate::ledger::{self, Period, UsageRows};
+use crate::fleet;
+use crate::ledger::{Period, UsageRows};
 
 impl Gate {
     pub async fn usage(&self, org: &str, period: Period) -> anyhow::Result<UsageRows> {
@@ -10,7 +11,7 @@ impl Gate {
             (Some(scratch), Period::Buckets(width, starts)) => {
                 Ok(scratch.usage(org, *width, starts))
             }
-            _ => ledger::usage(&config, self.role, org, period).await,
+            _ => fleet::usage::read(&config, self.role, org, period).await,
         }
     }
 }

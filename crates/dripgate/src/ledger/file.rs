@@ -45,7 +45,7 @@ impl Drop for Lock {
 }
 
 /// The emulator has a file of its own, so that made-up spend never mixes with real spend.
-pub(super) fn path(dir: &Path, role: Role) -> PathBuf {
+pub fn path(dir: &Path, role: Role) -> PathBuf {
     dir.join(match role {
         Role::Gateway => "ledger.sqlite3",
         Role::Emulator => "emulator.sqlite3",

@@ -19,11 +19,12 @@ use dripgate_core::{Memory, Money, Time};
 use tokio::sync::oneshot;
 
 pub use entry::{Account, Counts, Entry};
+pub use file::path;
 pub use kept::{Holder, StateKey};
 pub use month::Month;
 pub use overrides::{LimitKey, OverrideChanges, Overrides};
 pub use period::{Period, Width};
-pub use reader::{UsageRows, own_usage, usage};
+pub use reader::{UsageRows, replica, usage};
 pub use scratch::Scratch;
 use writer::{Inbox, Writer};
 

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::Context;
 use dripgate_core::{Money, Time, Tokens};
 use rusqlite::{Connection, Row, params};
 
 use super::tables::integer;
 use super::{Account, Counts, Period, file, tables};
-use crate::config::{Config, Role};
-use crate::fleet;
 
 /// By the start of the bucket, which for a month is [`Time::EPOCH`], and by account.
 pub type UsageRows = BTreeMap<(Time, Account), Counts>;
@@ -25,26 +23,13 @@ const QUERY: &str = "
            cache_write, cache_write_1h, cache_read, output, web_searches, cost, org
     FROM recent WHERE start >= ?2 AND start < ?3 AND org = ifnull(?4, org)";
 
-/// What `org` has used in `period`, at every replica. Every report gets its figures here.
-pub async fn usage(
-    config: &Config,
-    role: Role,
-    org: &str,
-    period: Period,
-) -> anyhow::Result<UsageRows> {
-    let dir = config.data_dir.as_deref().context("no ledger is kept without a file")?;
-    let path = file::path(dir, role);
-    let mut rows = own_usage(path.clone(), Some(org.to_owned()), period.clone()).await?;
-    if let Some(address) = &config.shared_state {
-        let replica = move || anyhow::Ok(tables::replica(&file::open_to_read(&path)?)?);
-        let own = tokio::task::spawn_blocking(replica).await??;
-        fleet::usage::add_others(address, &own, (org, &period), &mut rows).await?;
-    }
-    Ok(rows)
+/// The name in a fleet of the ledger at `path`.
+pub async fn replica(path: PathBuf) -> anyhow::Result<Arc<str>> {
+    tokio::task::spawn_blocking(move || Ok(tables::replica(&file::open_to_read(&path)?)?)).await?
 }
 
-/// What the ledger at `path` itself has, of one organization or of all.
-pub async fn own_usage(
+/// What the ledger at `path` has, of one organization or of all.
+pub async fn usage(
     path: PathBuf,
     org: Option<String>,
     period: Period,

@@ -10,7 +10,8 @@ use dripgate_core::{Money, Time};
 use serde::{Serialize, Serializer};
 
 use crate::config::{Config, FenceSpec, Org, Role};
-use crate::ledger::{self, Counts, Month, Period, UsageRows};
+use crate::fleet;
+use crate::ledger::{Counts, Month, Period, UsageRows};
 
 #[derive(Serialize)]
 pub struct Statement {
@@ -71,7 +72,7 @@ impl Statement {
         let mut orgs = Vec::new();
         for org in &config.orgs {
             let month = month.unwrap_or_else(|| Month::of(now, &org.time_zone));
-            let rows = ledger::usage(config, role, &org.name, Period::Month(month)).await?;
+            let rows = fleet::usage::read(config, role, &org.name, Period::Month(month)).await?;
             orgs.push(OrgMonth::new(org, month, &rows));
         }
         Ok(Statement { orgs })

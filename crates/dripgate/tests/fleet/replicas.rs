@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use dripgate::clock::Clock;
 use dripgate::config::{Config, Role};
-use dripgate::ledger::{self, Month, Period};
+use dripgate::fleet;
+use dripgate::ledger::{Month, Period};
 use dripgate_core::Money;
 use futures_util::future::join_all;
 use jiff::tz::TimeZone;
@@ -92,7 +93,7 @@ impl Replicas {
             let config = Config::load(&replica.dir().join("dripgate.toml"), Role::Gateway).unwrap();
             eventually(async || {
                 let month = Period::Month(Month::of(Clock::system().now(), &TimeZone::UTC));
-                let rows = ledger::usage(&config, Role::Gateway, "acme", month).await.ok()?;
+                let rows = fleet::usage::read(&config, Role::Gateway, "acme", month).await.ok()?;
                 let reported: Money = rows.values().map(|counts| counts.cost).sum();
                 assert!(reported <= spend, "${reported} was reported, not ${spend}");
                 (reported == spend).then_some(())

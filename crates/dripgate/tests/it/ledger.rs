@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use dripgate::clock::Clock;
 use dripgate::config::{Config, Role};
-use dripgate::ledger::{self, Account, Counts, Entry, Ledger, Month, Period, Width};
+use dripgate::fleet;
+use dripgate::ledger::{Account, Counts, Entry, Ledger, Month, Period, Width};
 use dripgate_core::{Money, Time, Tokens};
 use futures_util::future::join_all;
 use jiff::tz::TimeZone;
@@ -51,7 +52,8 @@ impl Home {
         let config = Config::load(&self.config(), self.role).unwrap();
         let ever = Period::Buckets(Width::Day, Time::EPOCH..Time::NEVER);
         let mut booked = BTreeMap::<String, Counts>::new();
-        for ((_, account), counts) in ledger::usage(&config, self.role, "acme", ever).await.unwrap()
+        for ((_, account), counts) in
+            fleet::usage::read(&config, self.role, "acme", ever).await.unwrap()
         {
             *booked.entry(account.workspace.to_string()).or_default() += counts;
         }
