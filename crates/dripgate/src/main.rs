@@ -1,4 +1,4 @@
-/// The system's allocator took a seventh of the hop's time.
+/// The system's allocator took a tenth of the hop's time.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -116,15 +116,16 @@ impl Pass {
         self.record.tokens = usage.tokens();
         self.record.cost = price::cost(catalog, self.model(), usage, self.call.modifiers);
 
-        let (entries, shared) = self.gate.locked(|state, now| {
+        let (entries, shared, is_busy) = self.gate.locked(|state, now| {
             let (tokens, entries) = self.apportion(state, now, usage);
             let outcome = Outcome { tokens, cost: self.record.cost, measured };
-            (entries, state.settle(now, (&self.route, self.ticket), &outcome))
+            let shared = state.settle(now, (&self.route, self.ticket), &outcome);
+            (entries, shared, state.engine.in_flight() > 0)
         });
         let is_blank = self.record.tokens == Tokens::default() && usage.web_searches == 0;
         self.gate.scratch.iter().filter(|_| !is_blank).for_each(|scratch| scratch.record(&entries));
         let ledger = self.gate.ledger.as_ref().filter(|_| !is_blank);
-        ledger.map(|ledger| ledger.record(entries)).unwrap_or_default().and(shared)
+        ledger.map(|ledger| ledger.record(entries, is_busy)).unwrap_or_default().and(shared)
     }
 
     /// Debits other pools for the passes that ran on their models. Returns the tokens that are

@@ -101,7 +101,7 @@ impl Relay {
         }
         let body = match self.body {
             None => reply::whole(self.take_held().unwrap_or_default()),
-            Some(_) => reply::streamed(stream::unfold(self, async |mut relay| {
+            Some(_) => reply::streamed(stream::unfold(Box::new(self), async |mut relay| {
                 Some((relay.next().await.transpose()?, relay))
             })),
         };

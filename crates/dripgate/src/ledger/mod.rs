@@ -82,10 +82,12 @@ impl Ledger {
         Ok((Ledger { path, replica, inbox: Writer::start(file)? }, past))
     }
 
-    pub fn record(&self, entries: impl IntoIterator<Item = Entry>) -> Receipt {
+    /// `is_busy` says that other requests are in flight, whose entries are worth gathering.
+    pub fn record(&self, entries: impl IntoIterator<Item = Entry>, is_busy: bool) -> Receipt {
         let (commit, receipt) = oneshot::channel();
         self.inbox.post(|batch| {
             batch.entries.extend(entries);
+            batch.is_busy |= is_busy;
             batch.receipts.push(commit);
         });
         receipt.into()

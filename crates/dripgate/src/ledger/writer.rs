@@ -13,9 +13,9 @@ use tokio::sync::oneshot;
 use super::file::LedgerFile;
 use super::{Entry, OverrideChanges, StateKey, overrides, tables};
 
-/// After a commit that several replies shared, the next gathers for this long. A commit costs
-/// about as much as the rest of a request, and a lone request still waits for nothing.
-const GATHER: Duration = Duration::from_micros(500);
+/// While other requests are in flight, entries gather for this long after a commit: a commit
+/// costs about as much as the rest of a request. A lone request waits for nothing.
+const GATHER: Duration = Duration::from_millis(1);
 
 /// What waits to be written.
 #[derive(Default)]
@@ -26,6 +26,7 @@ pub(super) struct Batch {
     pub overrides: OverrideChanges,
     /// Dropped once the batch has been tried.
     pub receipts: Vec<oneshot::Sender<()>>,
+    pub is_busy: bool,
     pub sync_at: Option<Time>,
     pub closing: Option<oneshot::Sender<()>>,
 }
@@ -114,7 +115,7 @@ impl Writer {
             // A disk that fails is tried again each second, and not for each request.
             let is_failing = self.inbox.failure.lock().is_some();
             let committed = (!is_failing || batch.sync_at.is_some()).then(|| self.commit());
-            let is_busy = mem::take(&mut batch.receipts).len() > 1;
+            batch.receipts.clear();
             if let Some(committed) = committed {
                 let synced = committed
                     .map_err(Into::into)
@@ -124,7 +125,7 @@ impl Writer {
             if let Some(closed) = batch.closing {
                 break closed;
             }
-            if is_busy {
+            if batch.is_busy {
                 std::thread::sleep(GATHER);
             }
         };

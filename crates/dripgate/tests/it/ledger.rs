@@ -307,7 +307,7 @@ async fn a_year_of_traffic_stays_small() {
         let day = end - age * DAY..end - (age - 1) * DAY;
         busy_minutes += DAY / step;
         let minutes = day.clone().step_by(step as usize);
-        ledger.record(minutes.flat_map(busy_minute)).committed().await;
+        ledger.record(minutes.flat_map(busy_minute), false).committed().await;
         ledger.save(Time::start_of_minute(day.end), Vec::new());
     }
     ledger.close().await;
