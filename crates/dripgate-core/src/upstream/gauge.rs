@@ -89,6 +89,10 @@ impl Gauge {
             let (second, error) = (signed(micros(SECOND)), signed(micros(TIMING_ERROR)));
             low = reading.until_full.map_or(i64::MIN / 2, |t| level_if_full_in(t + second + error));
             high = reading.until_full.map_or(high, |t| high.min(level_if_full_in(t - error)));
+            // Those levels are rounded up, and must not promise the request that is not left.
+            if self.meter == Meter::Requests {
+                low = low.min(0);
+            }
         }
         let since = reading.sent_since[self.meter];
         let believed = self.bucket.level(now);

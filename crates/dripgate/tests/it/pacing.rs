@@ -178,3 +178,15 @@ async fn a_share_is_taken_of_the_learned_limit() {
     rig.call().send().await.ok();
     assert_eq!(rig.call().send().await.limit("input-tokens-limit"), "40000");
 }
+
+#[tokio::test]
+async fn a_fraction_of_a_request_is_not_taken_for_a_whole_one() {
+    let provider = Rig::emulator("orgs.acme.limits.'*'.rpm = 4").await;
+    let rig = Rig::before(provider, "orgs.acme.max_wait = '0s'").await;
+    for _ in 0..4 {
+        rig.call().send().await.ok();
+        rig.advance("2s");
+    }
+    let refusal = rig.call().send().await.fails(429, "");
+    assert_eq!(refusal.header("dripgate-verdict"), Some("cause=quota, limit=rpm, origin=gateway"));
+}
