@@ -97,10 +97,10 @@ impl Emulator {
             Some(Fault::ApiError) => {
                 let error =
                     ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "Internal server error");
-                return self.gate.turn_away(record, error);
+                return self.gate.fail_call(&caller, &call, record, error);
             }
             Some(fault) if fault.is_overload_at_once(call.stream) => {
-                return self.gate.turn_away(record, ApiError::overloaded());
+                return self.gate.fail_call(&caller, &call, record, ApiError::overloaded());
             }
             _ => {}
         }

@@ -64,9 +64,7 @@ impl Gate {
                 decision.map_or_else(|| Stage::Waiting(state.wait_for(ticket)), Stage::Decided);
             (route, foreseen, ticket, stage)
         });
-        (record.model, record.route) = (call.model.clone(), Some(route.clone()));
-        (record.stream, record.max_tokens) = (call.stream, call.max_tokens);
-        record.estimated_input = call.prompt.tokens();
+        record.asked(&call, route.clone());
         let (gate, exit, admitted) = (self.clone(), None, None);
         Pass { gate, call, record, caller, route, ticket, stage, exit, foreseen, admitted }
     }

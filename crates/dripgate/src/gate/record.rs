@@ -7,7 +7,7 @@ use dripgate_core::{Money, Time, Tokens, Verdict};
 use dripgate_wire::error::ApiError;
 use http::{HeaderMap, StatusCode};
 
-use super::{Gate, Route, Tenant};
+use super::{Call, Caller, Gate, Route, Tenant};
 use crate::config::Upstream;
 use crate::server::{Response, reply};
 
@@ -66,6 +66,12 @@ impl Record {
         StatusCode::from_u16(self.status).is_ok_and(|status| status.is_success())
     }
 
+    pub(super) fn asked(&mut self, call: &Call, route: Arc<Route>) {
+        (self.model, self.route) = (call.model.clone(), Some(route));
+        (self.stream, self.max_tokens) = (call.stream, call.max_tokens);
+        self.estimated_input = call.prompt.tokens();
+    }
+
     /// Notes the head of its reply, and gives that a request id if it has none.
     pub fn answered(&mut self, status: StatusCode, headers: &mut HeaderMap) {
         self.status = status.as_u16();
@@ -96,5 +102,18 @@ impl Gate {
 
     pub fn turn_away(&self, record: Record, error: ApiError) -> Response {
         self.conclude(record, Err(error))
+    }
+
+    /// Ends a call that was read, before it meets any limit.
+    pub fn fail_call(
+        &self,
+        caller: &Caller,
+        call: &Call,
+        mut record: Record,
+        error: ApiError,
+    ) -> Response {
+        let route = self.locked(|state, now| state.route(now, caller, &call.model, call.kind()));
+        record.asked(call, route);
+        self.turn_away(record, error)
     }
 }

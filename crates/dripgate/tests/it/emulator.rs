@@ -35,6 +35,9 @@ async fn each_fault_strikes_as_it_would_at_the_provider() {
     call("overloaded").streamed().send().await.fails(529, "Overloaded");
     call("api_error").send().await.fails(500, "Internal server error");
     call("overloaded_mid_stream").send().await.fails(529, "Overloaded");
+    for line in rig.log(3).await {
+        assert!(line["model"] != "" && line["pool"] == "claude-sonnet-4-5", "{line}");
+    }
 
     let text = call("overloaded_mid_stream").streamed().send().await.ok().text;
     assert!(text.contains("text_delta") && text.contains("overloaded_error"), "{text}");
