@@ -58,7 +58,8 @@ async fn fetch(url: &Url) -> anyhow::Result<Report> {
     match response.status() {
         StatusCode::OK => {}
         status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-            bail!("{url} answered {status}; give it a `status_key`, and put that in {KEY}")
+            let fix = format!("give it a `status_key`, and put that in {KEY}");
+            bail!("{url} answered {status}; if that is the status listener, {fix}")
         }
         status => bail!("{url} answered {status}; is that the status listener?"),
     }

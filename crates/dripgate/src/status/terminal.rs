@@ -146,6 +146,7 @@ fn write_throttle(f: &mut fmt::Formatter, throttle: &Throttle) -> fmt::Result {
     let Throttle { org, workspace, model, cause, origin, effect, .. } = throttle;
     let limit = throttle.limit.as_ref().map(|limit| format!(", {limit}")).unwrap_or_default();
     let count = counted(throttle.count, "request");
+    let effect = if effect == "would_refuse" { "would be refused" } else { effect };
     let head =
         format!("{org}/{workspace}, {model}: {count} {effect} by the {origin} ({cause}{limit})");
     writeln!(f, "  {}\n{}", plain(&head), hanging("    ", &plain(&throttle.advice)))

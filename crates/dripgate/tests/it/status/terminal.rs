@@ -36,6 +36,16 @@ async fn it_prints_the_pools_the_workspaces_and_the_advice() {
 }
 
 #[tokio::test]
+async fn a_shadow_refusal_is_put_in_words() {
+    let toml = "orgs.acme = { shadow = true, limits.'*'.rpm = 1 }";
+    let rig = Rig::before_emulator(toml).await;
+    assert_eq!(rig.call().served_of(2).await, 2);
+    status_after(&rig, 2).await;
+    let (_, text) = status(status_url(&rig), "").await;
+    assert!(text.contains("1 request would be refused by the gateway"), "{text}");
+}
+
+#[tokio::test]
 async fn a_callers_escape_codes_do_not_reach_the_terminal() {
     let rig = Rig::before_emulator("orgs.acme = { max_wait = '0s', limits.'*'.rpm = 1 }").await;
     assert_eq!(rig.call().with("model", "red\u{1b}[31m").served_of(2).await, 1);
