@@ -1,17 +1,18 @@
 //! `dripgate check`: validates a configuration and shows the limits that follow from it.
 
-use std::io::{self, ErrorKind, Write};
+use std::fmt::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::Context;
 use comfy_table::{CellAlignment, Table, presets};
 use dripgate_core::{Amount, Limits, MINUTE, Share};
 use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Pool, UNKNOWN_POOL};
 use dripgate_wire::platform::CredentialChain;
 
+use super::print;
 use crate::config::{
     Config, DEFAULT_PATH, FenceSpec, METERS, Org, Upstream, Workspace, format_duration,
 };
+use crate::prose::grouped;
 
 /// The most pools that the largest row lists by name.
 const NAMED_POOLS: usize = 12;
@@ -30,14 +31,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let config = Config::load_for_either_role(&path)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(crate::credentials::verify(&config))?;
-    let mut out = io::BufWriter::new(io::stdout().lock());
-    match report(&mut out, &config).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        printed => printed.context("cannot print the report"),
-    }
+    let mut text = String::new();
+    report(&mut text, &config)?;
+    print(text)
 }
 
-fn report(out: &mut impl Write, config: &Config) -> io::Result<()> {
+fn report(out: &mut impl Write, config: &Config) -> fmt::Result {
     writeln!(out, "listen {}, status on {}", config.listen, config.status_listen)?;
     for upstream in &config.upstreams {
         report_upstream(out, upstream)?;
@@ -63,7 +62,7 @@ fn report(out: &mut impl Write, config: &Config) -> io::Result<()> {
     writeln!(out, "{} {valid}.", path.display())
 }
 
-fn report_upstream(out: &mut impl Write, upstream: &Upstream) -> io::Result<()> {
+fn report_upstream(out: &mut impl Write, upstream: &Upstream) -> fmt::Result {
     let Upstream { name, target, platform, .. } = upstream;
     let credential = match upstream.credential_chain() {
         Some(CredentialChain::Aws { .. }) => "the AWS credential chain",
@@ -223,13 +222,6 @@ fn percent(share: Share) -> String {
     format!("{}%", share.as_percent())
 }
 
-fn grouped(figure: u64) -> String {
-    match figure {
-        0..1_000 => figure.to_string(),
-        _ => format!("{},{:03}", grouped(figure / 1_000), figure % 1_000),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -237,9 +229,9 @@ mod tests {
 
     /// The report, with the table's padding taken out.
     fn printed(text: &str, role: Role) -> String {
-        let mut out = Vec::new();
+        let mut out = String::new();
         report(&mut out, &Config::parse(text, "a.toml".as_ref(), role).unwrap()).unwrap();
-        String::from_utf8(out).unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
+        out.split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
     #[test]
