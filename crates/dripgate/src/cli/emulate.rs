@@ -1,16 +1,18 @@
 //! `dripgate emulate`: the API's limits offline, with made-up answers.
 
-use dripgate_core::{Limit, Tokens};
+use dripgate_core::Limit;
 use dripgate_wire::catalog::{Catalog, Tier, UNKNOWN_POOL};
 use dripgate_wire::platform::Platform;
 
 use super::UsageError;
 use super::daemon::Listening;
+use super::number::limit;
 use crate::clock::Clock;
 use crate::config::{Config, Role, parse_tier};
 use crate::service::Options;
 
 #[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
 pub struct Args {
     /// Whose routes, errors and quotas to serve: anthropic, aws, bedrock-mantle, bedrock-runtime,
     /// vertex or foundry
@@ -20,13 +22,13 @@ pub struct Args {
     #[arg(long, value_parser = parse_tier)]
     tier: Option<Tier>,
     /// Requests per minute, for every model
-    #[arg(long, value_name = "N", value_parser = limit())]
+    #[arg(long, value_name = "N", value_parser = limit)]
     rpm: Option<u64>,
     /// Input tokens per minute, for every model
-    #[arg(long, value_name = "N", value_parser = limit())]
+    #[arg(long, value_name = "N", value_parser = limit)]
     itpm: Option<u64>,
     /// Output tokens per minute, for every model
-    #[arg(long, value_name = "N", value_parser = limit())]
+    #[arg(long, value_name = "N", value_parser = limit)]
     otpm: Option<u64>,
     /// A manual clock starts at 2026-01-01T00:00:00Z, and moves by POST /dripgate/clock
     #[arg(long, value_enum, default_value_t = ClockKind::Real)]
@@ -42,10 +44,6 @@ pub struct Args {
 enum ClockKind {
     Real,
     Manual,
-}
-
-fn limit() -> impl clap::builder::TypedValueParser<Value = u64> {
-    clap::value_parser!(u64).range(..=Tokens::MAX)
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {

@@ -7,6 +7,7 @@ mod emulate;
 mod explain;
 mod init;
 mod key;
+mod number;
 mod plan;
 mod run;
 mod serve;
@@ -30,28 +31,28 @@ use crate::config::{ConfigError, Target, UsageError};
 enum Command {
     /// See the same load with and without pacing, on a live dashboard
     Demo(demo::Args),
+    /// Run one command behind a gateway of its own
+    Run(run::Args),
+    /// Run the gateway: enforce your own limits, and pace traffic to the upstream's
+    Serve(serve::Args),
+    /// Serve the API's limits offline, with made-up answers
+    Emulate(emulate::Args),
     /// Say whether a workload fits a quota, and what it will take
     Plan(plan::Args),
     /// Replay traffic in virtual time, and compare client strategies
     Simulate(Box<simulate::Args>),
     /// Say why a request was throttled
     Explain(explain::Args),
-    /// Run the gateway: enforce your own limits, and pace traffic to the upstream's
-    Serve(serve::Args),
-    /// Run one command behind a gateway of its own
-    Run(run::Args),
-    /// Serve the API's limits offline, with made-up answers
-    Emulate(emulate::Args),
-    /// Show the buckets, queues and alerts of a running gateway or emulator
-    Status(status::Args),
     /// Write a commented starter configuration
     Init(init::Args),
     /// Validate a configuration and print each workspace's limits
     Check(check::Args),
-    /// Print this month's spend and tokens by workspace and model, against the caps
-    Usage(usage::Args),
     /// Make keys for workspaces
     Key(key::Args),
+    /// Show the buckets, queues and alerts of a running gateway or emulator
+    Status(status::Args),
+    /// Print this month's spend and tokens by workspace and model, against the caps
+    Usage(usage::Args),
 }
 
 /// Not left to clap, whose error would repeat a URL that may hold a password.
@@ -62,20 +63,20 @@ fn upstream(source: &str, text: &str) -> Result<Target, UsageError> {
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Demo(args) => demo::run(args),
-        Command::Plan(args) => plan::run(args),
-        Command::Simulate(args) => simulate::run(*args),
-        Command::Explain(args) => explain::run(args),
-        Command::Serve(args) => serve::run(args),
         Command::Run(args) => match run::run(args) {
             Ok(status) => return status,
             Err(error) => Err(error),
         },
+        Command::Serve(args) => serve::run(args),
         Command::Emulate(args) => emulate::run(args),
-        Command::Status(args) => status::run(args),
+        Command::Plan(args) => plan::run(args),
+        Command::Simulate(args) => simulate::run(*args),
+        Command::Explain(args) => explain::run(args),
         Command::Init(args) => init::run(args),
         Command::Check(args) => check::run(args),
-        Command::Usage(args) => usage::run(args),
         Command::Key(args) => key::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Usage(args) => usage::run(args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");

@@ -7,10 +7,10 @@ use dripgate_core::Tokens;
 use dripgate_wire::catalog::{Catalog, Model, Tier};
 use dripgate_wire::platform::{Platform, plain_model_name};
 
+use super::number::{count, limit, positive};
 use super::{UsageError, print};
 use crate::config::parse_tier;
 use crate::plan::{Measured, Plan, Quota, Volume, Workload, measure};
-use crate::prose::grouped;
 use crate::trace::Trace;
 
 /// Well over any model's context and output, to leave room for server tools.
@@ -39,7 +39,8 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = count::<0, MAX_OUTPUT>)]
     max_tokens: Option<u64>,
     /// Requests offered a minute
-    #[arg(long, value_name = "N", value_parser = rate, conflicts_with = "requests")]
+    #[arg(long, value_name = "N", value_parser = positive::<MAX_REQUESTS>)]
+    #[arg(conflicts_with = "requests")]
     rate: Option<f64>,
     /// Requests in a batch
     #[arg(long, value_name = "N", value_parser = count::<1, MAX_REQUESTS>)]
@@ -57,13 +58,13 @@ pub struct Args {
     #[arg(long, value_parser = parse_tier)]
     tier: Option<Tier>,
     /// Your limit on requests a minute
-    #[arg(long, value_name = "N", value_parser = count::<0, { Tokens::MAX }>)]
+    #[arg(long, value_name = "N", value_parser = limit)]
     rpm: Option<u64>,
     /// Your limit on input tokens a minute; on bedrock-runtime, the combined quota
-    #[arg(long, value_name = "N", value_parser = count::<0, { Tokens::MAX }>)]
+    #[arg(long, value_name = "N", value_parser = limit)]
     itpm: Option<u64>,
     /// Your limit on output tokens a minute
-    #[arg(long, value_name = "N", value_parser = count::<0, { Tokens::MAX }>)]
+    #[arg(long, value_name = "N", value_parser = limit)]
     otpm: Option<u64>,
     /// Print the plan as JSON
     #[arg(long)]
@@ -130,28 +131,4 @@ fn model(name: &str) -> Result<&'static Model, String> {
         let names: Vec<&str> = current.map(|model| model.id.as_str()).collect();
         format!("no price or limits are known for it; expected one of {}", names.join(", "))
     })
-}
-
-/// A number as people type it: `2000000`, `2_000_000`, `2,000,000`, `2e6`, `2M` or `400k`.
-fn number(text: &str) -> Option<f64> {
-    let text = text.trim().to_lowercase().replace('_', "");
-    let scaled = [("k", "e3"), ("m", "e6")]
-        .into_iter()
-        .find_map(|(suffix, exponent)| text.strip_suffix(suffix).map(|digits| (digits, exponent)));
-    let (digits, exponent) = scaled.unwrap_or((&text, ""));
-    // `1,5` may be one and a half, so a comma must part thousands.
-    let is_grouped = digits.split(',').skip(1).all(|group| group.len() == 3);
-    format!("{}{exponent}", digits.replace(',', "")).parse().ok().filter(|_| is_grouped)
-}
-
-fn count<const LEAST: u64, const MOST: u64>(text: &str) -> Result<u64, String> {
-    let is_fit =
-        |figure: &f64| figure.fract() == 0.0 && (LEAST as f64..=MOST as f64).contains(figure);
-    let figure = number(text).filter(is_fit).map(|figure| figure as u64);
-    figure.ok_or_else(|| format!("expected a whole number from {LEAST} to {}", grouped(MOST)))
-}
-
-fn rate(text: &str) -> Result<f64, String> {
-    let figure = number(text).filter(|figure| (0.001..=MAX_REQUESTS as f64).contains(figure));
-    figure.ok_or_else(|| format!("expected a number from 0.001 to {}", grouped(MAX_REQUESTS)))
 }

@@ -5,20 +5,19 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use clap::ArgGroup;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use clap::{ArgGroup, value_parser};
 use dripgate_core::{MINUTE, Tokens};
 use dripgate_sim::Strategy;
 use dripgate_sim::scenario::Scenario;
 use dripgate_wire::catalog::Tier;
 use dripgate_wire::platform::Platform;
 
+use super::number::{count, limit, positive};
 use super::{UsageError, print};
-use crate::config::{parse_duration, parse_tier};
+use crate::config::{Config, parse_duration, parse_tier};
 use crate::prose::grouped;
-use crate::simulate::{
-    Comparison, Overrides, Stage, Traffic, Volume, compare, load_config, printable,
-};
+use crate::simulate::{Comparison, Overrides, Stage, Traffic, Volume, compare, printable};
 use crate::trace::{Record, Trace};
 
 const MAX_REQUESTS: u64 = 1_000_000_000;
@@ -40,7 +39,7 @@ pub struct Args {
     #[arg(requires_all = ["input", "output"])]
     rate: Option<f64>,
     /// Work through a batch of so many requests
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MAX_REQUESTS))]
+    #[arg(long, value_name = "N", value_parser = count::<1, MAX_REQUESTS>)]
     #[arg(requires_all = ["input", "output"])]
     requests: Option<u64>,
     #[command(flatten)]
@@ -67,20 +66,20 @@ struct Setup {
     #[arg(long, value_parser = parse_duration, conflicts_with_all = ["trace", "requests"])]
     duration: Option<Duration>,
     /// A batch's workers [default: twice as many as the limits keep busy]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MAX_WORKERS))]
+    #[arg(long, value_name = "N", value_parser = count::<1, MAX_WORKERS>)]
     #[arg(conflicts_with_all = ["trace", "rate"])]
     concurrency: Option<u64>,
     /// Uncached input tokens of a request
-    #[arg(long, value_name = "N", value_parser = tokens())]
+    #[arg(long, value_name = "N", value_parser = count::<0, { Tokens::MAX }>)]
     input: Option<u64>,
     /// Tokens that a request reads from the cache
-    #[arg(long, value_name = "N", value_parser = tokens())]
+    #[arg(long, value_name = "N", value_parser = count::<0, { Tokens::MAX }>)]
     cached: Option<u64>,
     /// Output tokens of a request
-    #[arg(long, value_name = "N", value_parser = tokens())]
+    #[arg(long, value_name = "N", value_parser = count::<0, { Tokens::MAX }>)]
     output: Option<u64>,
     /// Every request's max_tokens, which Bedrock reserves [default: the trace's, or 4096]
-    #[arg(long, value_name = "N", value_parser = tokens())]
+    #[arg(long, value_name = "N", value_parser = count::<0, { Tokens::MAX }>)]
     max_tokens: Option<u64>,
     /// Every request's model [default: the trace's, or claude-sonnet-4-6]
     #[arg(long)]
@@ -101,13 +100,13 @@ struct Setup {
     #[arg(long, value_parser = parse_tier)]
     tier: Option<Tier>,
     /// The provider's limit on requests a minute
-    #[arg(long, value_name = "N", value_parser = tokens())]
+    #[arg(long, value_name = "N", value_parser = limit)]
     rpm: Option<u64>,
     /// Its limit on input tokens a minute; on bedrock-runtime, the combined quota
-    #[arg(long, value_name = "N", value_parser = tokens())]
+    #[arg(long, value_name = "N", value_parser = limit)]
     itpm: Option<u64>,
     /// Its limit on output tokens a minute
-    #[arg(long, value_name = "N", value_parser = tokens())]
+    #[arg(long, value_name = "N", value_parser = limit)]
     otpm: Option<u64>,
     /// Give the provider a ramp limit, with assumed figures, and start cold
     #[arg(long)]
@@ -142,7 +141,7 @@ impl Args {
             real_path(&self.report).is_none_or(|report| !inputs.contains(&Some(report))),
             UsageError("--report would overwrite a file that the run reads".into())
         );
-        let config = setup.config.as_deref().map(load_config).transpose()?;
+        let config = setup.config.as_deref().map(Config::load_for_simulation).transpose()?;
         let flags = Overrides { platform, tier, figures: [rpm, itpm, otpm], ramp, seed: self.seed };
         let stage = Stage::new(flags, config.as_ref())?;
         let is_wanted = |s: &Strategy| setup.strategy.is_empty() || setup.strategy.contains(s);
@@ -184,15 +183,6 @@ fn scenario() -> impl TypedValueParser<Value = Scenario> {
     let names =
         Scenario::ALL.map(|scenario| PossibleValue::new(scenario.name).help(scenario.lesson));
     PossibleValuesParser::new(names).try_map(|name| name.parse::<Scenario>())
-}
-
-fn tokens() -> impl TypedValueParser<Value = u64> {
-    value_parser!(u64).range(..=Tokens::MAX)
-}
-
-fn positive<const MOST: u64>(text: &str) -> Result<f64, String> {
-    let figure = text.trim().parse().ok().filter(|figure| (0.001..=MOST as f64).contains(figure));
-    figure.ok_or_else(|| format!("expected a number from 0.001 to {}", grouped(MOST)))
 }
 
 #[cfg(test)]

@@ -24,7 +24,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let config = Config::load_for_either_role(&args.config)?;
+    let config = Config::load_without_secrets(&args.config)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let statement =
         runtime.block_on(Statement::read(&config, args.month, Clock::system().now()))?;

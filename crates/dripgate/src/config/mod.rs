@@ -146,19 +146,30 @@ impl Config {
 
     /// Loads a file for the gateway if it names an upstream, and otherwise for the emulator.
     pub fn load_for_either_role(path: &Path) -> Result<Config, ConfigError> {
-        Config::parse_with(&read_file(path)?, path, None, &process_env)
+        Config::parse_with(&read_file(path)?, path, None, Some(&process_env))
+    }
+
+    /// The same for a command that serves nobody: it has no keys and no credentials.
+    pub fn load_without_secrets(path: &Path) -> Result<Config, ConfigError> {
+        Config::parse_with(&read_file(path)?, path, None, None)
+    }
+
+    /// Without secrets, and as a gateway's even if it names no upstream, so that `max_wait` counts.
+    pub fn load_for_simulation(path: &Path) -> Result<Config, ConfigError> {
+        Config::parse_with(&read_file(path)?, path, Some(Role::Gateway), None)
     }
 
     /// Reads `text` as the content of the file at `path`.
     pub fn parse(text: &str, path: &Path, role: Role) -> Result<Config, ConfigError> {
-        Config::parse_with(text, path, Some(role), &process_env)
+        Config::parse_with(text, path, Some(role), Some(&process_env))
     }
 
+    /// With no `env`, no secret is read, from a file either.
     fn parse_with(
         text: &str,
         path: &Path,
         role: Option<Role>,
-        env: Env,
+        env: Option<Env>,
     ) -> Result<Config, ConfigError> {
         let text = text.trim_start_matches('\u{feff}');
         let file: schema::File =

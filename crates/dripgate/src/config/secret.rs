@@ -89,6 +89,10 @@ impl Secret {
 
     fn read(&self, dir: &Path, env: Env) -> Result<String, String> {
         let (text, origin) = match &self.0 {
+            // Taken as it stands, it would be a key that anyone can guess.
+            Source::Text(text) if is_shell_variable(text.trim()) => {
+                return Err(r#"a `$` is not expanded here; write { env = "NAME" }"#.into());
+            }
             Source::Text(text) => (text.clone(), "the secret".to_owned()),
             // What is not a variable's name may be the key, pasted in its place.
             Source::Env(name) if !is_variable_name(name) => {
@@ -114,6 +118,12 @@ impl Secret {
             Ok(text.to_owned())
         }
     }
+}
+
+/// `$NAME`, or `${…}`.
+fn is_shell_variable(text: &str) -> bool {
+    let is_braced = |rest: &str| rest.starts_with('{') && rest.ends_with('}');
+    text.strip_prefix('$').is_some_and(|rest| is_variable_name(rest) || is_braced(rest))
 }
 
 fn is_variable_name(name: &str) -> bool {

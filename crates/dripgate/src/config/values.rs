@@ -70,6 +70,7 @@ pub(super) fn nearest<'a>(
         if wrong.rsplit('_').next() == Some(name) { spelling.max(0.7) } else { spelling }
     };
     let scored = names.into_iter().map(|name| (likeness(name), name));
-    let close = scored.filter(|&(score, name)| score >= 0.5 || name.starts_with(&wrong));
+    let is_begun = |name: &str| !wrong.is_empty() && name.starts_with(&wrong);
+    let close = scored.filter(|&(score, name)| score >= 0.5 || is_begun(name));
     close.min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, name)| name)
 }

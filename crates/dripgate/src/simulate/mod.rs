@@ -17,7 +17,7 @@ use dripgate_sim::Report;
 use dripgate_sim::scenario::Scenario;
 
 pub use self::drive::{Traffic, Volume, compare};
-pub use self::stage::{Overrides, Stage, load_config};
+pub use self::stage::{Overrides, Stage};
 use crate::prose::hanging;
 
 /// Runs to look at side by side.

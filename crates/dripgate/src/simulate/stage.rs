@@ -1,13 +1,11 @@
 //! From flags and a configuration to the provider and the gateway of a run.
 
-use std::path::Path;
-
 use dripgate_core::{Limits, OrgPolicy, PoolId, RampPolicy, WorkspacePolicy};
 use dripgate_sim::{Provider, Setting, Strategy, Team};
 use dripgate_wire::catalog::{Catalog, Model, Tier};
 use dripgate_wire::platform::Platform;
 
-use crate::config::{Config, Org, Role, Upstream, UsageError, Workspace};
+use crate::config::{Config, Org, Upstream, UsageError, Workspace};
 
 /// What flags say of the provider. Each takes the place of what a configuration says.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,16 +24,6 @@ pub struct Stage {
     /// The configured workspaces, if there is a configuration.
     pub(super) workspaces: Option<Vec<Team>>,
     pub(super) notes: Vec<String>,
-}
-
-/// A file that names no upstream is read as a gateway's too, so that its `max_wait` counts.
-pub fn load_config(path: &Path) -> anyhow::Result<Config> {
-    let config = Config::load_for_either_role(path)?;
-    if !config.upstreams.is_empty() {
-        return Ok(config);
-    }
-    let text = std::fs::read_to_string(path)? + "\n[upstreams.any]\nplatform = 'emulator'";
-    Ok(Config::parse(&text, path, Role::Gateway)?)
 }
 
 impl Stage {

@@ -5,6 +5,7 @@ use dripgate_wire::platform::Platform;
 use serde_json::Value;
 
 use super::*;
+use crate::config::Config;
 use crate::trace::{Record, Trace};
 
 fn limited(figures: [Option<u64>; 3]) -> Stage {
@@ -14,7 +15,8 @@ fn limited(figures: [Option<u64>; 3]) -> Stage {
 fn configured(text: &str, flags: Overrides) -> Stage {
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join("d.toml"), text).unwrap();
-    Stage::new(flags, Some(&load_config(&dir.path().join("d.toml")).unwrap())).unwrap()
+    let config = Config::load_for_simulation(&dir.path().join("d.toml")).unwrap();
+    Stage::new(flags, Some(&config)).unwrap()
 }
 
 fn trace(text: &str, scale: f64) -> Volume {
@@ -68,8 +70,8 @@ fn every_request_is_served_or_fails_and_a_seed_repeats_itself() {
 fn a_configured_workspace_limit_binds_with_the_gateway_and_without() {
     let file = r#"
         [orgs.a.workspaces]
-        batch = { keys = ["the-fake-key-of-the-batch"], limits."*".itpm = "10%", max_wait = "5s" }
-        chat = { keys = ["the-fake-key-of-the-chat"] }"#;
+        batch = { limits."*".itpm = "10%", max_wait = "5s" }
+        chat = { keys = [{ env = "NOT_SET" }] }"#;
     let figures = [None, Some(300_000), None];
     let stage = configured(file, Overrides { figures, ..Overrides::default() });
     let text =
@@ -88,7 +90,7 @@ fn a_configured_workspace_limit_binds_with_the_gateway_and_without() {
 
 #[test]
 fn a_configured_upstream_gives_the_platform_and_the_quota() {
-    let file = "[upstreams.b]\nplatform = 'bedrock-runtime'\nregion = 'us-east-1'\nkey = 'fake'\n\
+    let file = "[upstreams.b]\nplatform = 'bedrock-runtime'\nregion = 'us-east-1'\nkey.file = 'gone'\n\
                 quota.'*'.itpm = 150_000";
     let stage = configured(file, Overrides::default());
     assert_eq!(stage.platform(), Platform::BedrockRuntime);

@@ -31,7 +31,7 @@ fn usage(rig: &Rig, toml: &str, flags: &[&str]) -> String {
 }
 
 fn spent(rig: &Rig) -> Value {
-    let json = usage(rig, "upstreams.main.platform = 'emulator'", &["--json"]);
+    let json = usage(rig, "upstreams.main.key.env = 'NOT_SET'", &["--json"]);
     serde_json::from_str::<Value>(&json).unwrap()["orgs"][0].clone()
 }
 

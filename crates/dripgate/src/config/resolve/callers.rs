@@ -12,23 +12,25 @@ const ADD_KEYS: &str = "give each workspace `keys`; `dripgate key new` makes one
 /// The workspace keys and admin keys read so far, and where each stands.
 pub struct Keyring<'a> {
     dir: &'a Path,
-    env: Env<'a>,
+    env: Option<Env<'a>>,
     places: HashMap<KeyDigest, KeyPath>,
 }
 
 impl<'a> Keyring<'a> {
-    pub fn new(dir: &'a Path, env: Env<'a>) -> Keyring<'a> {
+    pub fn new(dir: &'a Path, env: Option<Env<'a>>) -> Keyring<'a> {
         Keyring { dir, env, places: HashMap::new() }
     }
 
-    pub fn add(&mut self, at: KeyPath, key: &Secret) -> Result<KeyDigest, Fault> {
-        let digest = key.digest(self.dir, self.env).map_err(|message| at.fault(message))?;
+    /// `None` if secrets are not read.
+    pub fn add(&mut self, at: KeyPath, key: &Secret) -> Result<Option<KeyDigest>, Fault> {
+        let Some(env) = self.env else { return Ok(None) };
+        let digest = key.digest(self.dir, env).map_err(|message| at.fault(message))?;
         if let Some(first) = self.places.get(&digest) {
             let fault = at.fault(format!("the same key is at {first}"));
             return Err(fault.help("a key has one use; `dripgate key new` makes another"));
         }
         self.places.insert(digest, at);
-        Ok(digest)
+        Ok(Some(digest))
     }
 
     pub fn admin_key(
@@ -36,7 +38,7 @@ impl<'a> Keyring<'a> {
         scope: &KeyPath,
         key: Option<Secret>,
     ) -> Result<Option<KeyDigest>, Fault> {
-        key.map(|key| self.add(scope.key("admin_key"), &key)).transpose()
+        key.map_or(Ok(None), |key| self.add(scope.key("admin_key"), &key))
     }
 }
 

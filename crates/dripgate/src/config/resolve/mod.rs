@@ -26,7 +26,7 @@ pub(super) fn config(
     file: schema::File,
     path: &Path,
     role: Role,
-    env: Env,
+    env: Option<Env>,
 ) -> Result<Config, Fault> {
     let dir = path.parent().unwrap_or(Path::new(""));
     let listen = file.listen.map_or(LISTEN, |address| address.0);
@@ -44,8 +44,8 @@ pub(super) fn config(
     if file.on_store_failure.is_some() && file.shared_state.is_none() {
         warnings.push("on_store_failure: it has no effect without `shared_state`".into());
     }
-    let store =
-        file.shared_state.filter(|_| role == Role::Gateway).map(|text| text.address(dir, env));
+    let store = file.shared_state.filter(|_| role == Role::Gateway);
+    let store = store.zip(env).map(|(text, env)| text.address(dir, env));
     let shared_state =
         store.transpose().map_err(|cause| KeyPath::top("shared_state").fault(cause))?;
     let keyring = Keyring::new(dir, env);
@@ -53,7 +53,7 @@ pub(super) fn config(
     let admin_key = resolver.keyring.admin_key(&KeyPath::default(), file.admin_key)?;
     let status_key = file.status_key.as_ref();
     let status_key = status_key.map(|key| resolver.keyring.add(KeyPath::top("status_key"), key));
-    let status_key = status_key.transpose()?;
+    let status_key = status_key.transpose()?.flatten();
     let orgs = or_default(file.orgs).map(|(name, org)| resolver.org(name, org));
     let orgs = orgs.collect::<Result<_, _>>()?;
     let mut config = Config {
@@ -76,8 +76,10 @@ pub(super) fn config(
         orgs,
         warnings: resolver.warnings,
     };
-    let unreachable = callers::check(&config)?;
-    config.warnings.extend(unreachable);
+    if env.is_some() {
+        let unreachable = callers::check(&config)?;
+        config.warnings.extend(unreachable);
+    }
     Ok(config)
 }
 
@@ -175,14 +177,14 @@ impl Resolver<'_> {
 
         let upstreams = self.chosen_upstreams(&at, workspace.upstreams)?;
         let upstreams = upstreams.or_else(|| org.upstreams.clone()).unwrap_or_default();
-        if upstreams.is_empty() && self.role == Role::Gateway {
+        if upstreams.is_empty() && !self.upstreams.is_empty() {
             let fault = at.fault("there are several upstreams, and this workspace has none");
             return Err(fault.help(r#"set upstreams = ["NAME"] on it or on its organization"#));
         }
         let keys = workspace.keys.iter().enumerate();
         let keys = keys.map(|(index, key)| self.keyring.add(at.key("keys").item(index), key));
         Ok(Workspace {
-            keys: keys.collect::<Result<_, _>>()?,
+            keys: keys.filter_map(Result::transpose).collect::<Result<_, _>>()?,
             name,
             upstreams,
             priority: workspace.priority.map(|priority| priority.0).unwrap_or_default(),

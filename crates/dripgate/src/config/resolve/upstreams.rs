@@ -19,11 +19,12 @@ const MOST_UPSTREAMS: usize = 16;
 pub fn resolve(
     tables: BTreeMap<Name, schema::Upstream>,
     dir: &Path,
-    env: Env,
+    env: Option<Env>,
     catalog: &Catalog,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Upstream>, Fault> {
-    if tables.is_empty() {
+    // A file that is read without its secrets sends nothing anywhere.
+    if tables.is_empty() && env.is_some() {
         return Err(KeyPath::default()
             .fault("the file names no upstream")
             .help("add an [upstreams.main] table; an empty one stands for the Claude API")
@@ -37,7 +38,7 @@ pub fn resolve(
         };
         let site = site(&at, platform, &table, warnings)?;
         let credential = |key: &str, secret: &Option<Secret>| {
-            let read = secret.as_ref().map(|secret| secret.credential(dir, env));
+            let read = secret.as_ref().zip(env).map(|(secret, env)| secret.credential(dir, env));
             read.transpose().map_err(|message| at.key(key).fault(message))
         };
         let mut upstream = Upstream {
@@ -50,6 +51,14 @@ pub fn resolve(
             models: offer::models(&at, table.models, catalog, warnings)?,
             quota: BTreeMap::new(),
         };
+        if let Target::Url(url) = &upstream.target
+            && url.path().trim_end_matches('/').ends_with("/v1")
+        {
+            warnings.push(format!(
+                "{}: it ends in /v1, so requests go to /v1/v1/messages",
+                at.key("url")
+            ));
+        }
         upstream.quota = offer::quota(&at, &table.quota, &upstream, catalog)?;
         Ok(upstream)
     };

@@ -15,7 +15,7 @@ fn env(name: &str) -> Option<String> {
 }
 
 fn parse(text: &str, role: Option<Role>) -> Result<Config, ConfigError> {
-    Config::parse_with(text, Path::new(PATH), role, &env)
+    Config::parse_with(text, Path::new(PATH), role, Some(&env))
 }
 
 fn with_upstream(text: &str) -> String {
@@ -47,7 +47,7 @@ fn assert_refused(text: &str, expected: &str) {
 fn every_example_in_the_reference_loads() {
     let docs = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs"));
     let read = |page| std::fs::read_to_string(docs.join(page)).unwrap();
-    let page = ["configuration.md", "platforms.md"].map(read).concat();
+    let page = ["configuration.md", "platforms.md", "recipes.md"].map(read).concat();
     let blocks = page.split("```toml").skip(1).filter_map(|rest| rest.split("```").next());
     let warnings: Vec<_> = blocks.map(|block| parse(block, None).unwrap().warnings).collect();
     assert!(!warnings.is_empty() && warnings.iter().all(Vec::is_empty), "{warnings:?}");

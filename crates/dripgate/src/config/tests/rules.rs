@@ -128,3 +128,25 @@ fn an_upstream_key_is_open_to_any_caller_only_on_loopback() {
     gateway(&format!("{open}\norgs.a.workspaces.w.keys = ['k']"));
     assert!(parse(&format!("{open}\n[upstreams.u]"), None).is_ok());
 }
+
+#[test]
+fn a_shell_variable_is_not_taken_for_a_key() {
+    for text in ["$CHAT_KEY", "${CHAT_KEY}", "${CHAT_KEY:-none}"] {
+        assert_refused(&format!("orgs.a.workspaces.w.keys = ['{text}']"), "is not expanded");
+        assert_refused(&format!("upstreams.main.key = '{text}'"), "is not expanded");
+    }
+    assert!(emulator("orgs.a.workspaces.w.keys = ['$2b$not-a-variable']").has_keys());
+}
+
+#[test]
+fn a_url_that_ends_in_the_version_draws_a_warning() {
+    let warnings = |url| parse(&format!("upstreams.main.url = '{url}'"), None).unwrap().warnings;
+    assert!(warnings("http://localhost/v1/")[0].contains("/v1/v1/messages"));
+    assert!(warnings("http://localhost/v1/claude").is_empty());
+}
+
+#[test]
+fn a_number_is_no_slip_for_a_name() {
+    let report = report("orgs.a.tier = 2");
+    assert!(report.contains("`build`") && !report.contains("did you mean"), "{report}");
+}
