@@ -17,6 +17,9 @@ const RAMP_WINDOW_MINUTES: u64 = 10;
 /// One refused minute is how a ramp is learned, and a second is how its step is.
 const RAMP_REFUSED_MINUTES: usize = 3;
 
+const RAISE: &str = "Raise the limit, or give the work that can wait a low priority.";
+const LAUNCHING: &str = "That is a step of its `launch` schedule, which the traffic is ahead of.";
+
 pub(super) struct Symptom {
     pub subject: Subject,
     pub must_last: Duration,
@@ -53,7 +56,7 @@ pub(super) fn of(report: &Report, failures: Failures) -> Vec<Symptom> {
     let mut found = Vec::new();
     for pool in &report.pools {
         let about = About { pool: Some(&pool.pool), ..About::org(&pool.org) };
-        found.extend(shortage(about, &pool.buckets));
+        found.extend(shortage(about, &pool.buckets, RAISE));
     }
     found.extend(report.orgs.iter().filter_map(|org| spend(About::org(&org.org), &org.spend)));
     for workspace in &report.workspaces {
@@ -61,7 +64,12 @@ pub(super) fn of(report: &Report, failures: Failures) -> Vec<Symptom> {
         found.extend(spend(about, &workspace.spend));
         found.extend(priority_waits(about, workspace));
         for pool in &workspace.pools {
-            found.extend(shortage(About { pool: Some(&pool.pool), ..about }, &pool.buckets));
+            let advice = if pool.launch_percent.is_some() { LAUNCHING } else { RAISE };
+            found.extend(shortage(
+                About { pool: Some(&pool.pool), ..about },
+                &pool.buckets,
+                advice,
+            ));
         }
     }
     found.extend(failures.ledger.map(|cause| {
@@ -76,7 +84,7 @@ pub(super) fn of(report: &Report, failures: Failures) -> Vec<Symptom> {
     found
 }
 
-fn shortage(about: About, buckets: &[Bucket]) -> Option<Symptom> {
+fn shortage(about: About, buckets: &[Bucket], advice: &str) -> Option<Symptom> {
     let pressed = buckets.iter().filter(|bucket| bucket.load == Load::Urgent);
     let is_pinned = |bucket: &&Bucket| bucket.binding || bucket.is_low();
     let is_draining = |bucket: &&Bucket| bucket.fall * HORIZON_MINUTES > bucket.fill();
@@ -86,8 +94,7 @@ fn shortage(about: About, buckets: &[Bucket]) -> Option<Symptom> {
     };
     let (name, limit) = (bucket.place.describe(), grouped(bucket.per_minute));
     let message = format!(
-        "The bucket for {name} {trouble}: lasting demand is over its {limit} a minute. Raise the \
-         limit, or give the work that can wait a low priority."
+        "The bucket for {name} {trouble}: lasting demand is over its {limit} a minute. {advice}"
     );
     Some(about.symptom(SHORTAGE, SUSTAINED, message))
 }

@@ -136,6 +136,13 @@ fn lasting_overload_is_a_shortage_until_it_ends() {
 }
 
 #[test]
+fn a_shortage_during_a_launch_names_the_schedule() {
+    let launching = "workspaces.new = { keys = ['new'], launch = true }";
+    let report = World::new(&format!("{LIMIT}\n{launching}")).run(150, &[("new", 3)]);
+    assert!(report.alerts[0].message.contains("`launch` schedule"), "{:?}", report.alerts);
+}
+
+#[test]
 fn a_slow_drain_is_a_shortage_before_any_request_waits() {
     let mut world = World::new(LIMIT);
     let report = world.run(200, &[("app", 12)]);
