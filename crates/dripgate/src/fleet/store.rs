@@ -32,6 +32,8 @@ pub struct Store {
     connection: watch::Receiver<(u64, Connection)>,
     /// The highest number of a connection that has failed.
     broken: watch::Sender<u64>,
+    /// Why that one cannot be replaced, for as long as it cannot.
+    dial_failure: watch::Receiver<Option<RedisError>>,
     _keeper: AbortOnDropHandle<()>,
 }
 
@@ -61,11 +63,13 @@ impl Store {
         first.inspect().await.with_context(cannot)?;
         let ((replace, connection), (broken, failures)) =
             (watch::channel((1, first)), watch::channel(0));
-        let keeper = tokio::spawn(keep_connected(address.clone(), replace, failures));
+        let (note, dial_failure) = watch::channel(None);
+        let keeper = tokio::spawn(keep_connected(address.clone(), replace, failures, note));
         Ok(Store {
             address: address.clone(),
             connection,
             broken,
+            dial_failure,
             _keeper: AbortOnDropHandle::new(keeper),
         })
     }
@@ -111,7 +115,8 @@ impl Store {
             self.broken.send_modify(|broken| *broken = number.max(*broken));
             let _ = timeout_at(deadline.min(Instant::now() + RESEND_AFTER), latest.changed()).await;
             if Instant::now() >= deadline {
-                return Err(error);
+                // The old connection only says "broken pipe", whatever keeps a new one away.
+                return Err(self.dial_failure.borrow().clone().unwrap_or(error));
             }
         }
     }
@@ -128,9 +133,9 @@ fn timed_out() -> RedisError {
     std::io::Error::new(std::io::ErrorKind::TimedOut, "no answer in time").into()
 }
 
-/// The client's errors repeat their own causes.
+/// The client's errors repeat their own causes, and some of the server's end a sentence.
 fn plain(error: RedisError) -> anyhow::Error {
-    anyhow!("{error}")
+    anyhow!("{}", error.to_string().trim_end_matches('.'))
 }
 
 /// Callers never dial, so a shard that is slow to fail holds up no other.
@@ -138,12 +143,15 @@ async fn keep_connected(
     address: StoreAddress,
     replace: watch::Sender<(u64, Connection)>,
     mut broken: watch::Receiver<u64>,
+    dial_failure: watch::Sender<Option<RedisError>>,
 ) {
     // A cluster's client mends its own connections, but not one to a node that has fallen silent.
     let rest = if matches!(address.layout, StoreLayout::Cluster) { 1_000 } else { 5 };
     let mut number = 1;
     while broken.wait_for(|&broken| broken == number).await.is_ok() {
-        let Ok(connection) = dial(&address).await else {
+        let dialed = dial(&address).await;
+        dial_failure.send_replace(dialed.as_ref().err().cloned());
+        let Ok(connection) = dialed else {
             sleep(REDIAL_AFTER).await;
             continue;
         };

@@ -78,7 +78,8 @@ async fn without_the_store_each_has_a_share_and_an_empty_one_grants_no_fresh_bur
     let mut total = first + fleet.served_of(60).await;
     fleet.assert_held(total, 30, REQUEST_REFILL);
     assert!(fleet[0].log().contains("1/3 of each limit"), "{}", fleet[0].log());
-    fleet.await_status(|fleet| fleet["failure"].is_string()).await;
+    let is_refused = |cause: &str| cause.contains("Connection refused");
+    fleet.await_status(|fleet| fleet["failure"].as_str().is_some_and(is_refused)).await;
     let metrics = client().get(format!("{}/metrics", fleet[0].status_url)).send().await.unwrap();
     let metrics = metrics.text().await.unwrap();
     assert!(
