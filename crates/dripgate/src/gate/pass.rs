@@ -125,9 +125,12 @@ fn tokens_of(cache: CacheUse) -> Tokens {
 impl Pass {
     /// Waits until the request may be sent, which it then must be.
     pub async fn turn(&mut self) -> Result<(), ApiError> {
-        match self.decision().await? {
+        // Without the store, the engine decides by a share that a strict replica may not use.
+        self.gate.require_store(&self.route.tenant)?;
+        let decision = self.decision().await?;
+        self.gate.require_store(&self.route.tenant)?;
+        match decision {
             Decision::Admitted(admission) => {
-                self.gate.require_store(&self.route.tenant)?;
                 self.admit(admission);
                 Ok(())
             }

@@ -165,6 +165,16 @@ async fn the_strict_choice_refuses_until_the_store_is_back() {
 }
 
 #[tokio::test]
+async fn the_strict_choice_blames_the_store_and_not_a_share() {
+    let (_turn, mut store) = (turn().await, Server::start(""));
+    let org = format!("max_wait = '0s'\n{THIRTY_REQUESTS}");
+    let fleet = Replicas::start(&store.url(), "on_store_failure = 'refuse'", &org).await;
+    assert_eq!(fleet.served_of(30).await, 30);
+    store.kill();
+    fleet.cent(0).send().await.fails(503, "store");
+}
+
+#[tokio::test]
 async fn a_failover_that_loses_writes_grants_no_fresh_burst() {
     let (_turn, mut store) = (turn().await, Watched::start().await);
     let fleet = limited(&store.url).await;
