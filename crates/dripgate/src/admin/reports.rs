@@ -83,7 +83,11 @@ impl Selection<'_> {
         for tenant in scope.organizations() {
             let rows = gate.usage(&tenant.org, window.period()).await.map_err(|error| {
                 tracing::error!("{error:#}");
-                ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "The ledger could not be read.")
+                let message = match tenant.config.shared_state {
+                    Some(_) => "The ledger or the fleet's store could not be read.",
+                    None => "The ledger could not be read.",
+                };
+                ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, message)
             })?;
             for ((start, account), counts) in rows {
                 if let Some(label) = self.label(account) {
