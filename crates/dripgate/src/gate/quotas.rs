@@ -5,6 +5,7 @@ use std::sync::Arc;
 use dripgate_core::{Link, Meter, PerMeter, Reservation};
 use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Model};
 
+use super::routes::Kind;
 use super::{Gate, Tenant, accounts};
 use crate::config::Upstream;
 use crate::ledger::{Holder, StateKey};
@@ -17,18 +18,43 @@ pub enum Quota<'a> {
     Counting,
 }
 
+/// What the platform and the file say of a quota.
+pub(super) struct Terms {
+    /// The upstream's name for it.
+    pub pool: Arc<str>,
+    pub reservation: Reservation,
+    pub stated: PerMeter<Option<u64>>,
+}
+
+impl<'a> Quota<'a> {
+    pub(super) fn of(model: &'a Model, kind: Kind) -> Quota<'a> {
+        match kind {
+            Kind::Counting => Quota::Counting,
+            kind => Quota::Model(model, kind == Kind::Fast),
+        }
+    }
+
+    pub(super) fn at(self, upstream: &Upstream) -> Terms {
+        match self {
+            Quota::Counting => Terms {
+                pool: COUNT_TOKENS_POOL.into(),
+                reservation: Reservation::None,
+                stated: PerMeter::default(),
+            },
+            Quota::Model(model, fast) => Terms {
+                pool: upstream.quota_pool(model, fast).into(),
+                reservation: upstream.platform.reservation(model),
+                stated: upstream.quota_of(model, fast).into(),
+            },
+        }
+    }
+}
+
 impl Gate {
     /// Sets limits of the upstream's own credential. A `quota` in the file wins over them.
     pub fn inform(&self, upstream: &Upstream, quota: Quota, limits: PerMeter<Option<u64>>) {
-        let (pool, reservation, stated): (Arc<str>, _, _) = match quota {
-            Quota::Counting => (COUNT_TOKENS_POOL.into(), Reservation::None, [None; 3]),
-            Quota::Model(model, fast) => (
-                upstream.quota_pool(model, fast).into(),
-                upstream.platform.reservation(model),
-                upstream.quota_of(model, fast),
-            ),
-        };
-        let (owner, stated) = (accounts::name_of(upstream), PerMeter::from(stated));
+        let Terms { pool, reservation, stated } = quota.at(upstream);
+        let owner = accounts::name_of(upstream);
         self.locked(|state, now| {
             let holder = (owner.clone(), None);
             let lane = state.accounts.lane(&mut state.engine, holder, pool.clone(), reservation);
@@ -48,13 +74,13 @@ impl Gate {
         meter: Meter,
     ) -> Option<u64> {
         let known = |upstream: &Upstream| {
-            let (holder, pool) =
-                ((accounts::name_of(upstream), None), upstream.quota_pool(model, fast));
+            let Terms { pool, stated, .. } = Quota::Model(model, fast).at(upstream);
+            let holder = (accounts::name_of(upstream), None);
             let learned = self.locked(|state, now| {
                 let lane = *state.accounts.0.get(&holder)?.lanes.get(&*pool)?;
                 Some(state.engine.view_lane(now, lane).buckets[meter]?.per_minute)
             });
-            learned.or(PerMeter::from(upstream.quota_of(model, fast))[meter])
+            learned.or(stated[meter])
         };
         tenant.upstreams().filter_map(known).reduce(u64::saturating_add)
     }

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use dripgate_core::{FlowId, LaneId, Link, Time, WorkspaceId};
 use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Catalog, Model, UNKNOWN_POOL};
 
+use super::quotas::{Quota, Terms};
 use super::state::State;
 use super::{Caller, Tenant, accounts};
 use crate::config::Upstream;
@@ -29,6 +30,7 @@ pub struct Route {
     /// The catalog's id, or the name of an unknown model. There are few of them.
     pub model: Arc<str>,
     pub pool: Arc<str>,
+    pub(super) kind: Kind,
     pub(super) flow: FlowId,
     /// The upstreams that have the model, in order of preference.
     pub(super) exits: Vec<Exit>,
@@ -166,6 +168,7 @@ impl State {
             cache_scope: scope((tenant.id, self.roster.orgs[tenant.row].resets)),
             model: wanted.name.into(),
             pool: pool.into(),
+            kind: wanted.kind,
             exits,
             is_changed: false.into(),
             tenant: tenant.clone(),
@@ -176,15 +179,11 @@ impl State {
 
     fn exit(&mut self, now: Time, wanted: Wanted, index: usize, upstream: &Upstream) -> Exit {
         let Wanted { caller, name, model, kind } = wanted;
-        let fast = kind == Kind::Fast;
-        let (pool, reservation, quota): (Arc<str>, _, _) = if kind == Kind::Counting {
-            (COUNT_TOKENS_POOL.into(), Default::default(), [None; 3])
-        } else {
-            // Unknown models share our limits, but surely not the upstream's.
-            let own = (model.id == UNKNOWN_POOL).then(|| format!("{UNKNOWN_POOL} {name}"));
-            let pool = own.unwrap_or_else(|| upstream.quota_pool(model, fast));
-            (pool.into(), upstream.platform.reservation(model), upstream.quota_of(model, fast))
-        };
+        let Terms { mut pool, reservation, stated } = Quota::of(model, kind).at(upstream);
+        // Unknown models share our limits, but surely not the upstream's.
+        if model.id == UNKNOWN_POOL && kind != Kind::Counting {
+            pool = format!("{UNKNOWN_POOL} {name}").into();
+        }
         let seat = caller.seat.as_deref().filter(|_| upstream.takes_callers_credential());
         let owner = accounts::name_of(upstream);
         let holder = (owner.clone(), seat.map(|seat| seat.number));
@@ -196,7 +195,7 @@ impl State {
             let key = StateKey { owner, holder: Holder::Upstream, pool: pool.clone() };
             self.restore(now, &key, Link::Upstream(lane));
         }
-        self.engine.inform(now, lane, quota.into());
+        self.engine.inform(now, lane, stated);
         Exit { upstream: index, lane, pool, cache_scope, saved_as, lacks_until: 0.into() }
     }
 }

@@ -7,7 +7,7 @@ use dripgate_core::{FlowView, LaneId, LaneView, Limit, PerMeter, TallyView, Time
 
 use super::routes::Exit;
 use super::state::State;
-use super::{Gate, Route, Tenant};
+use super::{Gate, Quota, Route, Tenant};
 use crate::config::Upstream;
 
 /// The lock is let go after this many rows, so a survey never holds traffic up for long.
@@ -89,11 +89,12 @@ impl Gate {
         let views = self.read(exits, |state, now, way| state.engine.view_lane(now, way.1.lane));
         let lanes = exits.iter().zip(views).map(|(&(route, exit, upstream), view)| {
             let model = route.tenant.config.catalog.model_or_unknown(&route.model);
+            let terms = Quota::of(model, route.kind).at(upstream);
             let lane = LaneSurvey {
                 upstream: upstream.name.clone(),
                 pool: exit.pool.clone(),
-                input_limit: upstream.platform.reservation(model).limit(),
-                stated: upstream.quota_of(model, false).into(),
+                input_limit: terms.reservation.limit(),
+                stated: terms.stated,
                 view,
             };
             (exit.lane, lane)

@@ -78,6 +78,18 @@ async fn a_quota_that_reserves_shows_what_it_holds() {
 }
 
 #[tokio::test]
+async fn a_fast_quota_from_the_file_is_not_shown_as_learned() {
+    let upstream = Upstream::start(|_| Answer::message(json!({ "output_tokens": 1 }))).await;
+    let quota = "quota.claude-opus-5-5-fast.rpm = 7";
+    let toml = format!("[upstreams.main]\nurl = '{}'\nkey = 'fake'\n{quota}", upstream.url);
+    let rig = Rig::start(Role::Gateway, &toml).await;
+    rig.call().with("model", "claude-opus-5-5").with("speed", "fast").send().await.ok();
+    let status = status_after(&rig, 1).await;
+    let quota = bucket(&status["pools"][0], "upstream", "rpm");
+    assert_eq!(json!([quota["learned"], quota["per_minute"]]), json!([false, 7]));
+}
+
+#[tokio::test]
 async fn the_emulator_shows_each_key_as_an_organization() {
     let rig = Rig::emulator("").await;
     for key in ["one", "two"] {
