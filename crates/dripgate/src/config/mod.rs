@@ -264,14 +264,14 @@ impl Config {
     }
 
     /// The name of an upstream whose credential is lent to callers who present no key.
-    pub fn lent_upstream(&self) -> Option<&str> {
+    fn lent_upstream(&self) -> Option<&str> {
         let workspaces = self.orgs.iter().flat_map(|org| &org.workspaces);
         let mut used = workspaces.flat_map(|workspace| self.upstreams_of(workspace));
         let lent = used.find(|used| used.target != Target::Emulator && used.has_credential());
         lent.filter(|_| !self.has_keys()).map(|upstream| upstream.name.as_str())
     }
 
-    /// As [`Config::lent_upstream`], if other machines can reach `listen`.
+    /// As `lent_upstream`, if other machines can reach `listen`.
     pub fn exposed_upstream(&self) -> Option<&str> {
         self.lent_upstream().filter(|_| !self.listen.ip().to_canonical().is_loopback())
     }

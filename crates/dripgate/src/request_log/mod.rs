@@ -3,5 +3,5 @@
 mod line;
 mod writer;
 
-pub use line::{Line, LoggedUsage};
+pub use line::Line;
 pub use writer::RequestLog;
