@@ -1,4 +1,4 @@
-//! `plan` and `explain` as a shell sees them: flags, standard input, JSON and exit statuses.
+//! `plan`, `explain` and `completions` as a shell sees them: flags, input, JSON and exit statuses.
 #![cfg(test)]
 
 use std::io::Write;
@@ -73,4 +73,19 @@ fn explain_reads_standard_input_and_fails_on_nothing() {
     assert!(finding["evidence"].is_array() && finding["advice"].is_string(), "{finding}");
     assert_fails("explain -", 1, "no reply or error");
     assert_fails("explain no-such-file", 1, "cannot explain no-such-file");
+}
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let script = String::from_utf8(run("completions bash", "").stdout).unwrap();
+    let complete = |before: &str, word: &str| {
+        let ask = r#"COMP_WORDS=($1 "$2"); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+            _dripgate dripgate "$2" "${1##* }"; printf %s "${COMPREPLY[*]}""#;
+        let mut bash = Command::new("bash");
+        bash.args(["-c", &format!("{script}\n{ask}"), "bash", before, word]).env_clear();
+        String::from_utf8(bash.output().unwrap().stdout).unwrap()
+    };
+    assert_eq!(complete("dripgate", "emu"), "emulate");
+    assert_eq!(complete("dripgate serve", "--up"), "--upstream");
+    assert_fails("completions csh", 2, "zsh");
 }

@@ -1,6 +1,7 @@
 //! The command line: a file for each command.
 
 mod check;
+mod completions;
 mod daemon;
 mod demo;
 mod emulate;
@@ -20,7 +21,7 @@ use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::config::{ConfigError, Target, UsageError};
 
@@ -53,6 +54,8 @@ enum Command {
     Status(status::Args),
     /// Print this month's spend and tokens by workspace and model, against the caps
     Usage(usage::Args),
+    /// Print a script that completes commands and flags in a shell
+    Completions(completions::Args),
 }
 
 /// Not left to clap, whose error would repeat a URL that may hold a password.
@@ -77,6 +80,7 @@ pub fn main() -> ExitCode {
         Command::Key(args) => key::run(args),
         Command::Status(args) => status::run(args),
         Command::Usage(args) => usage::run(args),
+        Command::Completions(args) => completions::run(args, Command::command()),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");
