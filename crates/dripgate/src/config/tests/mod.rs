@@ -1,6 +1,7 @@
 //! Whole files, from text to configuration or report.
 
 mod limits;
+mod manual;
 mod platforms;
 mod reports;
 mod rules;
@@ -41,16 +42,6 @@ fn report(text: &str) -> String {
 fn assert_refused(text: &str, expected: &str) {
     let report = report(text);
     assert!(report.contains(expected), "expected {expected:?} in:\n{report}");
-}
-
-#[test]
-fn every_example_in_the_reference_loads() {
-    let docs = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs"));
-    let read = |page| std::fs::read_to_string(docs.join(page)).unwrap();
-    let page = ["configuration.md", "platforms.md", "recipes.md"].map(read).concat();
-    let blocks = page.split("```toml").skip(1).filter_map(|rest| rest.split("```").next());
-    let warnings: Vec<_> = blocks.map(|block| parse(block, None).unwrap().warnings).collect();
-    assert!(!warnings.is_empty() && warnings.iter().all(Vec::is_empty), "{warnings:?}");
 }
 
 #[test]
