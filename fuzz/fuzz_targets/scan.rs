@@ -1,0 +1,35 @@
+//! The request scan accepts the JSON objects that serde_json does, apart from its own named errors.
+
+#![no_main]
+
+use dripgate_wire::catalog::Catalog;
+use dripgate_wire::request::{ScanError, scan};
+use serde::de::IgnoredAny;
+
+libfuzzer_sys::fuzz_target!(|body: &[u8]| {
+    let text = str::from_utf8(body);
+    let is_json = text.is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok());
+    let is_object = is_json && body.trim_ascii_start().starts_with(b"{");
+    match scan(body) {
+        Ok(request) => {
+            assert!(is_object);
+            let name = request.model.as_deref().unwrap_or_default();
+            request.prompt(Catalog::built_in().model_or_unknown(name));
+            request.cache_error();
+        }
+        Err(ScanError::NotUtf8(_)) => assert!(text.is_err()),
+        Err(ScanError::Malformed(_)) => assert!(!is_json),
+        Err(ScanError::NotAnObject) => assert!(is_json && !is_object),
+        Err(ScanError::TooDeep) => {
+            assert!(body.iter().filter(|byte| b"[{".contains(byte)).count() > 128);
+        }
+        // The scan says this of any valid object that it cannot walk, so see that it is true.
+        Err(ScanError::MixedList { line, column }) => {
+            let lines = body.split_inclusive(|&byte| byte == b'\n').take(line - 1);
+            let (before, after) = body.split_at(lines.map(<[u8]>::len).sum::<usize>() + column - 1);
+            assert!(is_object && before.trim_ascii_end().ends_with(b","));
+            assert!(!after.starts_with(b"{"));
+        }
+        Err(ScanError::RepeatedKey(_) | ScanError::WrongType { .. }) => assert!(is_object),
+    }
+});
