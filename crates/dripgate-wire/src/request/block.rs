@@ -14,7 +14,7 @@ pub(super) struct Digest(pub u64);
 impl Digest {
     /// Adds a field of an object. The order of fields does not matter.
     pub fn add(&mut self, key: &[u8], value: &[u8]) {
-        self.0 = self.0.wrapping_add(xxh3_64_with_seed(value, xxh3_64(key)));
+        self.0 = self.0.wrapping_add(xxh3_64_with_seed(key, xxh3_64(value)));
     }
 
     pub fn add_nested(&mut self, key: &[u8], value: Digest) {

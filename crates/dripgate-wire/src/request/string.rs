@@ -34,7 +34,7 @@ pub(super) fn take<'a>(json: &mut &'a [u8]) -> Option<Literal<'a>> {
                 (at, is_plain) = (code_unit(digits).map(|_| at + 6)?, false)
             }
             [] | [b'\\' | ..b' ', ..] => return None,
-            _ => at += 1,
+            [_, ref rest @ ..] => at += 1 + bare_length(rest),
         }
         // After a backslash, the next byte could be taken for an escaped one.
         if at >= careful_until && json[at - 1] != b'\\' {
@@ -47,6 +47,17 @@ pub(super) fn take<'a>(json: &mut &'a [u8]) -> Option<Literal<'a>> {
     let inside = &json[..at];
     *json = &json[at + 1..];
     Some(Literal { inside, is_plain })
+}
+
+/// How many of the first eight bytes come before a quote, a backslash or a control character.
+#[inline(always)]
+fn bare_length(bytes: &[u8]) -> usize {
+    let Some(word) = bytes.first_chunk().copied().map(u64::from_le_bytes) else { return 0 };
+    let each = |byte: u8| u64::from_le_bytes([byte; 8]);
+    // A byte's top bit is set if it is less. A borrow can mislead only after the first such byte.
+    let less = |word: u64, than: u8| word.wrapping_sub(each(than)) & !word & each(0x80);
+    let stops = less(word, b' ') | less(word ^ each(b'"'), 1) | less(word ^ each(b'\\'), 1);
+    stops.trailing_zeros() as usize / 8
 }
 
 /// How many whole blocks' worth of bytes, after the first byte, hold nothing but characters and
