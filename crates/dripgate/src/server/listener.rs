@@ -26,13 +26,13 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_util::sync::CancellationToken;
 
+use super::sipping::Sipping;
 use super::{Request, Response, Upload, reply};
 use crate::config::Tls;
 
 /// Above a full queue with 10,000 streams beside it.
 const MOST_CONNECTIONS: usize = 32_768;
-/// Also the most that a request's headers may take. A connection keeps its buffer for as long as
-/// its stream is open, so a larger one would hold on to a large body's worth of memory.
+/// The most that a request's headers may take, and that waits to be written.
 const BUFFER: usize = 32 << 10;
 const BACKLOG: u32 = 4_096;
 /// For a TLS handshake or a request's headers, and so also between requests. It is longer than
@@ -171,7 +171,8 @@ async fn converse<F: Future<Output = Response>>(
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(BUFFER);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(socket), service));
+    let socket = TokioIo::new(Sipping::new(socket));
+    let mut connection = pin!(builder.serve_connection(socket, service));
     // A connection's errors are its caller's doing, and end nothing but it.
     if drain.run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();

@@ -5,6 +5,7 @@ mod endpoint;
 mod listener;
 mod payload;
 pub mod reply;
+mod sipping;
 mod upload;
 
 pub use endpoint::Endpoint;
