@@ -170,7 +170,8 @@ async fn converse<F: Future<Output = Response>>(
         Box::pin(handler(Upload::wrap(request))).map(Ok::<_, Infallible>)
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(BUFFER);
+    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
+    builder.max_buf_size(BUFFER).max_header_size(BUFFER);
     let socket = TokioIo::new(Sipping::new(socket));
     let mut connection = pin!(builder.serve_connection(socket, service));
     // A connection's errors are its caller's doing, and end nothing but it.

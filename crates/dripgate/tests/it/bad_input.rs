@@ -6,9 +6,10 @@ use bytes::Bytes;
 use futures_util::stream;
 use http_body_util::StreamBody;
 use hyper::body::Frame;
-use tokio::net::TcpSocket;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpSocket, TcpStream};
 
-use crate::harness::{Rig, gzip};
+use crate::harness::{Rig, gzip, soon};
 
 const MB: usize = 1 << 20;
 const TIGHT: &str = "[orgs.acme]
@@ -102,4 +103,23 @@ async fn an_unreachable_upstream_is_named() {
     let patient = Rig::gateway(&url, "orgs.acme.max_wait = '1h'").await;
     patient.finish(patient.call().send()).await.fails(502, "could not be reached");
     assert_eq!(patient.log(1).await[0]["attempts"], 3);
+}
+
+#[tokio::test]
+async fn large_headers_are_refused_also_behind_another_request() {
+    let rig = Rig::emulator(TIGHT).await;
+    let request = |padding: usize, then: &str| {
+        format!("GET / HTTP/1.1\r\nconnection: {then}\r\nx-pad: {}\r\n\r\n", "a".repeat(padding))
+    };
+    for (padding, is_refused) in [(32_000, false), (34_000, true)] {
+        let both = request(200, "keep-alive") + &request(padding, "close");
+        let mut socket = TcpStream::connect(rig.url.trim_start_matches("http://")).await.unwrap();
+        socket.write_all(both.as_bytes()).await.unwrap();
+        let mut replies = Vec::new();
+        // A refusal may end in a reset.
+        let _ = soon(socket.read_to_end(&mut replies)).await;
+        let replies = String::from_utf8(replies).unwrap();
+        assert_eq!(replies.matches("HTTP/1.1 4").count(), 2, "{replies}");
+        assert_eq!(replies.contains("HTTP/1.1 431"), is_refused, "{replies}");
+    }
 }
