@@ -31,7 +31,8 @@ function request()
 end
 function done(summary, latency)
   local errors = summary.errors
-  print(summary.requests, errors.status + errors.read + errors.write, latency:percentile(50))
+  local failed = errors.connect + errors.read + errors.write + errors.status + errors.timeout
+  print(summary.requests, failed, latency:percentile(50))
 end"#;
 
 pub struct Load {
