@@ -14,6 +14,7 @@ pub(super) struct Digest(pub u64);
 impl Digest {
     /// Adds a field of an object. The order of fields does not matter.
     pub fn add(&mut self, key: &[u8], value: &[u8]) {
+        // The seed goes with the key: for a long input, a seed costs XXH3 a new secret each time.
         self.0 = self.0.wrapping_add(xxh3_64_with_seed(key, xxh3_64(value)));
     }
 
