@@ -71,9 +71,12 @@ async fn a_backlog_at_one_replica_leaves_a_slot_for_chat_at_another() {
     let running = [0, 1].map(batch);
     let part = |key| store.ask::<Vec<String>>(&format!("HVALS dripgate:1:{{acme}}:{key}")).concat();
     eventually(async || part("slots:").starts_with("2 ").then_some(())).await;
-    let (_backlog, chat) = ([2, 3].map(batch), fleet.cent(1).key("chat").spawn());
+    let _backlog = [2, 3].map(batch);
+    fleet.await_waiting(0, 2).await;
+    let chat = fleet.cent(1).key("chat").spawn();
     eventually(async || part("present:high").starts_with("1 ").then_some(())).await;
-    // The first replica has heard of it once it has twice renewed its own part.
+    // With nothing more to arrive, the first replica calls the store only on its beat, which reads
+    // who is present. A second call shows that it has taken in the answer to the first.
     for _ in 0..2 {
         let before = part("slots:");
         eventually(async || (part("slots:") != before).then_some(())).await;

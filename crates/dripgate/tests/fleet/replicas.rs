@@ -56,6 +56,12 @@ impl Replicas {
         }
     }
 
+    /// Until one replica has `count` requests in the queue of its only pool.
+    pub async fn await_waiting(&self, index: usize, count: u64) {
+        let waiting = async || status(&self[index]).await["pools"][0]["waiting"].as_u64();
+        eventually(async || waiting().await.filter(|&waiting| waiting == count)).await;
+    }
+
     /// Each has been cut off, and is back.
     pub async fn await_return(&self) {
         for replica in &self.processes {
