@@ -3,7 +3,7 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let printed = match dripgate::explain::explain(input) {
+    let printed = match dripgate_tools::explain::explain(input) {
         Ok(explanation) => format!("{explanation}{}", explanation.to_json()),
         Err(error) => error.to_string(),
     };

@@ -4,7 +4,7 @@
 
 use std::io::Cursor;
 
-use dripgate::trace::Trace;
+use dripgate_tools::trace::Trace;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Ok(mut trace) = Trace::from_reader("trace", Cursor::new(input.to_vec())) else { return };

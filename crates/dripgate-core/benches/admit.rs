@@ -1,17 +1,15 @@
-//! What the engine costs beside a plain keyed rate limiter: `cargo bench -p dripgate-core`.
+//! What the engine costs as it grows: `cargo bench -p dripgate-core`.
 
 // The engine may not read a clock, but its benchmark must.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 use std::hint::black_box;
-use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
 use dripgate_core::{
-    Decision, Engine, Fence, FlowId, Limits, OrgPolicy, Outcome, PoolId, QueueLimits, Request,
-    Ticket, Time, Tokens, WorkspacePolicy,
+    Decision, Engine, FlowId, Limits, OrgPolicy, Outcome, PoolId, QueueLimits, Request,
+    ScopeLimits, Ticket, Time, Tokens, WorkspacePolicy,
 };
-use governor::{Quota, RateLimiter};
 
 const START: Time = Time::from_secs(1_767_225_600);
 const TOKENS: Tokens = Tokens { input: 1_000, cache_write: 0, cache_read: 0, output: 200 };
@@ -29,12 +27,13 @@ struct Site {
 impl Site {
     fn new(workspaces: usize, max_concurrent: Option<u32>) -> Site {
         let limits = Limits::per_minute([Some(10_000_000_000); 3]).into();
-        let fence = Fence { limits, ..Fence::default() };
+        let limits = ScopeLimits { pools: limits, ..ScopeLimits::default() };
         let mut engine = Engine::new(0, QueueLimits::default());
-        let org = OrgPolicy { fence: Fence { max_concurrent, ..fence.clone() }, ramp: None };
+        let org =
+            OrgPolicy { limits: ScopeLimits { max_concurrent, ..limits.clone() }, ramp: None };
         let org = engine.add_org(org);
         let flows = (0..workspaces).map(|_| {
-            let policy = WorkspacePolicy { fence: fence.clone(), ..WorkspacePolicy::default() };
+            let policy = WorkspacePolicy { limits: limits.clone(), ..WorkspacePolicy::default() };
             let workspace = engine.add_workspace(org, policy);
             engine.flow(START, workspace, PoolId(0), None)
         });
@@ -82,14 +81,6 @@ fn through_a_queue(waiters: usize) -> impl FnMut() {
     }
 }
 
-fn governor_check() -> impl FnMut() {
-    let (limiter, mut key) = (RateLimiter::keyed(Quota::per_second(NonZeroU32::MAX)), 0_u64);
-    move || {
-        key = (key + 1) % 10;
-        assert!(limiter.check_key(black_box(&key)).is_ok());
-    }
-}
-
 /// The two take turns, and the quickest round of each counts.
 fn compare(what: &str, mut base: impl FnMut(), mut other: impl FnMut()) {
     fn round(call: &mut impl FnMut()) -> f64 {
@@ -104,7 +95,6 @@ fn compare(what: &str, mut base: impl FnMut(), mut other: impl FnMut()) {
 }
 
 fn main() {
-    compare("A keyed governor check; admit and settle", governor_check(), admit_and_settle(10));
     compare("10 and 10,000 workspaces", admit_and_settle(10), admit_and_settle(10_000));
     compare("10 and 10,000 waiters", through_a_queue(10), through_a_queue(10_000));
 

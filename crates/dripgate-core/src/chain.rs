@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::fleet::Member;
 use crate::ids::{
-    AccountId, FlowId, LaneId, OrgId, OrgPoolId, PoolId, Table, WorkspaceId, WorkspacePoolId,
+    AccountId, FlowId, OrgId, OrgPoolId, PoolId, Table, UpstreamPoolId, WorkspaceId,
+    WorkspacePoolId,
 };
 use crate::limits::{Ceiling, Demand, Launch, Profile, Ramp, Ration, Tally};
 use crate::meter::{Load, Meter, PerMeter};
@@ -12,7 +13,7 @@ use crate::policy::{OrgPolicy, Share, WorkspacePolicy};
 use crate::spill::Choice;
 use crate::time::Time;
 use crate::upstream::{Account, Lane};
-use crate::verdict::{Longest, Obstacle, Scope};
+use crate::verdict::{Longest, Obstacle, ScopeKind};
 
 #[derive(Debug, Default)]
 pub(crate) struct Chain {
@@ -21,7 +22,7 @@ pub(crate) struct Chain {
     pub org_pools: Table<OrgPoolId, OrgPool>,
     pub workspace_pools: Table<WorkspacePoolId, WorkspacePool>,
     pub accounts: Table<AccountId, Account>,
-    pub lanes: Table<LaneId, Lane>,
+    pub lanes: Table<UpstreamPoolId, Lane>,
     pub routes: Table<FlowId, Route>,
     /// The shared organizations that have come to need an exchange.
     pub touched_orgs: Vec<OrgId>,
@@ -71,7 +72,7 @@ pub(crate) struct Route {
     pub org_pool: OrgPoolId,
     pub workspace_pool: WorkspacePoolId,
     /// In order of preference.
-    pub lanes: Vec<LaneId>,
+    pub lanes: Vec<UpstreamPoolId>,
     /// The upstream's limits and the launch share for which the buckets were last sized.
     pub sized_for: Option<(PerMeter<Option<u64>>, Share)>,
 }
@@ -93,7 +94,7 @@ pub(crate) struct Outlook {
     pub shared: Option<Obstacle>,
     /// When `shared` is worth another look.
     pub wake: Option<Time>,
-    pub lane: Option<LaneId>,
+    pub lane: Option<UpstreamPoolId>,
     /// What the workspace's and the organization's limits would say, were they not in shadow mode.
     pub workspace_shadow: Option<Obstacle>,
     pub org_shadow: Option<Obstacle>,
@@ -131,11 +132,11 @@ impl Chain {
             return;
         }
         let shared = &mut self.org_pools[route.org_pool];
-        let org_limits = self.orgs[route.org].policy.fence.limits.get(route.pool);
+        let org_limits = self.orgs[route.org].policy.limits.pools.get(route.pool);
         let upstream = Ceiling { known, ..Ceiling::default() };
         let ceiling = shared.ration.size(now, org_limits, &upstream, Share::ALL);
         shared.limits = ceiling.known;
-        own.ration.size(now, policy.fence.limits.get(route.pool), &ceiling, share);
+        own.ration.size(now, policy.limits.pools.get(route.pool), &ceiling, share);
     }
 
     /// Checks every link and debits none.
@@ -148,8 +149,14 @@ impl Chain {
         let mut own = Longest::default();
         let behind_own = Demand { ahead: ahead.own, ..*demand }.times(weight);
         let ration = &self.workspace_pools[route.workspace_pool].ration;
-        ration.check(now, Scope::Workspace, &behind_own, &mut own);
-        workspace.tally.check(now, Scope::Workspace, &workspace.policy.fence, demand, &mut own);
+        ration.check(now, ScopeKind::Workspace, &behind_own, &mut own);
+        workspace.tally.check(
+            now,
+            ScopeKind::Workspace,
+            &workspace.policy.limits,
+            demand,
+            &mut own,
+        );
 
         let mut shared = Longest::default();
         let behind_all = Demand { ahead: ahead.all, ..*demand };
@@ -159,10 +166,10 @@ impl Chain {
             &behind_all.times(weight),
             &mut shared,
         );
-        org.tally.check(now, Scope::Organization, &org.policy.fence, demand, &mut shared);
+        org.tally.check(now, ScopeKind::Organization, &org.policy.limits, demand, &mut shared);
 
-        let workspace_shadow = own.0.take_if(|_| workspace.policy.fence.shadow);
-        let org_shadow = shared.0.take_if(|_| org.policy.fence.shadow);
+        let workspace_shadow = own.0.take_if(|_| workspace.policy.limits.shadow);
+        let org_shadow = shared.0.take_if(|_| org.policy.limits.shadow);
         let Choice { lane, obstacle, wake } = self.choose_lane(now, flow, &behind_all);
         let wake = wake.max(shared.0.and_then(|obstacle| obstacle.until));
         shared.add(obstacle);
@@ -181,7 +188,7 @@ impl Chain {
         &self.workspace_pools[self.routes[flow].workspace_pool].profile
     }
 
-    pub fn upstream(&mut self, lane: Option<LaneId>) -> Option<(&mut Lane, &mut Account)> {
+    pub fn upstream(&mut self, lane: Option<UpstreamPoolId>) -> Option<(&mut Lane, &mut Account)> {
         let lane = &mut self.lanes[lane?];
         let account = &mut self.accounts[lane.account];
         Some((lane, account))
@@ -198,7 +205,7 @@ impl OrgPool {
     }
 
     fn check(&self, now: Time, policy: &OrgPolicy, demand: &Demand, found: &mut Longest) {
-        self.ration.check(now, Scope::Organization, demand, found);
+        self.ration.check(now, ScopeKind::Organization, demand, found);
         let Some(policy) = policy.ramp.as_ref().filter(|_| !demand.free) else { return };
         for (meter, ramp) in [(Meter::Input, &self.input_ramp), (Meter::Output, &self.output_ramp)]
         {

@@ -1,7 +1,7 @@
 //! What an admitted request holds along the chain, from its admission until it is released.
 
 use crate::chain::{Chain, Outlook};
-use crate::ids::{FlowId, LaneId};
+use crate::ids::{FlowId, UpstreamPoolId};
 use crate::limits::{Demand, Tally};
 use crate::meter::{Load, Meter};
 use crate::money::Money;
@@ -12,7 +12,7 @@ use crate::upstream::Mark;
 #[derive(Debug)]
 pub(crate) struct Flight {
     pub flow: FlowId,
-    pub lane: Option<LaneId>,
+    pub lane: Option<UpstreamPoolId>,
     pub sent_at: Time,
     pub demand: Demand,
     /// Its place in the order of sending to the upstream.

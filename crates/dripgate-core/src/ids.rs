@@ -32,7 +32,7 @@ ids! {
     /// One credential at one upstream.
     pub AccountId;
     /// One pool of an account.
-    pub LaneId;
+    pub UpstreamPoolId;
     /// A workspace's traffic for one pool over one list of lanes.
     pub FlowId;
     pub(crate) OrgPoolId;

@@ -25,19 +25,19 @@ mod upstream;
 mod verdict;
 mod view;
 
-pub use engine::{Engine, Link, Memory};
+pub use engine::{Engine, Link, SavedState};
 pub use fleet::{Answer, Cell, Exchange, Owner, Reach, Report, Term};
-pub use ids::{AccountId, FlowId, LaneId, OrgId, PoolId, Ticket, WorkspaceId};
+pub use ids::{AccountId, FlowId, OrgId, PoolId, Ticket, UpstreamPoolId, WorkspaceId};
 pub use meter::{Meter, PerMeter, Tokens};
 pub use money::Money;
 pub use policy::{
-    Amount, Fence, LaunchPolicy, Limits, OrgPolicy, PoolLimits, Priority, QueueLimits, RampPolicy,
-    Share, SpendCap, WorkspacePolicy,
+    Amount, BudgetPeriod, LaunchPolicy, Limits, OrgPolicy, PoolLimits, Priority, QueueLimits,
+    RampPolicy, RateLimits, ScopeLimits, Share, SpendCap, WorkspacePolicy,
 };
 pub use request::{Admission, Certainty, Decision, Outcome, Request};
 pub use reservation::Reservation;
 pub use snapshot::{Level, Levels, Snapshot};
 pub use time::{MINUTE, Time};
-pub use upstream::{ReadAt, Setback, Throttle};
-pub use verdict::{Cause, Limit, Obstacle, Origin, Rule, Scope, Verdict};
-pub use view::{BucketView, FlowView, LaneView, RampView, TallyView};
+pub use upstream::{AttemptFailure, ReadAt, Throttle};
+pub use verdict::{Cause, Limit, Obstacle, Origin, Rule, ScopeKind, Verdict};
+pub use view::{BucketView, FlowView, RampView, TallyView, UpstreamPoolView};

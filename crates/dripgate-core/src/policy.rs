@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::ids::PoolId;
-use crate::meter::PerMeter;
+use crate::meter::{Meter, PerMeter};
 use crate::money::Money;
 use crate::time::MINUTE;
 
@@ -58,6 +58,56 @@ impl Amount {
     }
 }
 
+/// The three per-minute limits that a file, a flag or a provider can state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RateLimits {
+    pub rpm: Option<u64>,
+    pub itpm: Option<u64>,
+    pub otpm: Option<u64>,
+}
+
+impl RateLimits {
+    pub const NONE: RateLimits = RateLimits { rpm: None, itpm: None, otpm: None };
+
+    pub const fn new(rpm: u64, itpm: u64, otpm: u64) -> RateLimits {
+        RateLimits { rpm: Some(rpm), itpm: Some(itpm), otpm: Some(otpm) }
+    }
+
+    pub fn get(self, meter: Meter) -> Option<u64> {
+        match meter {
+            Meter::Requests => self.rpm,
+            Meter::Input => self.itpm,
+            Meter::Output => self.otpm,
+            Meter::TotalInput => None,
+        }
+    }
+
+    /// These limits, with each one that is missing taken from `fallback`.
+    pub fn or(self, fallback: RateLimits) -> RateLimits {
+        RateLimits {
+            rpm: self.rpm.or(fallback.rpm),
+            itpm: self.itpm.or(fallback.itpm),
+            otpm: self.otpm.or(fallback.otpm),
+        }
+    }
+
+    pub fn per_meter(self) -> PerMeter<Option<u64>> {
+        PerMeter::from_fn(|meter| self.get(meter))
+    }
+}
+
+impl From<[Option<u64>; 3]> for RateLimits {
+    fn from([rpm, itpm, otpm]: [Option<u64>; 3]) -> RateLimits {
+        RateLimits { rpm, itpm, otpm }
+    }
+}
+
+impl From<RateLimits> for [Option<u64>; 3] {
+    fn from(limits: RateLimits) -> [Option<u64>; 3] {
+        [limits.rpm, limits.itpm, limits.otpm]
+    }
+}
+
 /// One scope's limits for one pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -68,14 +118,16 @@ pub struct Limits {
 
 impl Limits {
     /// Requests, input and output per minute, with the default burst.
-    pub fn per_minute(figures: [Option<u64>; 3]) -> Limits {
-        Limits { amounts: figures.map(|f| f.map(Amount::PerMinute)).into(), burst: MINUTE }
+    pub fn per_minute(limits: impl Into<RateLimits>) -> Limits {
+        let limits = limits.into();
+        let amounts = PerMeter::from_fn(|meter| limits.get(meter).map(Amount::PerMinute));
+        Limits { amounts, burst: MINUTE }
     }
 }
 
 impl Default for Limits {
     fn default() -> Limits {
-        Limits::per_minute([None; 3])
+        Limits::per_minute(RateLimits::NONE)
     }
 }
 
@@ -128,8 +180,36 @@ pub struct LaunchPolicy {
     pub soak: Duration,
 }
 
+/// A kind of calendar period over which spend is summed. The host says when each one ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum BudgetPeriod {
+    Day,
+    Week,
+    Month,
+}
+
+impl BudgetPeriod {
+    pub fn noun(self) -> &'static str {
+        match self {
+            BudgetPeriod::Day => "day",
+            BudgetPeriod::Week => "week",
+            BudgetPeriod::Month => "month",
+        }
+    }
+
+    pub fn adjective(self) -> &'static str {
+        match self {
+            BudgetPeriod::Day => "daily",
+            BudgetPeriod::Week => "weekly",
+            BudgetPeriod::Month => "monthly",
+        }
+    }
+}
+
+/// The most that a scope may spend in one period.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SpendCap {
+    pub period: BudgetPeriod,
     pub amount: Money,
     /// The API refuses in one shape for a tier's cap and in another for a self-set one.
     pub set_by_tier: bool,
@@ -154,8 +234,8 @@ impl Priority {
 
 /// The limits that an organization and a workspace can both have.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Fence {
-    pub limits: PoolLimits,
+pub struct ScopeLimits {
+    pub pools: PoolLimits,
     pub max_concurrent: Option<u32>,
     pub spend_cap: Option<SpendCap>,
     /// Note what these limits would stop, but stop nothing.
@@ -164,13 +244,13 @@ pub struct Fence {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct OrgPolicy {
-    pub fence: Fence,
+    pub limits: ScopeLimits,
     pub ramp: Option<RampPolicy>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WorkspacePolicy {
-    pub fence: Fence,
+    pub limits: ScopeLimits,
     pub priority: Priority,
     pub weight: u32,
     pub launch: Option<LaunchPolicy>,
@@ -178,8 +258,8 @@ pub struct WorkspacePolicy {
 
 impl Default for WorkspacePolicy {
     fn default() -> WorkspacePolicy {
-        let (fence, priority) = Default::default();
-        WorkspacePolicy { fence, priority, weight: 1, launch: None }
+        let (limits, priority) = Default::default();
+        WorkspacePolicy { limits, priority, weight: 1, launch: None }
     }
 }
 

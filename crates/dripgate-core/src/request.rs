@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::ids::LaneId;
+use crate::ids::UpstreamPoolId;
 use crate::meter::{Load, Tokens};
 use crate::money::Money;
 use crate::reservation::Reservation;
@@ -19,7 +19,7 @@ pub struct Request {
     /// How our own input buckets count it. An upstream's count it as their lane says.
     pub reservation: Reservation,
     /// The upstream for which `tokens` foresees cache reads.
-    pub cached_at: Option<LaneId>,
+    pub cached_at: Option<UpstreamPoolId>,
     /// One bit for each of the flow's lanes that is known to be unable to serve it.
     pub lacking: u64,
     /// Only the request buckets apply, as for `count_tokens`.
@@ -62,7 +62,7 @@ pub enum Decision {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Admission {
     /// Where to send it; `None` for a flow with no upstream.
-    pub lane: Option<LaneId>,
+    pub lane: Option<UpstreamPoolId>,
     /// The limit that it last waited for.
     pub waited_for: Option<Obstacle>,
     /// What a limit in shadow mode would have done to it.

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use crate::chain::Chain;
-use crate::ids::{FlowId, LaneId};
+use crate::ids::{FlowId, UpstreamPoolId};
 use crate::limits::Demand;
 use crate::meter::{Load, Meter};
 use crate::time::Time;
-use crate::verdict::{Cause, Obstacle, Rule, Scope};
+use crate::verdict::{Cause, Obstacle, Rule, ScopeKind};
 
 /// How long after its arrival a request still waits for the upstream that has its prefix.
 pub(crate) const CACHE_LOYALTY: Duration = Duration::from_secs(10);
@@ -15,7 +15,7 @@ pub(crate) const CACHE_LOYALTY: Duration = Duration::from_secs(10);
 /// What a request wants of an upstream.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Preference {
-    pub cached_at: Option<LaneId>,
+    pub cached_at: Option<UpstreamPoolId>,
     pub loyal_until: Time,
     /// One bit for each of the flow's lanes that can never serve it.
     pub lacking: u64,
@@ -23,7 +23,7 @@ pub(crate) struct Preference {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Choice {
-    pub lane: Option<LaneId>,
+    pub lane: Option<UpstreamPoolId>,
     /// Where no lane has room, the obstacle that may clear first.
     pub obstacle: Option<Obstacle>,
     /// When to look again.
@@ -38,14 +38,18 @@ impl Preference {
 
 impl Chain {
     /// The lanes that may yet serve a request.
-    pub fn candidates(&self, flow: FlowId, wants: Preference) -> impl Iterator<Item = LaneId> {
+    pub fn candidates(
+        &self,
+        flow: FlowId,
+        wants: Preference,
+    ) -> impl Iterator<Item = UpstreamPoolId> {
         let lanes = self.routes[flow].lanes.iter().enumerate();
         lanes
             .filter(move |&(place, _)| wants.lacking & Preference::bit(place) == 0)
             .map(|(_, &l)| l)
     }
 
-    pub fn shunned_until(&self, now: Time, lane: LaneId) -> Option<Time> {
+    pub fn shunned_until(&self, now: Time, lane: UpstreamPoolId) -> Option<Time> {
         self.accounts[self.lanes[lane].account].shunned_until(now)
     }
 
@@ -54,11 +58,11 @@ impl Chain {
         let healthy =
             self.candidates(flow, wants).filter(|&l| self.shunned_until(now, l).is_none());
         let healthy = healthy.count() as i64;
-        let obstacle_at = |id: LaneId| {
+        let obstacle_at = |id: UpstreamPoolId| {
             // With nowhere better to go, an upstream in trouble is tried all the same.
             if let Some(until) = self.shunned_until(now, id).filter(|_| healthy > 0) {
                 let rule = Rule::Told { cause: Cause::Overloaded, limit: None };
-                return Some(Obstacle { scope: Scope::Upstream, rule, until: Some(until) });
+                return Some(Obstacle { scope: ScopeKind::Upstream, rule, until: Some(until) });
             }
             let (lane, load) = (&self.lanes[id], demand.load_at(id));
             let ahead = Load::from_fn(|meter| demand.ahead[meter] / healthy.max(1));
@@ -71,7 +75,7 @@ impl Chain {
             )
         };
 
-        let is_usable = |&home: &LaneId| {
+        let is_usable = |&home: &UpstreamPoolId| {
             self.candidates(flow, wants).any(|lane| lane == home)
                 && self.shunned_until(now, home).is_none()
         };
@@ -98,7 +102,7 @@ impl Chain {
 
 impl Demand {
     /// Away from the upstream that has its prefix, nothing is read from the cache.
-    pub fn load_at(&self, lane: LaneId) -> Load {
+    pub fn load_at(&self, lane: UpstreamPoolId) -> Load {
         match self.preference.cached_at {
             Some(home) if home != lane => {
                 self.load.with(Meter::Input, self.load[Meter::TotalInput])

@@ -132,7 +132,7 @@ impl fmt::Display for Verdict {
 
 /// A link of the chain that a request passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum ScopeKind {
     Workspace,
     Organization,
     Upstream,
@@ -191,7 +191,7 @@ pub enum Rule {
 /// What stands in a request's way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Obstacle {
-    pub scope: Scope,
+    pub scope: ScopeKind,
     pub rule: Rule,
     /// When it clears. `None` if that takes another request's end, or if it is final.
     pub until: Option<Time>,
@@ -216,7 +216,7 @@ impl Obstacle {
 
     pub fn verdict(&self) -> Verdict {
         let (cause, limit) = match self.rule {
-            Rule::Rate { meter, .. } if self.scope != Scope::Workspace => {
+            Rule::Rate { meter, .. } if self.scope != ScopeKind::Workspace => {
                 (Cause::Quota, Some(meter.into()))
             }
             Rule::Rate { meter, .. } | Rule::UpstreamWorkspace { meter, .. } => {
@@ -260,7 +260,7 @@ impl Longest {
     }
 
     /// Adds `rule` if it is in the way until some time.
-    pub fn add_wait(&mut self, scope: Scope, rule: Rule, until: Option<Time>) {
+    pub fn add_wait(&mut self, scope: ScopeKind, rule: Rule, until: Option<Time>) {
         self.add(until.map(|_| Obstacle { scope, rule, until }));
     }
 }

@@ -38,7 +38,7 @@ pub struct FlowView {
 
 /// What is believed of one pool at an upstream.
 #[derive(Clone, Copy, Debug)]
-pub struct LaneView {
+pub struct UpstreamPoolView {
     /// Of each kind, the one with the least left.
     pub buckets: PerMeter<Option<BucketView>>,
     pub ramp: PerMeter<Option<RampView>>,

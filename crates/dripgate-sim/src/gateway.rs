@@ -1,8 +1,8 @@
 //! One gateway: its engine, and how it puts a call to it.
 
 use dripgate_core::{
-    AccountId, Certainty, Decision, Engine, FlowId, LaneId, OrgId, PerMeter, QueueLimits, Request,
-    Ticket, Time, Tokens, WorkspaceId,
+    AccountId, Certainty, Decision, Engine, FlowId, OrgId, PerMeter, QueueLimits, Request, Ticket,
+    Time, Tokens, UpstreamPoolId, WorkspaceId,
 };
 use dripgate_wire::cache::PromptCache;
 use dripgate_wire::platform::Platform;
@@ -18,10 +18,10 @@ pub(crate) struct Gateway {
     /// One for each provider.
     accounts: Vec<AccountId>,
     /// By provider and pool.
-    lanes: Grid<LaneId>,
-    providers_of_lanes: Vec<(LaneId, usize)>,
+    lanes: Grid<UpstreamPoolId>,
+    providers_of_lanes: Vec<(UpstreamPoolId, usize)>,
     /// By team and model, each with its lane at every provider.
-    flows: Grid<(FlowId, Vec<LaneId>)>,
+    flows: Grid<(FlowId, Vec<UpstreamPoolId>)>,
     cache: PromptCache,
 }
 
@@ -44,7 +44,7 @@ impl Gateway {
         self.workspaces.push(self.engine.add_workspace(self.org, team.policy.clone()));
     }
 
-    pub fn provider_of(&self, lane: Option<LaneId>) -> usize {
+    pub fn provider_of(&self, lane: Option<UpstreamPoolId>) -> usize {
         let found = self.providers_of_lanes.iter().find(|&&(known, _)| Some(known) == lane);
         found.map_or(0, |&(_, provider)| provider)
     }
@@ -91,21 +91,32 @@ impl Gateway {
         }
     }
 
-    fn open_flow(&mut self, now: Time, setting: &Setting, call: &Call) -> (FlowId, Vec<LaneId>) {
+    fn open_flow(
+        &mut self,
+        now: Time,
+        setting: &Setting,
+        call: &Call,
+    ) -> (FlowId, Vec<UpstreamPoolId>) {
         let providers = 0..setting.providers.len();
         let lanes: Vec<_> = providers.map(|n| self.lane(now, setting, n, call.model)).collect();
         let pool = setting.pool(Platform::Anthropic, call.model);
         (self.engine.flow(now, self.workspaces[call.team], pool, lanes.iter().copied()), lanes)
     }
 
-    fn lane(&mut self, now: Time, setting: &Setting, number: usize, model: usize) -> LaneId {
+    fn lane(
+        &mut self,
+        now: Time,
+        setting: &Setting,
+        number: usize,
+        model: usize,
+    ) -> UpstreamPoolId {
         let provider = &setting.providers[number];
         let pool = setting.pool(provider.platform, model);
         *self.lanes.cell(number, pool.0 as usize).get_or_insert_with(|| {
             let reservation = provider.platform.reservation(&setting.models[model]);
             let lane = self.engine.add_lane(self.accounts[number], reservation);
             if provider.is_quota_known {
-                let amounts = provider.policy.fence.limits.get(pool).amounts;
+                let amounts = provider.policy.limits.pools.get(pool).amounts;
                 self.engine.inform(now, lane, PerMeter::from_fn(|m| amounts[m]?.resolve(None)));
             }
             self.providers_of_lanes.push((lane, number));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use dripgate_core::{
     Cause, Decision, Engine, FlowId, FlowView, Levels, Meter, Obstacle, OrgId, Outcome, PoolId,
-    QueueLimits, Request, Reservation, Rule, Scope, Snapshot, Throttle, Ticket, Time, Tokens,
+    QueueLimits, Request, Reservation, Rule, ScopeKind, Snapshot, Throttle, Ticket, Time, Tokens,
     WorkspaceId, WorkspacePolicy,
 };
 use dripgate_wire::cache::PromptCache;
@@ -31,7 +31,7 @@ pub(crate) const SUBJECT: Subject<'static> = Subject {
     speaker: Speaker::Provider,
 };
 const OVERLOADED: Obstacle = Obstacle {
-    scope: Scope::Organization,
+    scope: ScopeKind::Organization,
     rule: Rule::Told { cause: Cause::Overloaded, limit: None },
     until: None,
 };
@@ -92,7 +92,7 @@ impl Emulated {
     }
 
     pub fn add_team(&mut self, team: &Team) {
-        let policy = WorkspacePolicy { fence: team.at_provider.clone(), ..Default::default() };
+        let policy = WorkspacePolicy { limits: team.at_provider.clone(), ..Default::default() };
         self.workspaces.push(self.engine.add_workspace(self.org, policy));
     }
 
@@ -167,7 +167,7 @@ impl Emulated {
 
     /// The levels that its headers would show.
     pub fn levels(&self, now: Time, route: &Route) -> Levels {
-        match self.platform.sends_limit_headers() && !self.outage.contains(&now) {
+        match self.platform.capabilities().limit_headers && !self.outage.contains(&now) {
             true => self.engine.levels(now + self.clock_ahead, route.flow),
             false => Levels::default(),
         }

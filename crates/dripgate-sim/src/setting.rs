@@ -3,7 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
-use dripgate_core::{Fence, Limits, OrgPolicy, PoolId, WorkspacePolicy};
+use dripgate_core::{Limits, OrgPolicy, PoolId, ScopeLimits, WorkspacePolicy};
 use dripgate_wire::catalog::{Catalog, Model};
 use dripgate_wire::platform::Platform;
 
@@ -91,12 +91,12 @@ pub struct Provider {
 impl Provider {
     /// With `limits` for each pool. The gateway is told them only if no header would show them.
     pub fn new(platform: Platform, limits: Limits) -> Provider {
-        let fence = Fence { limits: limits.into(), ..Fence::default() };
+        let limits = ScopeLimits { pools: limits.into(), ..ScopeLimits::default() };
         Provider {
             platform,
-            policy: OrgPolicy { fence, ramp: None },
+            policy: OrgPolicy { limits, ramp: None },
             timing: Timing::default(),
-            is_quota_known: !platform.sends_limit_headers(),
+            is_quota_known: !platform.capabilities().limit_headers,
             hides_workspace_limits: false,
             clock_ahead: Duration::ZERO,
             outage: Range::default(),
@@ -145,7 +145,7 @@ pub struct Team {
     pub policy: WorkspacePolicy,
     pub max_wait: Duration,
     /// Its workspace's limits at the provider.
-    pub at_provider: Fence,
+    pub at_provider: ScopeLimits,
     /// It goes straight to the provider even where the others have a gateway.
     pub bypasses: bool,
 }
@@ -156,7 +156,7 @@ impl Team {
             name: name.to_owned(),
             policy: WorkspacePolicy::default(),
             max_wait: Duration::from_secs(240),
-            at_provider: Fence::default(),
+            at_provider: ScopeLimits::default(),
             bypasses: false,
         }
     }

@@ -3,7 +3,7 @@
 use dripgate_core::{Money, Tokens};
 
 use crate::catalog::{Catalog, Model};
-use crate::usage::{Pass, Usage};
+use crate::usage::{IterationUsage, Usage};
 
 /// $10 per 1,000 searches.
 const WEB_SEARCH_NANOS: u64 = 10_000_000;
@@ -36,7 +36,8 @@ impl Modifiers {
 /// The cost of a whole reply to a request for `model`.
 pub fn cost(catalog: &Catalog, model: &Model, usage: &Usage, asked: Modifiers) -> Money {
     let served = asked.as_served(usage);
-    let passes: Money = usage.passes().map(|pass| pass_cost(catalog, model, &pass, served)).sum();
+    let passes: Money =
+        usage.iterations().map(|pass| iteration_cost(catalog, model, &pass, served)).sum();
     passes + tools_cost(usage)
 }
 
@@ -46,7 +47,12 @@ pub fn tools_cost(usage: &Usage) -> Money {
 }
 
 /// The cost of one pass: under its own model if it names one, else under `model`.
-pub fn pass_cost(catalog: &Catalog, model: &Model, pass: &Pass, modifiers: Modifiers) -> Money {
+pub fn iteration_cost(
+    catalog: &Catalog,
+    model: &Model,
+    pass: &IterationUsage,
+    modifiers: Modifiers,
+) -> Money {
     let model = pass.model.map_or(model, |name| catalog.model_or_unknown(name));
     token_cost(model, pass.tokens, pass.write_1h, modifiers)
 }

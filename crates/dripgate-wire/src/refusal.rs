@@ -3,10 +3,11 @@
 //! Programs match on the provider's sentences, and one gateway may stand behind another, so both
 //! speakers keep to the patterns that [`crate::classify`] reads.
 
-use dripgate_core::{Cause, Limit, Meter, Obstacle, Rule, Scope, SpendCap, Time};
+use dripgate_core::{Cause, Limit, Meter, Obstacle, Rule, ScopeKind, SpendCap, Time};
 use http::StatusCode;
 
 use crate::error::{ApiError, RAMP_CODE, TIER_SPEND_CODE};
+use crate::format::grouped;
 use crate::headers::timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,13 +89,13 @@ pub fn refusal(obstacle: &Obstacle, now: Time, subject: &Subject) -> ApiError {
 
 struct Wording<'a> {
     subject: &'a Subject<'a>,
-    scope: Scope,
+    scope: ScopeKind,
 }
 
 impl Wording<'_> {
     fn rate(&self, meter: Meter, per_minute: u64) -> String {
         let advice = match self.scope {
-            Scope::Upstream => "It has no room within the allowed wait. Try again later.",
+            ScopeKind::Upstream => "It has no room within the allowed wait. Try again later.",
             _ => "The response headers show what is left. Try again later.",
         };
         format!("{} {advice}", self.exceeds(meter, per_minute))
@@ -107,11 +108,11 @@ impl Wording<'_> {
 
     fn exceeds(&self, meter: Meter, per_minute: u64) -> String {
         let limit = match self.scope {
-            Scope::Workspace => {
+            ScopeKind::Workspace => {
                 format!("the rate limit you configured in workspace {}", self.subject.workspace)
             }
-            Scope::Organization => "your rate limit".to_owned(),
-            Scope::Upstream => "the upstream's rate limit".to_owned(),
+            ScopeKind::Organization => "your rate limit".to_owned(),
+            ScopeKind::Upstream => "the upstream's rate limit".to_owned(),
         };
         let (rate, names) = (self.per_minute(meter, per_minute), self.names());
         let note = if meter == Meter::TotalInput { " Cache reads count toward it." } else { "" };
@@ -162,26 +163,28 @@ impl Wording<'_> {
             _ if cap.set_by_tier => {
                 "API usage limits: your organization has crossed its monthly API usage threshold"
             }
-            Scope::Workspace => "specified workspace API usage limits",
+            ScopeKind::Workspace => "specified workspace API usage limits",
             _ => "specified API usage limits",
         };
         let spender = match self.scope {
-            Scope::Workspace => format!("Workspace {workspace} of organization {org}"),
-            Scope::Organization => format!("Organization {org}"),
-            Scope::Upstream => "The upstream account".to_owned(),
+            ScopeKind::Workspace => format!("Workspace {workspace} of organization {org}"),
+            ScopeKind::Organization => format!("Organization {org}"),
+            ScopeKind::Upstream => "The upstream account".to_owned(),
         };
         let (when, amount) = (timestamp(resets).strftime("%Y-%m-%d at %H:%M"), cap.amount);
         format!(
             "You have reached your {limits}. You will regain access on {when} UTC. \
-             {spender} has spent its ${amount} for the month, so {model} cannot be called."
+             {spender} has spent its ${amount} for the {}, so {model} cannot be called.",
+            cap.period.noun()
         )
     }
 
     fn spend_held(&self, cap: SpendCap) -> String {
         let (whose, amount, names) = (self.whose(), cap.amount, self.names());
         format!(
-            "Requests in flight could use up {whose} monthly spend limit of ${amount} {names}. \
-             Try again when they have finished."
+            "Requests in flight could use up {whose} {} spend limit of ${amount} {names}. \
+             Try again when they have finished.",
+            cap.period.adjective()
         )
     }
 
@@ -210,9 +213,9 @@ impl Wording<'_> {
 
     fn whose(&self) -> String {
         match self.scope {
-            Scope::Workspace => format!("workspace {}'s", self.subject.workspace),
-            Scope::Organization => "your organization's".to_owned(),
-            Scope::Upstream => "the upstream's".to_owned(),
+            ScopeKind::Workspace => format!("workspace {}'s", self.subject.workspace),
+            ScopeKind::Organization => "your organization's".to_owned(),
+            ScopeKind::Upstream => "the upstream's".to_owned(),
         }
     }
 
@@ -237,18 +240,11 @@ impl Wording<'_> {
     }
 }
 
-/// With commas between the thousands.
-fn grouped(number: u64) -> String {
-    match number {
-        ..1_000 => number.to_string(),
-        _ => format!("{},{:03}", grouped(number / 1_000), number % 1_000),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
 
+    use dripgate_core::BudgetPeriod;
     use dripgate_core::Money;
     use http::HeaderMap;
 
@@ -263,12 +259,16 @@ mod tests {
         Subject { org: "acme", workspace: "chat", model: "claude-opus-5-5", fast: false, speaker }
     }
 
-    fn obstacle(scope: Scope, rule: Rule) -> Obstacle {
+    fn obstacle(scope: ScopeKind, rule: Rule) -> Obstacle {
         Obstacle { scope, rule, until: Some(NOW + WAIT) }
     }
 
     fn cap(set_by_tier: bool) -> SpendCap {
-        SpendCap { amount: Money::from_dollars(50.0).unwrap(), set_by_tier }
+        SpendCap {
+            period: BudgetPeriod::Month,
+            amount: Money::from_dollars(50.0).unwrap(),
+            set_by_tier,
+        }
     }
 
     fn spent(set_by_tier: bool) -> Rule {
@@ -325,7 +325,7 @@ mod tests {
     #[test]
     fn every_refusal_is_classified_as_what_caused_it() {
         for (rule, stated, next) in every_rule() {
-            for scope in [Scope::Workspace, Scope::Organization, Scope::Upstream] {
+            for scope in [ScopeKind::Workspace, ScopeKind::Organization, ScopeKind::Upstream] {
                 for speaker in [Speaker::Provider, Speaker::Gateway] {
                     for fast in [false, true] {
                         let subject = Subject { fast, ..subject(speaker) };
@@ -339,7 +339,8 @@ mod tests {
     #[test]
     fn a_workspace_refusal_names_the_workspace_and_the_wait() {
         let rule = Rule::Rate { meter: Meter::Input, per_minute: 30_000 };
-        let (obstacle, subject) = (obstacle(Scope::Workspace, rule), subject(Speaker::Provider));
+        let (obstacle, subject) =
+            (obstacle(ScopeKind::Workspace, rule), subject(Speaker::Provider));
         let error = refusal(&obstacle, NOW, &subject);
         let names = "chat of 30,000 input tokens per minute (org: acme, model: claude-opus-5-5)";
         assert!(error.message.contains(names), "{error}");
@@ -351,7 +352,7 @@ mod tests {
     fn a_spent_cap_says_when_access_returns_but_asks_for_no_wait() {
         for (by_tier, status, code) in [(true, 429, Some(TIER_SPEND_CODE)), (false, 400, None)] {
             for (speaker, retry) in [(Speaker::Provider, None), (Speaker::Gateway, Some(false))] {
-                let obstacle = obstacle(Scope::Organization, spent(by_tier));
+                let obstacle = obstacle(ScopeKind::Organization, spent(by_tier));
                 let error = refusal(&obstacle, NOW, &subject(speaker));
                 assert_eq!((error.status.as_u16(), error.code), (status, code));
                 assert_eq!((error.retry_after, error.should_retry), (None, retry));

@@ -20,7 +20,7 @@ pub struct Usage {
 
 /// One run of a model over a prompt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pass<'a> {
+pub struct IterationUsage<'a> {
     /// `None` for the model of the request.
     pub model: Option<&'a str>,
     pub tokens: Tokens,
@@ -36,11 +36,11 @@ impl Usage {
 
     /// The tokens of all passes together.
     pub fn tokens(&self) -> Tokens {
-        clamped(self.passes().map(|pass| pass.tokens).fold(Tokens::default(), Add::add))
+        clamped(self.iterations().map(|pass| pass.tokens).fold(Tokens::default(), Add::add))
     }
 
     /// One for each iteration, or else the single one of the top level.
-    pub fn passes(&self) -> impl Iterator<Item = Pass<'_>> {
+    pub fn iterations(&self) -> impl Iterator<Item = IterationUsage<'_>> {
         let top_level = self.iterations.is_empty().then_some(&self.top_level);
         self.iterations.iter().chain(top_level).map(Counts::pass)
     }
@@ -73,11 +73,11 @@ struct Counts {
 }
 
 impl Counts {
-    fn pass(&self) -> Pass<'_> {
+    fn pass(&self) -> IterationUsage<'_> {
         let tokens = clamped(self.tokens);
         // Only `message_start` splits writes by lifetime, and the total may shrink after it.
         let write_1h = self.write_1h.min(tokens.cache_write);
-        Pass { model: self.model.as_deref(), tokens, write_1h }
+        IterationUsage { model: self.model.as_deref(), tokens, write_1h }
     }
 
     fn overlay(&mut self, report: &Report) {
@@ -185,7 +185,8 @@ mod tests {
         assert_eq!(usage.tokens().input, 55_377);
         usage.raise_output_to(100);
         usage.raise_output_to(10);
-        let passes: Vec<_> = usage.passes().map(|pass| (pass.model, pass.tokens.output)).collect();
+        let passes: Vec<_> =
+            usage.iterations().map(|pass| (pass.model, pass.tokens.output)).collect();
         assert_eq!(passes, [(Some("advisor"), 70), (None, 30)]);
 
         let without = Usage::reported(&[json!({"input_tokens": 181, "iterations": []})]);
@@ -198,6 +199,6 @@ mod tests {
         assert_eq!(usage.tokens(), Tokens { output: Tokens::MAX, ..Tokens::default() });
 
         let usage = Usage::of(Tokens { cache_write: 7, ..Tokens::default() }, u64::MAX);
-        assert_eq!(usage.passes().map(|pass| pass.write_1h).sum::<u64>(), 7);
+        assert_eq!(usage.iterations().map(|pass| pass.write_1h).sum::<u64>(), 7);
     }
 }

@@ -14,7 +14,7 @@ use crate::policy::Priority;
 use crate::queue::{Binding, Waiter};
 use crate::request::{Admission, Decision, Request};
 use crate::time::Time;
-use crate::verdict::{Obstacle, Rule, Scope};
+use crate::verdict::{Obstacle, Rule, ScopeKind};
 
 impl Engine {
     /// Decides at once where it can. Otherwise the request waits, and [`Engine::poll`] decides.
@@ -97,7 +97,7 @@ impl Engine {
             flow: job.flow,
             arrival: job.arrival,
             load: job.demand(now, &self.chain).load,
-            fenced_in: job.held_by.is_some_and(|obstacle| obstacle.scope == Scope::Workspace),
+            fenced_in: job.held_by.is_some_and(|obstacle| obstacle.scope == ScopeKind::Workspace),
             bytes: job.request.bytes,
             aside: aside.is_some(),
             due: aside.unwrap_or(Time::NEVER).min(job.deadline()),
@@ -120,7 +120,7 @@ impl Engine {
             let job = &self.jobs[ticket];
             let (outlook, _) = self.foresee(now, job.flow, &job.demand(now, &self.chain));
             let until = outlook.obstacle().and_then(|obstacle| obstacle.until);
-            let full = Obstacle { scope: Scope::Organization, rule: Rule::QueueFull, until };
+            let full = Obstacle { scope: ScopeKind::Organization, rule: Rule::QueueFull, until };
             let decision = self.refuse(now, ticket, full);
             self.decided.push_back((ticket, decision));
         }

@@ -7,7 +7,7 @@ use crate::ids::{FlowId, Ticket};
 use crate::limits::Demand;
 use crate::request::Decision;
 use crate::time::Time;
-use crate::verdict::{Obstacle, Scope};
+use crate::verdict::{Obstacle, ScopeKind};
 
 impl Engine {
     fn asks_store(&self, flow: FlowId) -> bool {
@@ -39,7 +39,7 @@ impl Engine {
     /// or made to wait for some request's end, the mirror is refreshed. Says whether it will be.
     pub(super) fn doubt(&mut self, ticket: Ticket, obstacle: Obstacle) -> bool {
         let job = &mut self.jobs[ticket];
-        let is_open = !obstacle.is_final() && obstacle.scope != Scope::Upstream;
+        let is_open = !obstacle.is_final() && obstacle.scope != ScopeKind::Upstream;
         let matters = obstacle.until.is_none() || job.cannot_outwait(&obstacle);
         let (flow, is_new) = (job.flow, !std::mem::replace(&mut job.doubted, true));
         let doubts = is_new && is_open && matters && self.asks_store(flow);

@@ -34,8 +34,8 @@ impl Engine {
         let mut buckets = view.workspace.present().chain(view.organization.present());
         buckets.any(|(_, bucket)| bucket.level <= bucket.capacity / 2)
             || view.ramp.present().any(|(_, ramp)| ramp.used >= ramp.allowed / 2)
-            || own.tally.is_half_used(&own.policy.fence)
-            || org.tally.is_half_used(&org.policy.fence)
+            || own.tally.is_half_used(&own.policy.limits)
+            || org.tally.is_half_used(&org.policy.limits)
     }
 
     /// The next exchange. It must be [absorbed](Engine::absorb), or else the organization
@@ -156,7 +156,7 @@ impl Engine {
         for owner in workspaces.copied().map(Some).chain([None]) {
             self.chain.cells_of_tally(org, owner, &mut cells);
         }
-        if self.chain.orgs[org].policy.fence.max_concurrent.is_some() {
+        if self.chain.orgs[org].policy.limits.max_concurrent.is_some() {
             let present = Priority::ALL.map(|priority| self.is_present(org, priority));
             self.chain.member(org).present = present;
             cells.extend([Priority::High, Priority::Normal].map(Cell::Present));

@@ -2,7 +2,7 @@
 
 use super::Engine;
 use crate::bucket::Bucket;
-use crate::ids::{FlowId, LaneId};
+use crate::ids::{FlowId, UpstreamPoolId};
 use crate::limits::{Launch, Ramp};
 use crate::meter::{Meter, PerMeter};
 use crate::time::Time;
@@ -13,12 +13,12 @@ use crate::view::BucketView;
 pub enum Link {
     Workspace(FlowId),
     Organization(FlowId),
-    Upstream(LaneId),
+    Upstream(UpstreamPoolId),
 }
 
 /// The state of a [`Link`] at one time.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Memory {
+pub struct SavedState {
     pub at: Time,
     pub buckets: PerMeter<Option<BucketView>>,
     /// For input and for output: minute numbers and their use, oldest first.
@@ -28,8 +28,8 @@ pub struct Memory {
 }
 
 impl Engine {
-    pub fn remember(&self, now: Time, link: Link) -> Memory {
-        let mut memory = Memory { at: now, ..Memory::default() };
+    pub fn remember(&self, now: Time, link: Link) -> SavedState {
+        let mut memory = SavedState { at: now, ..SavedState::default() };
         match link {
             Link::Workspace(flow) => {
                 let own = &self.chain.workspace_pools[self.chain.routes[flow].workspace_pool];
@@ -53,7 +53,7 @@ impl Engine {
     }
 
     /// Puts back what a link held, with the refill since. Limits that have changed stay changed.
-    pub fn restore(&mut self, now: Time, link: Link, memory: &Memory) {
+    pub fn restore(&mut self, now: Time, link: Link, memory: &SavedState) {
         // If the clock has stepped back, refill resumes from now.
         let at = memory.at.min(now);
         let bucket = |meter: Meter| memory.buckets[meter].map(|view| Bucket::restored(at, view));

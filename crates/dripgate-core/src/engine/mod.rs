@@ -23,10 +23,10 @@ use rand_chacha::ChaCha8Rng;
 use slotmap::SlotMap;
 
 use self::job::Job;
-pub use self::memory::{Link, Memory};
+pub use self::memory::{Link, SavedState};
 use self::warm::Herd;
 use crate::chain::Chain;
-use crate::ids::{FlowId, LaneId, LineId, OrgPoolId, PoolId, Ticket, WorkspaceId};
+use crate::ids::{FlowId, LineId, OrgPoolId, PoolId, Ticket, UpstreamPoolId, WorkspaceId};
 use crate::meter::Meter;
 use crate::policy::QueueLimits;
 use crate::queue::Queue;
@@ -53,8 +53,8 @@ pub struct Engine {
 /// Finds the rows that flows share.
 #[derive(Debug, Default)]
 struct Index {
-    lines: BTreeMap<(OrgPoolId, Vec<LaneId>), LineId>,
-    flows: BTreeMap<(WorkspaceId, PoolId, Vec<LaneId>), FlowId>,
+    lines: BTreeMap<(OrgPoolId, Vec<UpstreamPoolId>), LineId>,
+    flows: BTreeMap<(WorkspaceId, PoolId, Vec<UpstreamPoolId>), FlowId>,
 }
 
 impl Engine {
@@ -83,7 +83,7 @@ impl Engine {
     }
 
     /// The levels that a lane's buckets are believed to have.
-    pub fn mirror(&self, now: Time, lane: LaneId) -> Snapshot {
+    pub fn mirror(&self, now: Time, lane: UpstreamPoolId) -> Snapshot {
         let level = |wanted| {
             let mut buckets = self.chain.lanes[lane].family_buckets();
             buckets.find(|&(meter, _)| meter == wanted).map(|(_, bucket)| bucket.read(now))

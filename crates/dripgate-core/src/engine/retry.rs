@@ -6,25 +6,25 @@ use rand::RngExt;
 
 use super::Engine;
 use crate::flight::Flight;
-use crate::ids::{LaneId, Ticket};
+use crate::ids::{Ticket, UpstreamPoolId};
 use crate::snapshot::Snapshot;
 use crate::spill::Preference;
 use crate::time::{Time, micros};
-use crate::upstream::{ReadAt, Setback, Throttle};
-use crate::verdict::{Cause, Obstacle, Origin, Scope, Verdict};
+use crate::upstream::{AttemptFailure, ReadAt, Throttle};
+use crate::verdict::{Cause, Obstacle, Origin, ScopeKind, Verdict};
 
 const MOST_ATTEMPTS: u32 = 10;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 
-impl Setback {
+impl AttemptFailure {
     fn most_attempts(&self) -> u32 {
         match self {
-            Setback::Throttled(throttle) if !throttle.retryable => 1,
-            Setback::Throttled(throttle) if throttle.cause == Cause::Overloaded => 6,
-            Setback::Throttled(_) => MOST_ATTEMPTS,
-            Setback::Unreachable => 3,
-            Setback::LacksModel => 0,
+            AttemptFailure::Throttled(throttle) if !throttle.retryable => 1,
+            AttemptFailure::Throttled(throttle) if throttle.cause == Cause::Overloaded => 6,
+            AttemptFailure::Throttled(_) => MOST_ATTEMPTS,
+            AttemptFailure::Unreachable => 3,
+            AttemptFailure::LacksModel => 0,
         }
     }
 
@@ -32,9 +32,9 @@ impl Setback {
     /// back retries at an upstream that is in trouble.
     fn is_trouble(&self) -> bool {
         match self {
-            Setback::Throttled(throttle) => throttle.cause == Cause::Overloaded,
-            Setback::Unreachable => true,
-            Setback::LacksModel => false,
+            AttemptFailure::Throttled(throttle) => throttle.cause == Cause::Overloaded,
+            AttemptFailure::Unreachable => true,
+            AttemptFailure::LacksModel => false,
         }
     }
 }
@@ -46,7 +46,7 @@ impl Engine {
         &mut self,
         now: Time,
         ticket: Ticket,
-        setback: &Setback,
+        failure: &AttemptFailure,
         snapshot: &Snapshot,
     ) -> bool {
         let Some(mut flight) = self.jobs.get_mut(ticket).and_then(|job| job.flight.take()) else {
@@ -57,12 +57,12 @@ impl Engine {
         if let Some((_, price)) = self.jobs[ticket].turn.take() {
             self.queue.correct_turn(flight.flow, 0_i64.saturating_sub_unsigned(price));
         }
-        if let Setback::Throttled(throttle) = setback {
+        if let AttemptFailure::Throttled(throttle) = failure {
             self.learn(now, &flight, throttle, snapshot);
         }
-        let retry_at = match self.has_elsewhere(now, ticket, flight.lane, setback) {
+        let retry_at = match self.has_elsewhere(now, ticket, flight.lane, failure) {
             true => Some(now),
-            false => self.retry_at(now, ticket, flight.lane, setback),
+            false => self.retry_at(now, ticket, flight.lane, failure),
         };
         if retry_at.is_some() {
             self.enqueue(now, ticket, retry_at);
@@ -95,20 +95,21 @@ impl Engine {
         &mut self,
         now: Time,
         ticket: Ticket,
-        failed: Option<LaneId>,
-        setback: &Setback,
+        failed: Option<UpstreamPoolId>,
+        failure: &AttemptFailure,
     ) -> bool {
         let job = &mut self.jobs[ticket];
-        let is_lasting = setback.most_attempts() <= 1;
-        if let Some((_, account)) = self.chain.upstream(failed).filter(|_| setback.is_trouble()) {
+        let is_lasting = failure.most_attempts() <= 1;
+        if let Some((_, account)) = self.chain.upstream(failed).filter(|_| failure.is_trouble()) {
             account.shun(now);
         }
         let place = self.chain.routes[job.flow].lanes.iter().position(|&lane| Some(lane) == failed);
         job.lacking |= place.filter(|_| is_lasting).map_or(0, Preference::bit);
         let mut lanes = self.chain.candidates(job.flow, job.preference());
         // An upstream in trouble is a better hope than one without the model.
-        let is_worth_it =
-            |lane| *setback == Setback::LacksModel || self.chain.shunned_until(now, lane).is_none();
+        let is_worth_it = |lane| {
+            *failure == AttemptFailure::LacksModel || self.chain.shunned_until(now, lane).is_none()
+        };
         job.attempts < MOST_ATTEMPTS && lanes.any(|lane| Some(lane) != failed && is_worth_it(lane))
     }
 
@@ -119,7 +120,7 @@ impl Engine {
             let flight = self.jobs.get(ticket)?.flight.as_ref()?;
             let enough = self.chain.profile(flight.flow).enough_max_tokens();
             let rule = self.chain.lanes[flight.lane?].reserving(0, enough)?;
-            let ours = Obstacle { scope: Scope::Upstream, rule, until: None }.verdict();
+            let ours = Obstacle { scope: ScopeKind::Upstream, rule, until: None }.verdict();
             let could_be = matches!(throttle.cause, Cause::Quota | Cause::Unknown)
                 && throttle.limit.is_none_or(|limit| Some(limit) == ours.limit);
             Some(ours).filter(|ours| could_be && ours.cause == Cause::Reservation)
@@ -131,21 +132,23 @@ impl Engine {
         &mut self,
         now: Time,
         ticket: Ticket,
-        lane: Option<LaneId>,
-        setback: &Setback,
+        lane: Option<UpstreamPoolId>,
+        failure: &AttemptFailure,
     ) -> Option<Time> {
         let job = &self.jobs[ticket];
-        if job.attempts >= setback.most_attempts() {
+        if job.attempts >= failure.most_attempts() {
             return None;
         }
         let ceiling = (FIRST_BACKOFF * (1 << (job.attempts - 1))).min(LONGEST_BACKOFF);
         let backoff = Duration::from_micros(self.jitter.random_range(1..=micros(ceiling)));
-        let wait = match setback {
-            Setback::Throttled(Throttle { retry_after: Some(told), .. }) => backoff.max(*told),
+        let wait = match failure {
+            AttemptFailure::Throttled(Throttle { retry_after: Some(told), .. }) => {
+                backoff.max(*told)
+            }
             _ => backoff,
         };
         let at = Some(now + wait).filter(|&at| job.is_patient() && at <= job.deadline())?;
         let (_, account) = self.chain.upstream(lane)?;
-        (!setback.is_trouble() || account.spend_retry(now)).then_some(at)
+        (!failure.is_trouble() || account.spend_retry(now)).then_some(at)
     }
 }

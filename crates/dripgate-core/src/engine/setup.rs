@@ -3,7 +3,7 @@
 use super::Engine;
 use crate::bucket::Bucket;
 use crate::chain::{Org, Route, Workspace};
-use crate::ids::{AccountId, FlowId, LaneId, OrgId, PoolId, WorkspaceId};
+use crate::ids::{AccountId, FlowId, OrgId, PoolId, UpstreamPoolId, WorkspaceId};
 use crate::limits::Tally;
 use crate::meter::PerMeter;
 use crate::money::Money;
@@ -30,7 +30,7 @@ impl Engine {
         self.chain.accounts.push(Account::new())
     }
 
-    pub fn add_lane(&mut self, account: AccountId, reservation: Reservation) -> LaneId {
+    pub fn add_lane(&mut self, account: AccountId, reservation: Reservation) -> UpstreamPoolId {
         self.chain.lanes.push(Lane::new(account, reservation))
     }
 
@@ -40,9 +40,9 @@ impl Engine {
         now: Time,
         workspace: WorkspaceId,
         pool: PoolId,
-        lanes: impl IntoIterator<Item = LaneId>,
+        lanes: impl IntoIterator<Item = UpstreamPoolId>,
     ) -> FlowId {
-        let lanes: Vec<LaneId> = lanes.into_iter().collect();
+        let lanes: Vec<UpstreamPoolId> = lanes.into_iter().collect();
         let key = (workspace, pool, lanes.clone());
         if let Some(&flow) = self.index.flows.get(&key) {
             return flow;
@@ -106,7 +106,11 @@ impl Engine {
 
     /// Forgets what was learned of an account that has no request, so that another credential
     /// can have its rows.
-    pub fn reset_account(&mut self, account: AccountId, lanes: impl IntoIterator<Item = LaneId>) {
+    pub fn reset_account(
+        &mut self,
+        account: AccountId,
+        lanes: impl IntoIterator<Item = UpstreamPoolId>,
+    ) {
         self.chain.accounts[account] = Account::new();
         for lane in lanes {
             self.chain.lanes[lane] = Lane::new(account, self.chain.lanes[lane].reservation);
@@ -114,7 +118,7 @@ impl Engine {
     }
 
     /// Tells a lane its limits before any reply has shown them.
-    pub fn inform(&mut self, now: Time, lane: LaneId, limits: PerMeter<Option<u64>>) {
+    pub fn inform(&mut self, now: Time, lane: UpstreamPoolId, limits: PerMeter<Option<u64>>) {
         for (meter, &limit) in limits.present() {
             self.chain.lanes[lane].inform(meter, Bucket::new(now, limit, MINUTE));
         }

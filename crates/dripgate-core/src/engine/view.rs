@@ -1,11 +1,11 @@
 //! Reading the engine without moving it.
 
 use super::Engine;
-use crate::ids::{FlowId, LaneId, OrgId, WorkspaceId};
+use crate::ids::{FlowId, OrgId, UpstreamPoolId, WorkspaceId};
 use crate::limits::{Ration, Tally};
 use crate::meter::{Meter, PerMeter};
 use crate::time::Time;
-use crate::view::{BucketView, FlowView, LaneView, TallyView};
+use crate::view::{BucketView, FlowView, TallyView, UpstreamPoolView};
 
 impl From<&Tally> for TallyView {
     fn from(tally: &Tally) -> TallyView {
@@ -35,7 +35,7 @@ impl Engine {
         }
     }
 
-    pub fn view_lane(&self, now: Time, lane: LaneId) -> LaneView {
+    pub fn view_lane(&self, now: Time, lane: UpstreamPoolId) -> UpstreamPoolView {
         let lane = &self.chain.lanes[lane];
         lane.view(now, &self.chain.accounts[lane.account])
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Engine;
 use super::job::Job;
-use crate::ids::{LaneId, Ticket};
+use crate::ids::{Ticket, UpstreamPoolId};
 use crate::meter::Tokens;
 use crate::policy::Priority;
 use crate::time::Time;
@@ -90,7 +90,7 @@ impl Engine {
         &mut self,
         now: Time,
         ticket: Ticket,
-        at: Option<LaneId>,
+        at: Option<UpstreamPoolId>,
         prompt: Tokens,
     ) {
         let job = &self.jobs[ticket];

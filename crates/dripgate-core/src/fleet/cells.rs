@@ -41,10 +41,10 @@ impl Chain {
     }
 
     pub fn cells_of_tally(&self, org: OrgId, owner: Owner, cells: &mut Vec<Cell>) {
-        let fence =
-            owner.map_or(&self.orgs[org].policy.fence, |id| &self.workspaces[id].policy.fence);
+        let limits =
+            owner.map_or(&self.orgs[org].policy.limits, |id| &self.workspaces[id].policy.limits);
         cells.extend([Cell::Slots(owner), Cell::Spent(owner)]);
-        cells.extend(fence.spend_cap.map(|_| Cell::Held(owner)));
+        cells.extend(limits.spend_cap.map(|_| Cell::Held(owner)));
     }
 
     /// What this replica has in `cell`, less the `claimed` amount that the store has yet to grant.

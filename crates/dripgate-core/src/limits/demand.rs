@@ -8,7 +8,7 @@ use crate::policy::{Priority, Share};
 use crate::reservation::Reservation;
 use crate::spill::Preference;
 use crate::time::{MINUTE, Time};
-use crate::verdict::Scope;
+use crate::verdict::ScopeKind;
 
 /// How much refill a mirrored level may be off by, from rounded headers and estimates.
 const MIRROR_ERROR: Duration = Duration::from_millis(600);
@@ -69,20 +69,21 @@ impl Demand {
 
     /// The share of a bucket that is left for more urgent traffic. A bucket that is never full
     /// wastes no refill, so this costs no steady throughput.
-    fn headroom(&self, scope: Scope) -> Share {
+    fn headroom(&self, scope: ScopeKind) -> Share {
         match (scope, self.priority) {
-            (Scope::Workspace, _) => Share::NONE,
+            (ScopeKind::Workspace, _) => Share::NONE,
             (_, Priority::Low) => Share::percent(15),
-            (Scope::Upstream, Priority::Normal) if self.patient => Share::percent(8),
-            (Scope::Upstream, Priority::High) if self.patient => Share::percent(2),
+            (ScopeKind::Upstream, Priority::Normal) if self.patient => Share::percent(8),
+            (ScopeKind::Upstream, Priority::High) if self.patient => Share::percent(2),
             _ => Share::NONE,
         }
     }
 
     /// The headroom in units. In a small mirrored bucket it must also cover the mirror's error.
-    fn margin(&self, scope: Scope, bucket: &Bucket) -> i64 {
+    fn margin(&self, scope: ScopeKind, bucket: &Bucket) -> i64 {
         let headroom = signed(self.headroom(scope).of(bucket.capacity().unsigned_abs()));
-        let is_paced = scope == Scope::Upstream && self.patient && self.priority != Priority::High;
+        let is_paced =
+            scope == ScopeKind::Upstream && self.patient && self.priority != Priority::High;
         if is_paced { headroom.max(bucket.refilled_in(MIRROR_ERROR)) } else { headroom }
     }
 
@@ -91,7 +92,7 @@ impl Demand {
     pub fn ready_at(
         &self,
         now: Time,
-        scope: Scope,
+        scope: ScopeKind,
         meter: Meter,
         bucket: &Bucket,
         expected: i64,
@@ -102,9 +103,15 @@ impl Demand {
     }
 
     /// What `bucket` must hold for it, and what beyond that for the `expected` output.
-    pub fn needs(&self, scope: Scope, meter: Meter, bucket: &Bucket, expected: i64) -> (i64, i64) {
+    pub fn needs(
+        &self,
+        scope: ScopeKind,
+        meter: Meter,
+        bucket: &Bucket,
+        expected: i64,
+    ) -> (i64, i64) {
         let (cost, capacity) = (self.cost(meter), bucket.capacity());
-        let need = match self.overdue && scope != Scope::Workspace {
+        let need = match self.overdue && scope != ScopeKind::Workspace {
             // Only debt gets a large request past traffic that never lets the bucket fill.
             true if cost > capacity / 16 => 1,
             true => cost,

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use crate::meter::{Meter, signed};
 use crate::policy::RampPolicy;
 use crate::time::Time;
-use crate::verdict::{Obstacle, Rule, Scope};
+use crate::verdict::{Obstacle, Rule, ScopeKind};
 use crate::view::RampView;
 
 /// Use by clock minute, for one pool's input or output.
@@ -45,7 +45,7 @@ impl Ramp {
         }
         let next = self.allowance(minute + 1, policy, limit)?.min(limit.unwrap_or(u64::MAX));
         let rule = Rule::Ramp { meter, allowed, next };
-        Some(Obstacle { scope: Scope::Organization, rule, until: Some(now.next_minute()) })
+        Some(Obstacle { scope: ScopeKind::Organization, rule, until: Some(now.next_minute()) })
     }
 
     /// `None` once the allowance has reached the rate limit.

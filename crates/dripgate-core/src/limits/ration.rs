@@ -8,7 +8,7 @@ use crate::meter::{Load, Meter, PerMeter, signed};
 use crate::policy::{Limits, Share};
 use crate::snapshot::Level;
 use crate::time::Time;
-use crate::verdict::{Longest, Obstacle, Rule, Scope};
+use crate::verdict::{Longest, Obstacle, Rule, ScopeKind};
 
 /// With a full minute's burst, a launch's first minute would carry twice its step.
 const LAUNCH_BURST: Duration = Duration::from_secs(10);
@@ -66,7 +66,7 @@ impl Ration {
         below
     }
 
-    pub fn check(&self, now: Time, scope: Scope, demand: &Demand, found: &mut Longest) {
+    pub fn check(&self, now: Time, scope: ScopeKind, demand: &Demand, found: &mut Longest) {
         for (meter, bucket) in self.buckets.present().filter(|&(meter, _)| demand.meets(meter)) {
             let least = match meter {
                 Meter::Requests | Meter::Output => 1,

@@ -2,9 +2,9 @@
 
 use super::{Demand, Slots};
 use crate::money::Money;
-use crate::policy::Fence;
+use crate::policy::ScopeLimits;
 use crate::time::Time;
-use crate::verdict::{Longest, Obstacle, Rule, Scope};
+use crate::verdict::{Longest, Obstacle, Rule, ScopeKind};
 
 #[derive(Debug, Default)]
 pub(crate) struct Tally {
@@ -40,8 +40,8 @@ impl Tally {
     pub fn check(
         &self,
         now: Time,
-        scope: Scope,
-        fence: &Fence,
+        scope: ScopeKind,
+        limits: &ScopeLimits,
         demand: &Demand,
         found: &mut Longest,
     ) {
@@ -49,7 +49,7 @@ impl Tally {
             return;
         }
         let mut add = |rule| found.add(Some(Obstacle { scope, rule, until: None }));
-        match fence.spend_cap {
+        match limits.spend_cap {
             Some(cap) if self.spent >= cap.amount => {
                 add(Rule::SpendCap { cap, resets: self.resets })
             }
@@ -58,7 +58,7 @@ impl Tally {
             }
             _ => {}
         }
-        if let Some(cap) = fence.max_concurrent.filter(|&cap| self.is_full(now, demand, cap)) {
+        if let Some(cap) = limits.max_concurrent.filter(|&cap| self.is_full(now, demand, cap)) {
             add(Rule::Concurrency { cap });
         }
     }
@@ -67,9 +67,9 @@ impl Tally {
         self.slots.taken.saturating_add(self.elsewhere.slots)
     }
 
-    pub fn is_half_used(&self, fence: &Fence) -> bool {
-        fence.max_concurrent.is_some_and(|cap| self.in_flight() >= cap / 2)
-            || fence.spend_cap.is_some_and(|cap| self.committed() + self.committed() >= cap.amount)
+    pub fn is_half_used(&self, limits: &ScopeLimits) -> bool {
+        limits.max_concurrent.is_some_and(|cap| self.in_flight() >= cap / 2)
+            || limits.spend_cap.is_some_and(|cap| self.committed() + self.committed() >= cap.amount)
     }
 
     pub fn open_month(&mut self, ends: Time) {

@@ -7,7 +7,7 @@ use crate::bucket::Bucket;
 use crate::limits::{Demand, Slots};
 use crate::meter::signed;
 use crate::time::{MINUTE, Time};
-use crate::verdict::{Obstacle, Rule, Scope};
+use crate::verdict::{Obstacle, Rule, ScopeKind};
 
 /// A retry costs this much budget and a first attempt earns one, so retries add at most a fifth...
 const RETRY_COST: i64 = 5;
@@ -46,7 +46,7 @@ impl Account {
         let cap = self.cap.as_ref()?;
         let full = demand.patient && !demand.free && cap.is_full(now, &self.slots, demand);
         let rule = Rule::Concurrency { cap: cap.at(now) };
-        full.then_some(Obstacle { scope: Scope::Upstream, rule, until: None })
+        full.then_some(Obstacle { scope: ScopeKind::Upstream, rule, until: None })
     }
 
     /// A request that was sent beside `others` has met the concurrency cap.

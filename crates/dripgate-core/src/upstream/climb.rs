@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Throttle;
 use crate::meter::Meter;
 use crate::time::{Time, micros};
-use crate::verdict::{Obstacle, Rule, Scope};
+use crate::verdict::{Obstacle, Rule, ScopeKind};
 use crate::view::RampView;
 
 /// A minute's allowance is handed out evenly from this long before the minute begins...
@@ -101,6 +101,6 @@ impl Climb {
         };
         let rule =
             Rule::Ramp { meter, allowed, next: self.peak.max(self.used).saturating_add(step) };
-        (now < until).then_some(Obstacle { scope: Scope::Upstream, rule, until: Some(until) })
+        (now < until).then_some(Obstacle { scope: ScopeKind::Upstream, rule, until: Some(until) })
     }
 }

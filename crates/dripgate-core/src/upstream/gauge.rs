@@ -10,7 +10,7 @@ use crate::meter::{Load, Meter, signed};
 use crate::policy::Priority;
 use crate::snapshot::{Level, TOKEN_ROUNDING};
 use crate::time::{MINUTE, Time, micros};
-use crate::verdict::Scope;
+use crate::verdict::ScopeKind;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// How far our idea of a snapshot's time may be off.
@@ -115,7 +115,7 @@ impl Gauge {
     /// When there is room for `demand`, beside the output that is `expected`; `None` if now.
     pub fn ready_at(&self, now: Time, demand: &Demand, expected: i64) -> Option<Time> {
         let Gauge { meter, ref bucket, .. } = *self;
-        let ready_at = |of: &Demand| of.ready_at(now, Scope::Upstream, meter, bucket, expected);
+        let ready_at = |of: &Demand| of.ready_at(now, ScopeKind::Upstream, meter, bucket, expected);
         match self.slack_for(now, demand, expected) {
             0 => ready_at(demand),
             slack => {

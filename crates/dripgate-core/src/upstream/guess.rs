@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use crate::time::{MINUTE, Time};
-use crate::verdict::{Obstacle, Rule, Scope};
+use crate::verdict::{Obstacle, Rule, ScopeKind};
 
 /// Until a rate has been measured, the pace starts here and doubles every `DOUBLING`.
 const FIRST_SPACING: Duration = Duration::from_millis(500);
@@ -73,6 +73,6 @@ impl Guess {
         let believed = !is_long || now - self.refused_at < TRUST;
         let waits = [believed.then_some(self.paused_until), paced.then_some(self.next_send)];
         let until = waits.into_iter().flatten().max().filter(|&until| until > now);
-        until.map(|_| Obstacle { scope: Scope::Upstream, rule: self.rule, until })
+        until.map(|_| Obstacle { scope: ScopeKind::Upstream, rule: self.rule, until })
     }
 }

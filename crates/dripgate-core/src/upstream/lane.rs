@@ -16,8 +16,8 @@ use crate::policy::Priority;
 use crate::reservation::Reservation;
 use crate::snapshot::{Level, Snapshot};
 use crate::time::{MINUTE, Time};
-use crate::verdict::{Cause, Limit, Longest, Obstacle, Rule, Scope};
-use crate::view::{BucketView, LaneView};
+use crate::verdict::{Cause, Limit, Longest, Obstacle, Rule, ScopeKind};
+use crate::view::{BucketView, UpstreamPoolView};
 
 /// Until the first reply, four requests may go at once and ten more each second.
 const BLIND_PER_MINUTE: u64 = 600;
@@ -121,11 +121,11 @@ impl Lane {
         self.believed().filter(move |(gauge, _)| gauge.meter == meter).map(|(g, _)| &g.bucket)
     }
 
-    pub fn view(&self, now: Time, account: &Account) -> LaneView {
+    pub fn view(&self, now: Time, account: &Account) -> UpstreamPoolView {
         let emptiest = |meter| {
             self.buckets_of(meter).map(|b| BucketView::of(now, b)).min_by_key(|view| view.level)
         };
-        LaneView {
+        UpstreamPoolView {
             buckets: PerMeter::from_fn(emptiest),
             ramp: [None, self.input_climb.view(), self.output_climb.view()].into(),
             reserved: (self.reservation != Reservation::None).then(|| self.reserved.unsigned_abs()),
@@ -178,7 +178,7 @@ impl Lane {
         for (gauge, rule) in self.believed().filter(|(gauge, _)| demand.meets(gauge.meter)) {
             let rule = reserving.filter(|_| gauge.meter == Meter::Input).unwrap_or(rule);
             found.add_wait(
-                Scope::Upstream,
+                ScopeKind::Upstream,
                 rule,
                 gauge.ready_at(now, demand, self.expected_output),
             );

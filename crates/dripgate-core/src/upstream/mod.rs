@@ -37,7 +37,7 @@ impl Throttle {
 
 /// An attempt for which the upstream surely did no work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Setback {
+pub enum AttemptFailure {
     Throttled(Throttle),
     /// No connection could be made.
     Unreachable,

@@ -81,7 +81,7 @@ fn workspace_cap(seed: u64) -> Runs {
     open.measured.end = mins(10);
     let (mut capped, mut cap) = (open.clone(), Limits::default());
     cap.amounts[Meter::Input] = Some(Amount::Share(Share::percent(60)));
-    capped.teams[0].at_provider.limits = cap.into();
+    capped.teams[0].at_provider.pools = cap.into();
 
     let both = |setting, strategy| {
         let chat = Call { team: 1, ..Call::sized(12_000, 300) };

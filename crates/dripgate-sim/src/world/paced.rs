@@ -1,6 +1,6 @@
 //! The gateway's part: the calls that the real one makes on the engine, in the same order.
 
-use dripgate_core::{Decision, Outcome, ReadAt, Setback, Time};
+use dripgate_core::{AttemptFailure, Decision, Outcome, ReadAt, Time};
 use dripgate_wire::refusal::{Speaker, Subject, refusal};
 use rand::RngExt;
 
@@ -70,7 +70,12 @@ impl Simulation<'_> {
         let engine = &mut gateway.engine;
         let retries = paced.throttle.is_some_and(|throttle| {
             active.verdict = Some(engine.verdict_on(paced.ticket, &throttle));
-            engine.failed(self.now, paced.ticket, &Setback::Throttled(throttle), &paced.headers)
+            engine.failed(
+                self.now,
+                paced.ticket,
+                &AttemptFailure::Throttled(throttle),
+                &paced.headers,
+            )
         });
         match retries {
             true => drop(calls.insert(paced.ticket, id)),

@@ -36,7 +36,7 @@ fn paced(setting: &Setting, crews: Vec<Crew>, arrivals: impl Iterator<Item = Arr
 #[test]
 fn calls_past_our_own_limit_wait_for_its_refill() {
     for mut setting in settings(10_000_000) {
-        setting.gateway.fence.limits = itpm(60_000).into();
+        setting.gateway.limits.pools = itpm(60_000).into();
         let report = paced(&setting, vec![Crew::batch(9, 9, call(&setting, 0, 10_000))], empty());
         let team = &report.teams[0];
         let last = team.wait_at(1.0).as_secs_f64();

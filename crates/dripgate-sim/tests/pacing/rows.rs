@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use dripgate_core::Meter::{Input, Output, Requests};
-use dripgate_core::{Amount, Fence, Limits, MINUTE, Meter, Priority, RampPolicy, Share};
+use dripgate_core::{Amount, Limits, MINUTE, Meter, Priority, RampPolicy, ScopeLimits, Share};
 use dripgate_sim::traffic::at_random;
 use dripgate_sim::{Arrival, Balancer, Call, Crew, Provider, Report, Setting, Strategy, Team};
 use dripgate_wire::platform::Platform;
@@ -168,7 +168,7 @@ impl Upstream {
             }
         };
         match self {
-            Capped => first.policy.fence.max_concurrent = Some(CAP),
+            Capped => first.policy.limits.max_concurrent = Some(CAP),
             Untold(..) => first.is_quota_known = false,
             Ramps(_) => {
                 let (start, step) = ramp(seed);
@@ -208,7 +208,7 @@ impl Row {
         if let Workspace(meter) = self.upstream {
             let mut own = Limits::default();
             own.amounts[meter] = Some(Amount::PerMinute(limit(meter)));
-            batch.at_provider = Fence { limits: own.into(), ..Fence::default() };
+            batch.at_provider = ScopeLimits { pools: own.into(), ..ScopeLimits::default() };
         }
         vec![batch, other]
     }

@@ -5,7 +5,7 @@ mod model;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;
 
-use dripgate_core::Money;
+use dripgate_core::{Money, RateLimits};
 use serde::Deserialize;
 
 pub use model::{LongPrompt, Model, ModelPatch, Price, Tokenizer, dollars};
@@ -194,10 +194,13 @@ impl Catalog {
     }
 
     /// A tier's requests, input tokens and output tokens per minute for a pool.
-    pub fn tier_limits(&self, tier: Tier, pool: &Pool) -> [Option<u64>; 3] {
+    pub fn tier_limits(&self, tier: Tier, pool: &Pool) -> RateLimits {
         match pool.limits.get(&tier) {
-            Some(limits) => limits.map(Some),
-            None => [self.tiers.get(&tier).map(|terms| terms.count_tokens_rpm), None, None],
+            Some(&[rpm, itpm, otpm]) => RateLimits::new(rpm, itpm, otpm),
+            None => RateLimits {
+                rpm: self.tiers.get(&tier).map(|terms| terms.count_tokens_rpm),
+                ..RateLimits::NONE
+            },
         }
     }
 
@@ -234,7 +237,9 @@ mod tests {
     #[test]
     fn tiers_give_the_published_limits() {
         let catalog = Catalog::built_in();
-        let limits = |tier, name| catalog.tier_limits(tier, catalog.pool(name).unwrap());
+        let limits = |tier, name| {
+            <[Option<u64>; 3]>::from(catalog.tier_limits(tier, catalog.pool(name).unwrap()))
+        };
         assert_eq!(limits(Tier::Start, "claude-opus-4-7"), [1_000, 2_000_000, 400_000].map(Some));
         assert_eq!(limits(Tier::Scale, "claude-fable-5-1"), [13_000, 4_000_000, 800_000].map(Some));
         assert_eq!(limits(Tier::Build, COUNT_TOKENS_POOL), [Some(10_000), None, None]);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use dripgate_core::Reservation;
+use dripgate_core::{RateLimits, Reservation};
 use serde::Deserialize;
 
 use super::Platform;
@@ -80,7 +80,8 @@ impl Platform {
             }
             _ => undated(&model.id),
         };
-        let suffix = if fast && model.fast_mode && self.has_fast_mode() { "-fast" } else { "" };
+        let suffix =
+            if fast && model.fast_mode && self.capabilities().fast_mode { "-fast" } else { "" };
         format!("{pool}{suffix}")
     }
 
@@ -97,15 +98,15 @@ impl Platform {
 
     /// A new account's requests, input tokens and output tokens per minute. Where input and output
     /// have one combined quota, it stands in the place of input.
-    pub fn default_quota(self, model: &Model, region: Option<&str>) -> [Option<u64>; 3] {
+    pub fn default_quota(self, model: &Model, region: Option<&str>) -> RateLimits {
         let Some(quota) = DATA.quotas.get(&self).and_then(|quotas| quotas.get(model)) else {
             let catalog = Catalog::built_in();
             let pool = catalog.pool(&model.pool).or(catalog.pool(UNKNOWN_POOL));
-            return pool.map_or([None; 3], |pool| catalog.tier_limits(Tier::Start, pool));
+            return pool.map_or(RateLimits::NONE, |pool| catalog.tier_limits(Tier::Start, pool));
         };
         let is_halved = self == Platform::Vertex && Location::of(region) != Location::Global;
         let divisor = if is_halved { 2 } else { 1 };
-        [quota.rpm, quota.itpm, quota.otpm].map(|figure| Some(figure? / divisor))
+        [quota.rpm, quota.itpm, quota.otpm].map(|figure| Some(figure? / divisor)).into()
     }
 }
 
@@ -140,7 +141,7 @@ mod tests {
         for platform in Platform::ALL {
             let pool = |name| platform.quota_pool(model(name), false, None);
             let is_shared = pool("claude-sonnet-4-5") == pool("claude-sonnet-4-6");
-            assert_eq!(is_shared, platform.sends_limit_headers(), "{platform}");
+            assert_eq!(is_shared, platform.capabilities().tiers, "{platform}");
         }
     }
 
@@ -155,7 +156,9 @@ mod tests {
 
     #[test]
     fn default_quotas_are_the_published_ones() {
-        let quota = |platform: Platform, name, region| platform.default_quota(model(name), region);
+        let quota = |platform: Platform, name, region| {
+            <[Option<u64>; 3]>::from(platform.default_quota(model(name), region))
+        };
         let start = [1_000, 2_000_000, 400_000].map(Some);
         assert_eq!(quota(Platform::Aws, "claude-opus-5", None), start);
         let mantle = [None, Some(20_000_000), Some(4_000_000)];

@@ -81,7 +81,7 @@ impl Inbound {
     /// The body that the Claude API would get for this request, or why the platform refuses it.
     pub fn plain_body(&self, headers: &HeaderMap, body: Bytes) -> Result<Bytes, ApiError> {
         let platform = self.platform;
-        if body.len() as u64 > platform.max_body() {
+        if body.len() as u64 > platform.capabilities().max_body {
             return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "The request is too large."));
         }
         let is_runtime = platform == Platform::BedrockRuntime;
@@ -97,7 +97,7 @@ impl Inbound {
         let mut plain = Object::filtered(&body, |key, value| {
             match key {
                 "model" | "stream" if is_runtime => extra = Some(key.to_owned()),
-                "cache_control" if !platform.has_automatic_caching() => {
+                "cache_control" if !platform.capabilities().automatic_caching => {
                     extra = Some(key.to_owned())
                 }
                 "model" => model = model.take().or_else(|| read(value)),

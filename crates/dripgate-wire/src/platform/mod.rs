@@ -62,6 +62,26 @@ pub enum Platform {
     Foundry,
 }
 
+/// What a provider supports.
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    /// The provider speaks the Claude API's own dialect, so nothing needs translating.
+    pub claude_api_dialect: bool,
+    /// Replies have `anthropic-ratelimit-*` headers.
+    pub limit_headers: bool,
+    /// Accounts have the Claude API's usage tiers, with their ramp limit and spend caps.
+    pub tiers: bool,
+    pub workspace_limits: bool,
+    /// The provider has the Rate Limits API.
+    pub admin_api: bool,
+    pub models_route: bool,
+    pub fast_mode: bool,
+    /// The provider takes `cache_control` at the top level of a request.
+    pub automatic_caching: bool,
+    /// The largest request body, in bytes.
+    pub max_body: u64,
+}
+
 impl Platform {
     pub const ALL: [Platform; 6] = [
         Platform::Anthropic,
@@ -83,45 +103,21 @@ impl Platform {
         }
     }
 
-    /// It speaks the Claude API's own dialect, so nothing needs translating.
-    pub fn is_plain(self) -> bool {
-        self == Platform::Anthropic
-    }
-
-    /// Its replies have `anthropic-ratelimit-*` headers. These are also the platforms with the
-    /// Claude API's tiers, ramp and spend caps.
-    pub fn sends_limit_headers(self) -> bool {
-        matches!(self, Platform::Anthropic | Platform::Aws)
-    }
-
-    pub fn has_workspace_limits(self) -> bool {
-        self == Platform::Anthropic
-    }
-
-    /// It has the Rate Limits API.
-    pub fn has_admin_api(self) -> bool {
-        self == Platform::Anthropic
-    }
-
-    pub fn has_models_route(self) -> bool {
-        matches!(self, Platform::Anthropic | Platform::Aws)
-    }
-
-    pub fn has_fast_mode(self) -> bool {
-        matches!(self, Platform::Anthropic | Platform::Vertex | Platform::Foundry)
-    }
-
-    /// It takes `cache_control` at the top level of a request.
-    pub fn has_automatic_caching(self) -> bool {
-        self != Platform::BedrockRuntime
-    }
-
-    /// The largest request body, in bytes.
-    pub fn max_body(self) -> u64 {
-        match self {
-            Platform::BedrockMantle | Platform::BedrockRuntime => 20 << 20,
-            Platform::Vertex => 30 << 20,
-            _ => 128 << 20,
+    pub fn capabilities(self) -> Capabilities {
+        Capabilities {
+            claude_api_dialect: self == Platform::Anthropic,
+            limit_headers: matches!(self, Platform::Anthropic | Platform::Aws),
+            tiers: matches!(self, Platform::Anthropic | Platform::Aws),
+            workspace_limits: self == Platform::Anthropic,
+            admin_api: self == Platform::Anthropic,
+            models_route: matches!(self, Platform::Anthropic | Platform::Aws),
+            fast_mode: matches!(self, Platform::Anthropic | Platform::Vertex | Platform::Foundry),
+            automatic_caching: self != Platform::BedrockRuntime,
+            max_body: match self {
+                Platform::BedrockMantle | Platform::BedrockRuntime => 20 << 20,
+                Platform::Vertex => 30 << 20,
+                _ => 128 << 20,
+            },
         }
     }
 

@@ -19,7 +19,7 @@ const LIMIT_HEADERS: [&str; 3] = ["anthropic-", "retry-after", "x-should-retry"]
 impl Platform {
     /// Rewrites a reply's headers. Returns an encoder if its body must become an event stream.
     pub fn native_headers(self, headers: &mut HeaderMap) -> Option<SseToEvents> {
-        if !self.sends_limit_headers() {
+        if !self.capabilities().limit_headers {
             remove_headers(headers, &LIMIT_HEADERS);
         }
         let id_header = match self {

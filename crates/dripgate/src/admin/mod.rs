@@ -17,9 +17,9 @@ use serde_json::{Value, json};
 
 use self::query::Query;
 use self::scope::Scope;
-use crate::config::{Config, Role};
 use crate::gate::{Gate, Record};
 use crate::server::{Allowance, Payload, Request, Response, reply};
+use dripgate_config::{Config, Role};
 
 const PREFIX: &str = "/v1/organizations/";
 
@@ -31,7 +31,7 @@ pub fn takes(gate: &Gate, path: &str) -> bool {
     path.starts_with(PREFIX)
         && match gate.role {
             Role::Gateway => has_admin_key(&gate.directory().config),
-            Role::Emulator => gate.directory().config.platform.has_admin_api(),
+            Role::Emulator => gate.directory().config.platform.capabilities().admin_api,
         }
 }
 

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use super::groups::{GROUP_TYPES, Group, Limiter};
 use super::query::{LARGEST_PAGE, Query, passes};
 use super::{Answer, invalid, not_found};
-use crate::config::{FenceSpec, Role};
 use crate::gate::{Gate, Tenant};
 use crate::ledger::{LimitKey, OverrideChanges};
+use dripgate_config::{NamedLimits, Role};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -54,9 +54,9 @@ pub(super) fn of_organization(gate: &Gate, tenant: &Tenant, query: &Query) -> An
 
 pub(super) fn of_workspace(gate: &Gate, tenant: &Tenant, query: &Query) -> Answer {
     query.only(&["group_type", "include_inherited", "limit", "page"])?;
-    let (fence, with_inherited) = (gate.fence_of(tenant), query.flag("include_inherited")?);
+    let (limits, with_inherited) = (gate.fence_of(tenant), query.flag("include_inherited")?);
     paged(tenant, groups(gate, tenant), query, |group| {
-        let limits = workspace_limits(gate, tenant, &fence, group, with_inherited);
+        let limits = workspace_limits(gate, tenant, &limits, group, with_inherited);
         (with_inherited || !limits.is_empty()).then(|| workspace_entry(tenant, group, limits))
     })
 }
@@ -138,20 +138,20 @@ fn org_limit(
 ) -> Option<u64> {
     let model = group.models.first();
     let upstream = model.and_then(|m| gate.upstream_limit(tenant, m, limiter.fast, limiter.meter));
-    let own = tenant.org_settings().fence.limits(pool).amounts[limiter.meter];
+    let own = tenant.org_settings().limits.of_pool(pool).amounts[limiter.meter];
     own.map_or(upstream, |amount| amount.resolve(upstream))
 }
 
 fn workspace_limits(
     gate: &Gate,
     tenant: &Tenant,
-    fence: &FenceSpec,
+    limits: &NamedLimits,
     group: &Group,
     with_inherited: bool,
 ) -> Vec<Value> {
     let describe = |(limiter, pool): (Limiter, &str)| {
         let above = org_limit(gate, tenant, group, (limiter, pool));
-        let (value, source) = match fence.limits(pool).amounts[limiter.meter] {
+        let (value, source) = match limits.of_pool(pool).amounts[limiter.meter] {
             Some(own) => (own.resolve(above)?, "workspace"),
             None => (above.filter(|_| with_inherited)?, "organization"),
         };

@@ -15,9 +15,9 @@ use super::query::{Query, passes};
 use super::scope::Scope;
 use super::window::Window;
 use super::{Answer, invalid};
-use crate::config::DEFAULT_NAME;
 use crate::gate::{Gate, workspace_id};
-use crate::ledger::{Account, Counts, Width};
+use crate::ledger::{Counts, UsageKey, Width};
+use dripgate_config::DEFAULT_NAME;
 
 const PARAMETERS: [&str; 6] =
     ["starting_at", "ending_at", "bucket_width", "group_by", "limit", "page"];
@@ -102,7 +102,7 @@ impl Selection<'_> {
     }
 
     /// `None` for an account that is filtered out.
-    fn label(&self, Account { org, workspace, model }: Account) -> Option<Label> {
+    fn label(&self, UsageKey { org, workspace, model }: UsageKey) -> Option<Label> {
         let id = workspace_id(&org, &workspace);
         let is_wanted = passes(&self.workspace_ids, &id) && passes(&self.models, &model);
         is_wanted.then(|| Label {

@@ -6,9 +6,9 @@ use dripgate_wire::error::ApiError;
 use http::{HeaderMap, StatusCode};
 
 use super::{has_admin_key, invalid, not_found};
-use crate::config::{DEFAULT_NAME, KeyDigest, Role};
 use crate::gate::{Gate, Tenant};
 use crate::server::caller;
+use dripgate_config::{DEFAULT_NAME, KeyDigest, Role};
 
 /// Narrows the top-level key to one organization.
 const ORGANIZATION: &str = "anthropic-organization-id";

@@ -14,9 +14,9 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use super::groups::{LIMITERS, MODEL_GROUP, TOKEN_COUNT};
-use crate::config::{Target, Upstream};
 use crate::gate::{Gate, Quota};
 use crate::gateway::Transport;
+use dripgate_config::{Target, Upstream};
 
 /// Start-up waits this long for the answers. Later ones are still used...
 const START_UP_WAIT: Duration = Duration::from_secs(2);
@@ -66,7 +66,8 @@ pub async fn learn_limits(gate: Arc<Gate>, chores: &mut JoinSet<()>) {
 async fn ask_all(gate: &Gate) {
     let (config, transport) = (gate.directory().config.clone(), Transport::default());
     let ask = async |upstream: &Upstream| {
-        let is_able = upstream.platform.has_admin_api() && upstream.target != Target::Emulator;
+        let is_able =
+            upstream.platform.capabilities().admin_api && upstream.target != Target::Emulator;
         let Some(key) = upstream.admin_key.as_ref().filter(|_| is_able) else { return };
         let read = tokio::time::timeout(PATIENCE, read(&transport, upstream, key)).await;
         match read.unwrap_or_else(|_| Err(anyhow!("no answer in {PATIENCE:?}"))) {

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::query::{LARGEST_PAGE, Query, passes};
 use super::scope::Scope;
 use super::{Answer, invalid};
-use crate::config::DEFAULT_NAME;
 use crate::gate::Tenant;
+use dripgate_config::DEFAULT_NAME;
 
 const USUAL_PAGE: usize = 20;
 

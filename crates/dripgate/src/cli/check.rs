@@ -9,10 +9,10 @@ use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Pool, UNKNOWN_POOL};
 use dripgate_wire::platform::CredentialChain;
 
 use super::print;
-use crate::config::{
-    Config, DEFAULT_PATH, FenceSpec, METERS, Org, Upstream, Workspace, format_duration,
+use dripgate_config::{
+    Config, DEFAULT_PATH, METERS, NamedLimits, Org, Upstream, Workspace, format_duration,
 };
-use crate::prose::grouped;
+use dripgate_wire::format::grouped;
 
 /// The most pools that the largest row lists by name.
 const NAMED_POOLS: usize = 12;
@@ -70,7 +70,7 @@ fn report_upstream(out: &mut impl Write, upstream: &Upstream) -> fmt::Result {
         None if upstream.has_credential() => "its own key",
         None => "the caller's key",
     };
-    let dialect = (!platform.is_plain()).then(|| format!(" ({platform})"));
+    let dialect = (!platform.capabilities().claude_api_dialect).then(|| format!(" ({platform})"));
     writeln!(out, "upstream {name}: {target}{}, with {credential}", dialect.unwrap_or_default())?;
     for (id, theirs) in &upstream.models {
         writeln!(out, "  model {id} as {theirs}")?;
@@ -81,7 +81,7 @@ fn report_upstream(out: &mut impl Write, upstream: &Upstream) -> fmt::Result {
             given.filter_map(|((_, key), figure)| Some(format!("{} {key}", grouped((*figure)?))));
         writeln!(out, "  quota {pool}: {}", given.collect::<Vec<_>>().join(", "))?;
     }
-    if upstream.quota.is_empty() && !platform.sends_limit_headers() {
+    if upstream.quota.is_empty() && !platform.capabilities().limit_headers {
         writeln!(out, "  no quota: its rate will be found from 429s")?;
     }
     Ok(())
@@ -89,7 +89,7 @@ fn report_upstream(out: &mut impl Write, upstream: &Upstream) -> fmt::Result {
 
 fn org_terms(org: &Org) -> String {
     let mut terms = vec![org.tier.map_or("no tier".into(), |tier| format!("{} tier", tier.name()))];
-    terms.extend(fence_terms(&org.fence));
+    terms.extend(fence_terms(&org.limits));
     let zone = org.time_zone.iana_name().filter(|&zone| zone != "UTC");
     terms.extend(zone.map(|zone| format!("months in {zone}")));
     terms.extend(org.ramp.map(|ramp| {
@@ -110,7 +110,7 @@ fn terms(config: &Config, workspace: &Workspace) -> String {
     terms.push(format!("{} priority", workspace.priority.name()));
     terms.extend((workspace.weight != 1).then(|| format!("weight {}", workspace.weight)));
     terms.push(format!("max_wait {}", format_duration(workspace.max_wait)));
-    terms.extend(fence_terms(&workspace.fence));
+    terms.extend(fence_terms(&workspace.limits));
     terms.extend(workspace.launch.as_ref().map(|launch| {
         let steps: Vec<String> = launch.steps.iter().copied().map(percent).collect();
         format!("launch {} (soak {})", steps.join(" > "), format_duration(launch.soak))
@@ -118,13 +118,13 @@ fn terms(config: &Config, workspace: &Workspace) -> String {
     terms.join(", ")
 }
 
-fn fence_terms(fence: &FenceSpec) -> impl Iterator<Item = String> {
-    let spend = fence.spend_cap.map(|cap| {
+fn fence_terms(limits: &NamedLimits) -> impl Iterator<Item = String> {
+    let spend = limits.spend_cap.map(|cap| {
         let origin = if cap.set_by_tier { " (the tier's cap)" } else { "" };
         format!("${} a month{origin}", cap.amount)
     });
-    let concurrent = fence.max_concurrent.map(|count| format!("{count} at once"));
-    let shadow = fence.shadow.then(|| "shadow (its limits refuse nothing)".to_owned());
+    let concurrent = limits.max_concurrent.map(|count| format!("{count} at once"));
+    let shadow = limits.shadow.then(|| "shadow (its limits refuse nothing)".to_owned());
     [spend, concurrent, shadow].into_iter().flatten()
 }
 
@@ -132,7 +132,7 @@ fn fence_terms(fence: &FenceSpec) -> impl Iterator<Item = String> {
 fn limits_table(config: &Config, org: &Org, workspace: &Workspace) -> Table {
     let mut groups: Vec<([String; 3], Vec<&Pool>)> = Vec::new();
     for pool in config.catalog.pools() {
-        let scopes = [&org.fence, &workspace.fence].map(|fence| fence.limits(&pool.name));
+        let scopes = [&org.limits, &workspace.limits].map(|limits| limits.of_pool(&pool.name));
         let cells = cells(pool, scopes, !workspace.upstreams.is_empty());
         match groups.iter_mut().find(|(others, _)| *others == cells) {
             Some((_, pools)) => pools.push(pool),
@@ -225,7 +225,7 @@ fn percent(share: Share) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Role;
+    use dripgate_config::Role;
 
     /// The report, with the table's padding taken out.
     fn printed(text: &str, role: Role) -> String {

@@ -9,8 +9,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::Level;
 
-use crate::config::{Config, LogTarget, Role, parse_address};
 use crate::service::{Options, Service, Source};
+use dripgate_config::{Config, LogTarget, Role, parse_address};
 
 /// As long as the API lets an unstreamed reply take.
 const LONGEST_DRAIN: Duration = Duration::from_mins(10);

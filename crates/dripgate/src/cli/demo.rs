@@ -8,10 +8,10 @@ use tracing::Level;
 
 use super::daemon::{self, Stop};
 use super::{UsageError, print};
-use crate::config::{STATUS_LISTEN, parse_address};
 use crate::demo::{Demo, SETTING};
-use crate::prose::hanging;
 use crate::status::{ComparedRow, terminal};
+use dripgate_config::{STATUS_LISTEN, parse_address};
+use dripgate_wire::format::hanging;
 
 const REFRESH: Duration = Duration::from_millis(250);
 const NEXT: &str = "

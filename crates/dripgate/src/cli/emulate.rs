@@ -8,8 +8,8 @@ use super::UsageError;
 use super::daemon::Listening;
 use super::number::limit;
 use crate::clock::Clock;
-use crate::config::{Config, Role, parse_tier};
 use crate::service::Options;
+use dripgate_config::{Config, Role, parse_tier};
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
@@ -49,7 +49,7 @@ enum ClockKind {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let Args { platform, tier, rpm, itpm, otpm, clock, seed, listening } = args;
     let reservation = platform.reservation(Catalog::built_in().model_or_unknown(UNKNOWN_POOL));
-    if tier.is_some() && !platform.sends_limit_headers() {
+    if tier.is_some() && !platform.capabilities().tiers {
         let message = format!("--tier: {platform} has no tiers; --rpm and --itpm set its quotas");
         return Err(UsageError(message).into());
     } else if otpm.is_some() && reservation.limit() == Limit::Tpm {
@@ -60,7 +60,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         ClockKind::Real => (Clock::system(), ""),
         ClockKind::Manual => (Clock::manual(), ", on a manual clock"),
     };
-    let subject = if platform.is_plain() { "the Claude API" } else { platform.name() };
+    let subject =
+        if platform.capabilities().claude_api_dialect { "the Claude API" } else { platform.name() };
     let options = Options { clock, seed, ..Options::new(Role::Emulator) };
     let adjust =
         move |config: Config| Ok(config.with_flags(tier, [rpm, itpm, otpm]).on_platform(platform));

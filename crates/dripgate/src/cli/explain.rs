@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 
 use super::print;
-use crate::explain::explain;
+use dripgate_tools::explain::explain;
 
 #[derive(clap::Args)]
 pub struct Args {

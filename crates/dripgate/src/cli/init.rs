@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 
-use crate::config::{DEFAULT_PATH, STARTER};
+use dripgate_config::{DEFAULT_PATH, STARTER};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,7 +38,7 @@ fn write_starter(path: &Path) -> anyhow::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::{Config, Role};
+    use dripgate_config::{Config, Role};
 
     #[test]
     fn writes_a_valid_file_and_never_overwrites() {

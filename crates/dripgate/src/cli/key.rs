@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Context;
 
-use crate::config::KeyDigest;
+use dripgate_config::KeyDigest;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,7 +38,7 @@ fn new_key_and_line() -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::{Config, Role};
+    use dripgate_config::{Config, Role};
 
     #[test]
     fn the_line_admits_the_key() {

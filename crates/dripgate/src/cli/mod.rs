@@ -23,7 +23,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{CommandFactory, Parser};
 
-use crate::config::{ConfigError, Target, UsageError};
+use dripgate_config::{ConfigError, Target, UsageError};
 
 /// The Claude API's rate limits, from both sides: a gateway that enforces and paces, an emulator,
 /// a simulator, a planner and a 429 explainer.

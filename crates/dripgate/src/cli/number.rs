@@ -2,7 +2,7 @@
 
 use dripgate_core::Tokens;
 
-use crate::prose::grouped;
+use dripgate_wire::format::grouped;
 
 /// A number as people type it: `2000000`, `2_000_000`, `2,000,000`, `2e6`, `2M` or `400k`.
 fn number(text: &str) -> Option<f64> {

@@ -9,9 +9,9 @@ use dripgate_wire::platform::{Platform, plain_model_name};
 
 use super::number::{count, limit, positive};
 use super::{UsageError, print};
-use crate::config::parse_tier;
-use crate::plan::{Measured, Plan, Quota, Volume, Workload, measure};
-use crate::trace::Trace;
+use dripgate_config::parse_tier;
+use dripgate_tools::plan::{Measured, Plan, Quota, Volume, Workload, measure};
+use dripgate_tools::trace::Trace;
 
 /// Well over any model's context and output, to leave room for server tools.
 const MAX_PROMPT: u64 = 100_000_000;
@@ -74,7 +74,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let Args { platform, tier, .. } = args;
     ensure!(
-        tier.is_none() || platform.sends_limit_headers(),
+        tier.is_none() || platform.capabilities().tiers,
         UsageError(format!(
             "{platform} has no tiers; give its quota with --rpm, --itpm and --otpm"
         ))

@@ -1,8 +1,8 @@
 //! `dripgate serve`: the gateway.
 
 use super::daemon::Listening;
-use crate::config::{Config, Role, Target};
 use crate::service::Options;
+use dripgate_config::{Config, Role, Target};
 
 #[derive(clap::Args)]
 pub struct Args {

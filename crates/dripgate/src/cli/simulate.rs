@@ -15,10 +15,10 @@ use dripgate_wire::platform::Platform;
 
 use super::number::{count, limit, positive};
 use super::{UsageError, print};
-use crate::config::{Config, parse_duration, parse_tier};
-use crate::prose::grouped;
-use crate::simulate::{Comparison, Overrides, Stage, Traffic, Volume, compare, printable};
-use crate::trace::{Record, Trace};
+use dripgate_config::{Config, parse_duration, parse_tier};
+use dripgate_tools::simulate::{Comparison, Overrides, Stage, Traffic, Volume, compare, printable};
+use dripgate_tools::trace::{Record, Trace};
+use dripgate_wire::format::grouped;
 
 const MAX_REQUESTS: u64 = 1_000_000_000;
 const MAX_WORKERS: u64 = 200_000;

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use crate::clock::Clock;
-use crate::config::{Config, DEFAULT_PATH};
 use crate::ledger::Month;
-use crate::statement::Statement;
+use crate::usage_report::Statement;
+use dripgate_config::{Config, DEFAULT_PATH};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -12,7 +12,7 @@ use dripgate_wire::platform::CredentialChain;
 use parking_lot::Mutex;
 use reqwest::{Method, Request};
 
-use crate::config::{Config, Target, Upstream, UsageError};
+use dripgate_config::{Config, Target, Upstream, UsageError};
 
 /// A chain ends at a metadata server, which off the cloud may never answer.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -14,9 +14,9 @@ use tokio::task::JoinHandle;
 
 use self::caller::Caller;
 use self::score::Scores;
-use crate::config::{Config, Role};
 use crate::service::{Options, Service};
 use crate::status::ComparedRow;
+use dripgate_config::{Config, Role};
 
 pub const SETTING: &str = "A chat, some agents and a batch job share an emulated Claude API that \
     allows 600,000 input tokens a minute. The same requests go to two accounts: directly, with the \

@@ -7,8 +7,8 @@ use http::StatusCode;
 use parking_lot::Mutex;
 
 use crate::gate::{Observer, Record};
-use crate::prose::grouped;
 use crate::status::ComparedRow;
+use dripgate_wire::format::grouped;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Score {

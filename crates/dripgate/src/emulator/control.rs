@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::clock::{time_of, timestamp};
-use crate::config::parse_duration;
 use crate::gate::Gate;
 use crate::server::{Allowance, Payload, Request, Response, caller, reply};
+use dripgate_config::parse_duration;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]

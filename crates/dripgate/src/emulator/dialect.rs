@@ -22,7 +22,7 @@ pub(super) struct Occasion {
 impl Occasion {
     pub async fn translate(self, response: Response, gate: &Arc<Gate>) -> Response {
         let Occasion { platform, route, quota } = self;
-        if platform.is_plain() {
+        if platform.capabilities().claude_api_dialect {
             return response;
         }
         let is_rewritten = !response.status().is_success()

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::HeaderMap;
 
-use crate::config::parse_duration;
+use dripgate_config::parse_duration;
 
 const HEADER: &str = "dripgate-emulate";
 const MOST_TOKENS: u64 = 1_000_000_000;

@@ -30,7 +30,7 @@ impl Message {
     pub fn new(pass: &Pass, output: u64) -> Message {
         let foreseen = pass.foreseen();
         let Tokens { input, cache_write, cache_read, .. } = foreseen.tokens();
-        let write_1h: u64 = foreseen.passes().map(|pass| pass.write_1h).sum();
+        let write_1h: u64 = foreseen.iterations().map(|pass| pass.write_1h).sum();
         let mut usage = json!({
             "input_tokens": input,
             "cache_creation_input_tokens": cache_write,

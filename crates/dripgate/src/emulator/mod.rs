@@ -75,7 +75,7 @@ impl Emulator {
                     Err(error) => self.gate.turn_away(record, error),
                 }
             }
-            Endpoint::Models(id) if occasion.platform.has_models_route() => {
+            Endpoint::Models(id) if occasion.platform.capabilities().models_route => {
                 let query = head.uri.query().unwrap_or_default();
                 self.gate.conclude(record, models::describe(&tenant.config.catalog, id, query))
             }

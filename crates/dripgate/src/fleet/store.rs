@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::config::{StoreAddress, StoreLayout, tcp_settings};
+use dripgate_config::{StoreAddress, StoreLayout, tcp_settings};
 
 /// The longest that a call takes, resends included.
 const PATIENCE: Duration = Duration::from_millis(800);

@@ -13,8 +13,8 @@ use jiff::tz::TimeZone;
 use redis::cmd;
 
 use super::{Store, prefix};
-use crate::config::{Config, Role, StoreAddress};
-use crate::ledger::{self, Account, Counts, Month, Period, UsageRows, Width};
+use crate::ledger::{self, Counts, Month, Period, UsageKey, UsageRows, Width};
+use dripgate_config::{Config, Role, StoreAddress};
 
 const BUCKETS_PER_KEY: u64 = 60;
 const ROWS_PER_WRITE: usize = 1_000;
@@ -66,7 +66,7 @@ impl Publisher {
     async fn publish_page(&mut self, store: &Store, page: &Page) -> anyhow::Result<()> {
         let rows = ledger::usage(self.ledger.clone(), None, page.period.clone()).await?;
         let mut changed = BTreeMap::<String, Vec<(String, String)>>::new();
-        for ((start, Account { org, workspace, model }), counts) in rows {
+        for ((start, UsageKey { org, workspace, model }), counts) in rows {
             let field = format!("{} {} {workspace} {model}", self.replica, start.as_secs());
             let (place, text) = ((page.key(&org), field), text_of(counts));
             if self.written.get(&place) != Some(&text) {
@@ -178,13 +178,13 @@ fn pages_since(since: Time, now: Time) -> Vec<Page> {
 }
 
 /// `None` for a row of the replica `own`.
-fn row_of(org: &Arc<str>, own: &str, field: &str) -> Option<(Time, Account)> {
+fn row_of(org: &Arc<str>, own: &str, field: &str) -> Option<(Time, UsageKey)> {
     let mut words = field.splitn(4, ' ');
     words.next().filter(|&replica| replica != own)?;
     let start = Time::from_secs(words.next()?.parse().ok()?);
     Some((
         start,
-        Account { org: org.clone(), workspace: words.next()?.into(), model: words.next()?.into() },
+        UsageKey { org: org.clone(), workspace: words.next()?.into(), model: words.next()?.into() },
     ))
 }
 

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use dripgate_core::{AccountId, Engine, LaneId, Reservation};
+use dripgate_core::{AccountId, Engine, Reservation, UpstreamPoolId};
 
-use crate::config::Upstream;
+use dripgate_config::Upstream;
 
 /// One credential at one upstream.
 pub(super) struct Account {
     id: AccountId,
-    pub lanes: HashMap<Arc<str>, LaneId>,
+    pub lanes: HashMap<Arc<str>, UpstreamPoolId>,
 }
 
 /// By [`name_of`] the upstream, and by the seat of a caller whose own credential is used.
@@ -29,7 +29,7 @@ impl Accounts {
         holder: (Arc<str>, Option<usize>),
         pool: Arc<str>,
         reservation: Reservation,
-    ) -> LaneId {
+    ) -> UpstreamPoolId {
         let open = || Account { id: engine.add_account(), lanes: HashMap::new() };
         let account = self.0.entry(holder).or_insert_with(open);
         *account.lanes.entry(pool).or_insert_with(|| engine.add_lane(account.id, reservation))

@@ -7,9 +7,9 @@ use dripgate_core::WorkspaceId;
 use sha2::{Digest, Sha256};
 
 use super::seats::Seat;
-use crate::config::{Config, KeyDigest, Org, Upstream, Workspace};
 use crate::server::Allowance;
 use crate::server::caller::Keys;
+use dripgate_config::{Config, KeyDigest, Org, Upstream, Workspace};
 
 pub struct Directory {
     pub config: Arc<Config>,

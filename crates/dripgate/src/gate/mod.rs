@@ -41,9 +41,9 @@ pub use routes::Route;
 use state::State;
 
 use crate::clock::Clock;
-use crate::config::{Config, Role};
-use crate::ledger::{Ledger, Receipt, Scratch};
+use crate::ledger::{InMemoryUsage, Ledger, Receipt};
 use crate::server::caller::Keys;
+use dripgate_config::{Config, Role};
 
 const MISSING_KEY: &str = "x-api-key header is required";
 const INVALID_KEY: &str = "invalid x-api-key";
@@ -55,7 +55,7 @@ pub struct Gate {
     /// `None` without a configuration file.
     pub ledger: Option<Ledger>,
     /// What an emulator has in its place.
-    scratch: Option<Scratch>,
+    scratch: Option<InMemoryUsage>,
     directory: ArcSwap<Directory>,
     state: Mutex<State>,
     observers: Vec<Arc<dyn Observer>>,
@@ -74,7 +74,7 @@ impl Gate {
         let now = clock.now();
         let opened = config.data_dir.as_deref().map(|dir| Ledger::open(dir, role, now));
         let (ledger, past) = opened.transpose()?.unzip();
-        let scratch = (ledger.is_none() && role == Role::Emulator).then(Scratch::default);
+        let scratch = (ledger.is_none() && role == Role::Emulator).then(InMemoryUsage::default);
         let mut state = State::new(role, past.unwrap_or_default());
         let directory = ArcSwap::from_pointee(state.configure(now, config));
         let (state, hurry, reloaded) = (state.into(), Notify::new(), watch::Sender::new(()));

@@ -6,8 +6,8 @@ use dripgate_core::{Amount, Meter, Time};
 
 use super::state::State;
 use super::{Gate, Tenant};
-use crate::config::FenceSpec;
 use crate::ledger::{LimitKey, OverrideChanges, Overrides, Receipt};
+use dripgate_config::NamedLimits;
 
 impl Gate {
     pub fn overrides(&self) -> Overrides {
@@ -34,18 +34,18 @@ impl Gate {
     }
 
     /// A workspace's own limits as they are in force.
-    pub fn fence_of(&self, tenant: &Tenant) -> FenceSpec {
-        self.locked(|state, _| state.roster.fence(tenant.row, tenant.settings()))
+    pub fn fence_of(&self, tenant: &Tenant) -> NamedLimits {
+        self.locked(|state, _| state.roster.limits(tenant.row, tenant.settings()))
     }
 }
 
-/// Lays the overrides of one workspace over its `fence`.
-pub(super) fn overlay(fence: &mut FenceSpec, overrides: &Overrides, org: &str, workspace: &str) {
+/// Lays the overrides of one workspace over its `limits`.
+pub(super) fn overlay(limits: &mut NamedLimits, overrides: &Overrides, org: &str, workspace: &str) {
     let (org, workspace) = (Arc::from(org), Arc::from(workspace));
     let first = LimitKey { org, workspace, pool: "".into(), meter: Meter::Requests };
     let is_its = |key: &LimitKey| key.org == first.org && key.workspace == first.workspace;
     for (key, &figure) in overrides.range(&first..).take_while(|(key, _)| is_its(key)) {
-        let limits = fence.by_pool.entry(key.pool.to_string()).or_insert(fence.others);
+        let limits = limits.by_pool.entry(key.pool.to_string()).or_insert(limits.others);
         limits.amounts[key.meter] = Some(Amount::PerMinute(figure));
     }
 }

@@ -4,8 +4,8 @@ use std::mem;
 use std::sync::Arc;
 
 use dripgate_core::{
-    Admission, Certainty, Decision, Levels, Obstacle, Request, Setback, Snapshot, Ticket, Time,
-    Tokens, Verdict,
+    Admission, AttemptFailure, Certainty, Decision, Levels, Obstacle, Request, Snapshot, Ticket,
+    Time, Tokens, Verdict,
 };
 use dripgate_wire::cache::CacheUse;
 use dripgate_wire::catalog::Model;
@@ -20,8 +20,8 @@ use super::routes::Exit;
 use super::settlement::Progress;
 use super::state::State;
 use super::{Call, Caller, Gate, Record, Route};
-use crate::config::{Role, Upstream};
 use crate::server::{Response, reply};
+use dripgate_config::{Role, Upstream};
 
 const VERDICT: HeaderName = HeaderName::from_static("dripgate-verdict");
 
@@ -190,14 +190,16 @@ impl Pass {
 
     /// The upstream surely did no work. If this is true, the request waits for another
     /// [turn](Pass::turn). If not, it is over, and has cost no tokens.
-    pub fn retries_after(&mut self, setback: &Setback, snapshot: &Snapshot) -> bool {
+    pub fn retries_after(&mut self, failure: &AttemptFailure, snapshot: &Snapshot) -> bool {
         let ticket = self.ticket;
         let (verdict, stage) = self.gate.locked(|state, now| {
-            let verdict = match setback {
-                Setback::Throttled(throttle) => Some(state.engine.verdict_on(ticket, throttle)),
-                Setback::Unreachable | Setback::LacksModel => None,
+            let verdict = match failure {
+                AttemptFailure::Throttled(throttle) => {
+                    Some(state.engine.verdict_on(ticket, throttle))
+                }
+                AttemptFailure::Unreachable | AttemptFailure::LacksModel => None,
             };
-            let waits = state.engine.failed(now, ticket, setback, snapshot);
+            let waits = state.engine.failed(now, ticket, failure, snapshot);
             (verdict, if waits { Stage::Waiting(state.wait_for(ticket)) } else { Stage::Over })
         });
         (self.stage, self.admitted) = (stage, None);

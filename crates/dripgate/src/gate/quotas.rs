@@ -7,8 +7,8 @@ use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Model};
 
 use super::routes::Kind;
 use super::{Gate, Tenant, accounts};
-use crate::config::Upstream;
-use crate::ledger::{Holder, StateKey};
+use crate::ledger::{StateKey, StateOwner};
+use dripgate_config::Upstream;
 
 /// One of an upstream's quotas.
 #[derive(Clone, Copy)]
@@ -59,7 +59,7 @@ impl Gate {
             let holder = (owner.clone(), None);
             let lane = state.accounts.lane(&mut state.engine, holder, pool.clone(), reservation);
             // First, so that a limit that has not changed keeps the level that it had.
-            let key = StateKey { owner, holder: Holder::Upstream, pool };
+            let key = StateKey { owner, holder: StateOwner::Upstream, pool };
             state.restore(now, &key, Link::Upstream(lane));
             state.engine.inform(now, lane, PerMeter::from_fn(|m| stated[m].or(limits[m])));
         });

@@ -8,8 +8,8 @@ use dripgate_wire::error::ApiError;
 use http::{HeaderMap, StatusCode};
 
 use super::{Call, Caller, Gate, Route, Tenant};
-use crate::config::Upstream;
 use crate::server::{Response, reply};
+use dripgate_config::Upstream;
 
 /// As in nginx's logs: the caller left before the reply began.
 const CALLER_LEFT: u16 = 499;

@@ -7,9 +7,9 @@ use dripgate_core::{Engine, OrgId, OrgPolicy, PoolId, Time, WorkspaceId, Workspa
 use jiff::tz::TimeZone;
 
 use super::{Tenant, overrides};
-use crate::config::{Config, FenceSpec, Org, Role, Workspace};
-use crate::ledger::{Month, OverrideChanges, Overrides, PastSpend};
+use crate::ledger::{Month, OverrideChanges, Overrides, RecoveredSpend};
 use crate::server::Allowance;
+use dripgate_config::{Config, NamedLimits, Org, Role, Workspace};
 
 pub(super) struct Roster {
     role: Role,
@@ -18,7 +18,7 @@ pub(super) struct Roster {
     rows: HashMap<Arc<str>, usize>,
     pools: HashMap<String, PoolId>,
     /// What the ledger held at start-up, until its month is opened.
-    past_spend: PastSpend,
+    past_spend: RecoveredSpend,
 }
 
 pub(super) struct OrgRow {
@@ -56,7 +56,7 @@ impl OrgRow {
 }
 
 impl Roster {
-    pub fn new(role: Role, past_spend: PastSpend, overrides: Overrides) -> Roster {
+    pub fn new(role: Role, past_spend: RecoveredSpend, overrides: Overrides) -> Roster {
         let (orgs, rows, pools) = Default::default();
         Roster { role, orgs, overrides, rows, pools, past_spend }
     }
@@ -154,25 +154,25 @@ impl Roster {
         self.apply(engine, now, row);
     }
 
-    pub fn fence(&self, row: usize, workspace: &Workspace) -> FenceSpec {
-        let mut fence = workspace.fence.clone();
+    pub fn limits(&self, row: usize, workspace: &Workspace) -> NamedLimits {
+        let mut limits = workspace.limits.clone();
         for org in self.orgs[row].names() {
-            overrides::overlay(&mut fence, &self.overrides, org, &workspace.name);
+            overrides::overlay(&mut limits, &self.overrides, org, &workspace.name);
         }
-        fence
+        limits
     }
 
     fn org_policy(&mut self, org: &Org) -> OrgPolicy {
-        OrgPolicy { fence: org.fence.fence(|pool| self.pool_id(pool)), ramp: org.ramp }
+        OrgPolicy { limits: org.limits.numbered(|pool| self.pool_id(pool)), ramp: org.ramp }
     }
 
     fn workspace_policy(&mut self, row: usize, workspace: &Workspace) -> WorkspacePolicy {
-        let fence = self.fence(row, workspace).fence(|pool| self.pool_id(pool));
+        let limits = self.limits(row, workspace).numbered(|pool| self.pool_id(pool));
         let Workspace { priority, weight, ref launch, .. } = *workspace;
         match self.role {
-            Role::Gateway => WorkspacePolicy { fence, priority, weight, launch: launch.clone() },
+            Role::Gateway => WorkspacePolicy { limits, priority, weight, launch: launch.clone() },
             // The real API knows nothing of priorities and launches.
-            Role::Emulator => WorkspacePolicy { fence, ..WorkspacePolicy::default() },
+            Role::Emulator => WorkspacePolicy { limits, ..WorkspacePolicy::default() },
         }
     }
 

@@ -5,14 +5,14 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use dripgate_core::{FlowId, LaneId, Link, Time, WorkspaceId};
+use dripgate_core::{FlowId, Link, Time, UpstreamPoolId, WorkspaceId};
 use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Catalog, Model, UNKNOWN_POOL};
 
 use super::quotas::{Quota, Terms};
 use super::state::State;
 use super::{Caller, Tenant, accounts};
-use crate::config::Upstream;
-use crate::ledger::{Holder, StateKey};
+use crate::ledger::{StateKey, StateOwner};
+use dripgate_config::Upstream;
 
 /// Further unknown models are paced and accounted as one, named `*`.
 const MOST_UNKNOWN_MODELS: usize = 32;
@@ -44,7 +44,7 @@ pub struct Route {
 pub(super) struct Exit {
     /// An index into the configuration's upstreams.
     pub upstream: usize,
-    pub lane: LaneId,
+    pub lane: UpstreamPoolId,
     /// The upstream's name for the quota.
     pub pool: Arc<str>,
     pub cache_scope: u64,
@@ -103,14 +103,14 @@ impl Route {
             pool: pool.clone(),
         };
         let own = [
-            (key(org, Holder::Organization, &self.pool), Link::Organization(self.flow)),
+            (key(org, StateOwner::Organization, &self.pool), Link::Organization(self.flow)),
             (
-                key(org, Holder::Workspace(workspace.clone()), &self.pool),
+                key(org, StateOwner::Workspace(workspace.clone()), &self.pool),
                 Link::Workspace(self.flow),
             ),
         ];
         let upstreams = self.exits.iter().filter_map(move |exit| {
-            let key = key(exit.saved_as.as_ref()?, Holder::Upstream, &exit.pool);
+            let key = key(exit.saved_as.as_ref()?, StateOwner::Upstream, &exit.pool);
             Some((key, Link::Upstream(exit.lane)))
         });
         upstreams.chain(own)
@@ -192,7 +192,7 @@ impl State {
         let saved_as = seat.is_none().then_some(owner);
         if let Some(owner) = saved_as.clone() {
             // Before the quota, which may have changed since.
-            let key = StateKey { owner, holder: Holder::Upstream, pool: pool.clone() };
+            let key = StateKey { owner, holder: StateOwner::Upstream, pool: pool.clone() };
             self.restore(now, &key, Link::Upstream(lane));
         }
         self.engine.inform(now, lane, stated);

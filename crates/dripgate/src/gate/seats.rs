@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use dripgate_core::Time;
 
-use crate::config::KeyDigest;
+use dripgate_config::KeyDigest;
 
 pub(super) const MOST_SEATS: usize = 1_024;
 

@@ -10,7 +10,7 @@ use dripgate_wire::{price, speed};
 use super::pass::Stage;
 use super::state::State;
 use super::{Pass, Route};
-use crate::ledger::{Account, Counts, Entry, Receipt};
+use crate::ledger::{Counts, Entry, Receipt, UsageKey};
 
 /// How far a reply has come.
 pub(super) struct Progress {
@@ -136,11 +136,11 @@ impl Pass {
         let month = state.roster.month(&mut state.engine, now, tenant.row);
         let entry = |route: &Route, counts| {
             let (org, workspace) = (tenant.org.clone(), tenant.workspace.clone());
-            let account = Account { org, workspace, model: route.model.clone() };
+            let account = UsageKey { org, workspace, model: route.model.clone() };
             Entry { account, minute: now.minute(), month, counts }
         };
         let (mut own, mut entries) = (Tokens::default(), Vec::with_capacity(1));
-        for pass in usage.passes() {
+        for pass in usage.iterations() {
             let elsewhere = |name| state.route(now, &self.caller, name, self.call.kind());
             let route: Arc<Route> = pass.model.map_or_else(|| self.route.clone(), elsewhere);
             state.routes.touch(&route);
@@ -150,7 +150,7 @@ impl Pass {
                 let counts_reads = catalog.model_or_unknown(&route.model).counts_cache_reads;
                 state.engine.surcharge(now, route.flow, pass.tokens, counts_reads);
             }
-            let cost = price::pass_cost(catalog, self.model(), &pass, served);
+            let cost = price::iteration_cost(catalog, self.model(), &pass, served);
             let (tokens, write_1h) = (pass.tokens, pass.write_1h);
             entries.push(entry(&route, Counts { tokens, write_1h, cost, ..Counts::default() }));
         }

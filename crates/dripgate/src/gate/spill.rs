@@ -25,9 +25,9 @@ impl Route {
 }
 
 fn suits(call: &Call, platform: Platform) -> bool {
-    (platform.has_fast_mode() || !call.modifiers.fast)
-        && (platform.has_automatic_caching() || !call.caches_automatically)
-        && call.bytes <= platform.max_body()
+    (platform.capabilities().fast_mode || !call.modifiers.fast)
+        && (platform.capabilities().automatic_caching || !call.caches_automatically)
+        && call.bytes <= platform.capabilities().max_body
 }
 
 impl Pass {

@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use dripgate_core::{Decision, Engine, Link, Memory, QueueLimits, Ticket, Time};
+use dripgate_core::{Decision, Engine, Link, QueueLimits, SavedState, Ticket, Time};
 use dripgate_wire::cache::PromptCache;
 use dripgate_wire::error::ApiError;
 use slotmap::SecondaryMap;
@@ -17,8 +17,8 @@ use super::roster::Roster;
 use super::routes::Routes;
 use super::seats::{MOST_SEATS, Seat, Seats};
 use super::{Caller, Directory, Tenant};
-use crate::config::{Config, KeyDigest, Role};
-use crate::ledger::{Past, StateKey};
+use crate::ledger::{Recovered, StateKey};
+use dripgate_config::{Config, KeyDigest, Role};
 
 /// Half of the memory for request bodies, so that a full queue still lets urgent requests be read.
 const QUEUE: QueueLimits = QueueLimits { requests: 20_000, bytes: 512 << 20 };
@@ -40,11 +40,11 @@ pub(super) struct State {
     /// The deadline for which the timer sleeps.
     armed: Time,
     /// What the ledger held at start-up, until its route is first used.
-    past: HashMap<StateKey, Memory>,
+    past: HashMap<StateKey, SavedState>,
 }
 
 impl State {
-    pub fn new(role: Role, past: Past) -> State {
+    pub fn new(role: Role, past: Recovered) -> State {
         State {
             role,
             engine: Engine::new(rand::random(), QUEUE),
@@ -126,12 +126,12 @@ impl State {
     }
 
     /// The state of every link that has been used since the last call.
-    pub fn changes(&mut self, now: Time) -> Vec<(StateKey, Memory)> {
+    pub fn changes(&mut self, now: Time) -> Vec<(StateKey, SavedState)> {
         let changed = mem::take(&mut self.routes.changed);
         changed.iter().for_each(|route| route.is_changed.store(false, Ordering::Relaxed));
         let links: HashMap<_, _> = changed.iter().flat_map(|route| route.links()).collect();
         let memories = links.into_iter().map(|(key, link)| (key, self.engine.remember(now, link)));
-        let blank = Memory { at: now, ..Memory::default() };
+        let blank = SavedState { at: now, ..SavedState::default() };
         memories.filter(|(_, memory)| *memory != blank).collect()
     }
 

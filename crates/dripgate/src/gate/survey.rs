@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use dripgate_core::{FlowView, LaneId, LaneView, Limit, PerMeter, TallyView, Time, WorkspaceId};
+use dripgate_core::{
+    FlowView, Limit, PerMeter, TallyView, Time, UpstreamPoolId, UpstreamPoolView, WorkspaceId,
+};
 
 use super::routes::Exit;
 use super::state::State;
 use super::{Gate, Quota, Route, Tenant};
-use crate::config::Upstream;
+use dripgate_config::Upstream;
 
 /// The lock is let go after this many rows, so a survey never holds traffic up for long.
 const BATCH: usize = 128;
@@ -16,7 +18,7 @@ const BATCH: usize = 128;
 pub struct Survey {
     pub now: Time,
     pub orgs: Vec<OrgSurvey>,
-    pub lanes: BTreeMap<LaneId, LaneSurvey>,
+    pub lanes: BTreeMap<UpstreamPoolId, LaneSurvey>,
 }
 
 pub struct OrgSurvey {
@@ -36,7 +38,7 @@ pub struct WorkspaceSurvey {
 pub struct FlowSurvey {
     pub pool: Arc<str>,
     pub view: FlowView,
-    pub lanes: Vec<LaneId>,
+    pub lanes: Vec<UpstreamPoolId>,
 }
 
 pub struct LaneSurvey {
@@ -47,7 +49,7 @@ pub struct LaneSurvey {
     pub input_limit: Limit,
     /// The limits that the configuration gives for it.
     pub stated: PerMeter<Option<u64>>,
-    pub view: LaneView,
+    pub view: UpstreamPoolView,
 }
 
 impl Gate {
@@ -85,7 +87,10 @@ impl Gate {
         (if has_guests { guests } else { directory.tenants.clone() }, routes)
     }
 
-    fn survey_lanes(&self, exits: &[(&Route, &Exit, &Upstream)]) -> BTreeMap<LaneId, LaneSurvey> {
+    fn survey_lanes(
+        &self,
+        exits: &[(&Route, &Exit, &Upstream)],
+    ) -> BTreeMap<UpstreamPoolId, LaneSurvey> {
         let views = self.read(exits, |state, now, way| state.engine.view_lane(now, way.1.lane));
         let lanes = exits.iter().zip(views).map(|(&(route, exit, upstream), view)| {
             let model = route.tenant.config.catalog.model_or_unknown(&route.model);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dripgate_core::{Origin, ReadAt, Setback, Snapshot};
+use dripgate_core::{AttemptFailure, Origin, ReadAt, Snapshot};
 use dripgate_wire::classify::classify;
 use dripgate_wire::error::ApiError;
 use dripgate_wire::headers;
@@ -81,7 +81,7 @@ async fn on_success(pass: Pass, response: Response) -> Attempt {
     match relay.open().await {
         Opening::Fine => {}
         Opening::Refused(throttle) => {
-            if relay.pass.retries_after(&Setback::Throttled(throttle), &snapshot) {
+            if relay.pass.retries_after(&AttemptFailure::Throttled(throttle), &snapshot) {
                 return Attempt::Again(relay.into_pass().into(), None);
             }
         }
@@ -108,16 +108,18 @@ async fn on_error(mut pass: Pass, response: Response) -> Attempt {
     let is_lacking = lacks_model(head.status, &head.headers, &body);
     head.headers.remove(CONTENT_LENGTH);
     let mut response = Response::from_parts(head, reply::whole(body));
-    match throttle.map(Setback::Throttled) {
-        Some(setback) if pass.retries_after(&setback, &snapshot) => {
+    match throttle.map(AttemptFailure::Throttled) {
+        Some(failure) if pass.retries_after(&failure, &snapshot) => {
             return Attempt::Again(pass.into(), Some((response, snapshot)));
         }
-        Some(Setback::Throttled(throttle)) if throttle.retryable => add_wait(&pass, &mut response),
+        Some(AttemptFailure::Throttled(throttle)) if throttle.retryable => {
+            add_wait(&pass, &mut response)
+        }
         Some(_) => {}
         None => {
             if is_lacking {
                 pass.note_lacking();
-                if pass.retries_after(&Setback::LacksModel, &snapshot) {
+                if pass.retries_after(&AttemptFailure::LacksModel, &snapshot) {
                     return Attempt::Again(pass.into(), None);
                 }
             }
@@ -138,7 +140,7 @@ async fn on_failure(mut pass: Pass, failure: &Failure) -> Attempt {
             pass.settle_free();
         }
         pass.settle_unfinished().committed().await;
-    } else if pass.retries_after(&Setback::Unreachable, &Snapshot::default()) {
+    } else if pass.retries_after(&AttemptFailure::Unreachable, &Snapshot::default()) {
         return Attempt::Again(pass.into(), None);
     }
     pass.record.verdict.take_if(|_| !pass.record.would_refuse);
@@ -147,7 +149,8 @@ async fn on_failure(mut pass: Pass, failure: &Failure) -> Attempt {
 
 /// Says when to come back from a 429, for a platform that never does.
 fn add_wait(pass: &Pass, refusal: &mut Response) {
-    let is_mute = pass.upstream().is_some_and(|upstream| !upstream.platform.sends_limit_headers());
+    let is_mute =
+        pass.upstream().is_some_and(|upstream| !upstream.platform.capabilities().limit_headers);
     if is_mute && refusal.status() == 429 && !refusal.headers().contains_key(RETRY_AFTER) {
         headers::set_retry_after(refusal.headers_mut(), pass.likely_wait().max(LEAST_WAIT), true);
     }

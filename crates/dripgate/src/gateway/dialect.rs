@@ -11,9 +11,9 @@ use http_body_util::{BodyExt, Limited};
 
 use super::outbound::Outbound;
 use super::transport::{Failure, Transport, root_cause};
-use crate::config::Upstream;
 use crate::gate::Pass;
 use crate::server::{Body, Payload, Response, reply};
+use dripgate_config::Upstream;
 
 /// Errors and counts are far smaller.
 const LARGEST_REWRITTEN: usize = 1 << 20;
@@ -32,7 +32,8 @@ pub(super) fn exchange<'a>(
         false if pass.call.stream => Call::Stream,
         false => Call::Message,
     };
-    let is_untouched = upstream.platform.is_plain() && model == pass.call.model;
+    let is_untouched =
+        upstream.platform.capabilities().claude_api_dialect && model == pass.call.model;
     let wish = (!is_untouched).then(|| Wish { call, model: model.into(), fast: pass.is_fast() });
     async move {
         let request = outbound.metered(upstream, payload);
@@ -83,7 +84,7 @@ async fn plain_response(
     call: Call,
     mut response: Response,
 ) -> Result<Response, Failure> {
-    if platform.is_plain() {
+    if platform.capabilities().claude_api_dialect {
         return Ok(response);
     }
     let decoder = platform.plain_headers(response.headers_mut());

@@ -15,10 +15,10 @@ use http::request::Parts;
 
 use self::outbound::Outbound;
 pub(crate) use self::transport::Transport;
-use crate::config::Target;
 use crate::emulator::models;
 use crate::gate::{Call, Caller, Gate, Record};
 use crate::server::{Endpoint, Payload, Request, Response, Upload, caller};
+use dripgate_config::Target;
 
 pub struct Gateway {
     gate: Arc<Gate>,
@@ -78,7 +78,8 @@ impl Gateway {
         let found = match Endpoint::of(&head.method, head.uri.path()) {
             Endpoint::Models(id) => {
                 let query = head.uri.query().unwrap_or_default();
-                match upstreams.find(|(_, upstream)| upstream.platform.has_models_route()) {
+                match upstreams.find(|(_, upstream)| upstream.platform.capabilities().models_route)
+                {
                     None => return models::describe(&tenant.config.catalog, id, query),
                     found => found,
                 }

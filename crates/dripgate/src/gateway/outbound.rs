@@ -9,8 +9,8 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use secrecy::ExposeSecret;
 
-use crate::config::Upstream;
 use crate::server::Payload;
+use dripgate_config::Upstream;
 
 static OF_ONE_HOP: [HeaderName; 9] = [
     CONNECTION,
@@ -74,7 +74,7 @@ impl Outbound {
             return request;
         }
         let headers = request.headers_mut();
-        match upstream.platform.is_plain() {
+        match upstream.platform.capabilities().claude_api_dialect {
             true => OF_THE_CALLER.iter().for_each(|name| drop(headers.remove(name))),
             false => *headers = upstream.platform.request_headers(&upstream.site, headers),
         }

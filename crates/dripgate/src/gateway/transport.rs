@@ -15,11 +15,11 @@ use url::Url;
 
 use super::outbound::strip_hop;
 use crate::clock::Clock;
-use crate::config::{Config, Role, Target, Upstream};
 use crate::credentials::Chains;
 use crate::emulator::Emulator;
 use crate::gate::Gate;
 use crate::server::{Response, caller};
+use dripgate_config::{Config, Role, Target, Upstream};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The API itself gives up on an unstreamed reply after ten minutes.

@@ -9,7 +9,7 @@ use super::Month;
 
 /// Who used which model.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Account {
+pub struct UsageKey {
     pub org: Arc<str>,
     pub workspace: Arc<str>,
     pub model: Arc<str>,
@@ -27,7 +27,7 @@ pub struct Counts {
 
 #[derive(Clone, Debug)]
 pub struct Entry {
-    pub account: Account,
+    pub account: UsageKey,
     /// The number of the clock minute in which it was settled.
     pub minute: u64,
     /// The month in which that lies for the organization.

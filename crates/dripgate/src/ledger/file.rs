@@ -10,8 +10,8 @@ use dripgate_core::Time;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::{Past, tables};
-use crate::config::Role;
+use super::{Recovered, tables};
+use dripgate_config::Role;
 
 /// "drip", which marks a SQLite file as ours.
 const APPLICATION_ID: i32 = 0x6472_6970;
@@ -52,7 +52,7 @@ pub fn path(dir: &Path, role: Role) -> PathBuf {
     })
 }
 
-pub(super) fn open(dir: &Path, role: Role, now: Time) -> anyhow::Result<(LedgerFile, Past)> {
+pub(super) fn open(dir: &Path, role: Role, now: Time) -> anyhow::Result<(LedgerFile, Recovered)> {
     let path = path(dir, role);
     let lock = lock(dir, &path)?;
     let mut connection = Connection::open(&path).with_context(|| cannot_open(&path))?;

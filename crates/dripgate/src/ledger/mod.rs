@@ -2,12 +2,12 @@
 
 mod entry;
 mod file;
-mod kept;
+mod in_memory;
 mod month;
 mod overrides;
 mod period;
 mod reader;
-mod scratch;
+mod stored_state;
 mod tables;
 mod writer;
 
@@ -15,29 +15,29 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use dripgate_core::{Memory, Money, Time};
+use dripgate_core::{Money, SavedState, Time};
 use tokio::sync::oneshot;
 
-pub use entry::{Account, Counts, Entry};
+pub use entry::{Counts, Entry, UsageKey};
 pub use file::path;
-pub use kept::{Holder, StateKey};
+pub use in_memory::InMemoryUsage;
 pub use month::Month;
 pub use overrides::{LimitKey, OverrideChanges, Overrides};
 pub use period::{Period, Width};
 pub use reader::{UsageRows, replica, usage};
-pub use scratch::Scratch;
+pub use stored_state::{StateKey, StateOwner};
 use writer::{Inbox, Writer};
 
-use crate::config::Role;
+use dripgate_config::Role;
 
 /// What each workspace has spent, by organization and month.
-pub type PastSpend = HashMap<(String, Month), Vec<(String, Money)>>;
+pub type RecoveredSpend = HashMap<(String, Month), Vec<(String, Money)>>;
 
 /// What an earlier run left behind.
 #[derive(Debug, Default)]
-pub struct Past {
-    pub spend: PastSpend,
-    pub state: HashMap<StateKey, Memory>,
+pub struct Recovered {
+    pub spend: RecoveredSpend,
+    pub state: HashMap<StateKey, SavedState>,
     pub overrides: Overrides,
 }
 
@@ -76,7 +76,7 @@ impl Receipt {
 
 impl Ledger {
     /// Opens or creates the ledger in `dir`. A file that cannot be used is left as it is.
-    pub fn open(dir: &Path, role: Role, now: Time) -> anyhow::Result<(Ledger, Past)> {
+    pub fn open(dir: &Path, role: Role, now: Time) -> anyhow::Result<(Ledger, Recovered)> {
         let (file, past) = file::open(dir, role, now)?;
         let (path, replica) = (file.path.clone(), file.replica.clone());
         Ok((Ledger { path, replica, inbox: Writer::start(file)? }, past))
@@ -94,7 +94,7 @@ impl Ledger {
     }
 
     /// Stores `state`, rolls usage up and syncs the file to disk. To be called each second.
-    pub fn save(&self, now: Time, state: Vec<(StateKey, Memory)>) {
+    pub fn save(&self, now: Time, state: Vec<(StateKey, SavedState)>) {
         self.inbox.post(|batch| {
             batch.state.extend(state);
             batch.sync_at = Some(now);

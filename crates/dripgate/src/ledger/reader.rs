@@ -8,10 +8,10 @@ use dripgate_core::{Money, Time, Tokens};
 use rusqlite::{Connection, Row, params};
 
 use super::tables::integer;
-use super::{Account, Counts, Period, file, tables};
+use super::{Counts, Period, UsageKey, file, tables};
 
 /// By the start of the bucket, which for a month is [`Time::EPOCH`], and by account.
-pub type UsageRows = BTreeMap<(Time, Account), Counts>;
+pub type UsageRows = BTreeMap<(Time, UsageKey), Counts>;
 
 /// One statement sees one moment, so nothing is missed or seen twice while `recent` is folded.
 const QUERY: &str = "
@@ -53,7 +53,7 @@ fn select(db: &Connection, org: Option<&str>, period: &Period) -> rusqlite::Resu
     let mut usage = UsageRows::new();
     while let Some(row) = rows.next()? {
         let start = if width == 0 { Time::EPOCH } else { Time::from_secs(count(row, 0)?) };
-        let account = Account { org: row.get(11)?, workspace: row.get(1)?, model: row.get(2)? };
+        let account = UsageKey { org: row.get(11)?, workspace: row.get(1)?, model: row.get(2)? };
         *usage.entry((start, account)).or_default() += counts(row)?;
     }
     Ok(usage)

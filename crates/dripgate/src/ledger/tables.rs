@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dripgate_core::{Memory, Money, Time};
+use dripgate_core::{Money, SavedState, Time};
 use jiff::tz::TimeZone;
 use rusqlite::types::Type;
 use rusqlite::{Connection, Error, Result, params};
 
-use super::kept::Kept;
-use super::{Counts, Entry, Holder, Month, Past, StateKey, Width, overrides};
+use super::stored_state::StoredState;
+use super::{Counts, Entry, Month, Recovered, StateKey, StateOwner, Width, overrides};
 
 const DAY: Duration = Duration::from_hours(24);
 /// By then every bucket has refilled and every ramp has cooled.
@@ -83,8 +83,8 @@ pub(super) fn prune(db: &Connection, now: Time) -> Result<()> {
     db.execute("DELETE FROM state WHERE saved < ?", [stale]).map(drop)
 }
 
-pub(super) fn keep(db: &Connection, key: &StateKey, memory: &Memory) -> Result<()> {
-    let json = serde_json::to_string(&Kept::from(memory))
+pub(super) fn keep(db: &Connection, key: &StateKey, memory: &SavedState) -> Result<()> {
+    let json = serde_json::to_string(&StoredState::from(memory))
         .map_err(|error| Error::ToSqlConversionFailure(error.into()))?;
     let ((kind, workspace), saved) = (key.holder.columns(), integer(memory.at.as_secs()));
     db.prepare_cached("REPLACE INTO state VALUES (?, ?, ?, ?, ?, ?)")?
@@ -104,8 +104,8 @@ pub(super) fn replica(db: &Connection) -> Result<Arc<str>> {
 }
 
 /// The overrides, the state, and the spend of each month that is not yet over in every time zone.
-pub(super) fn read_past(db: &Connection, now: Time) -> Result<Past> {
-    let mut past = Past { overrides: overrides::read(db)?, ..Past::default() };
+pub(super) fn read_past(db: &Connection, now: Time) -> Result<Recovered> {
+    let mut past = Recovered { overrides: overrides::read(db)?, ..Recovered::default() };
     let mut spend = db.prepare(
         "SELECT start, org, workspace, cost FROM usage WHERE width = 0 AND start >= ?1
          UNION ALL SELECT month, org, workspace, cost FROM recent WHERE month >= ?1",
@@ -118,9 +118,9 @@ pub(super) fn read_past(db: &Connection, now: Time) -> Result<Past> {
     let mut state = db.prepare("SELECT owner, kind, workspace, pool, json FROM state")?;
     for row in state.query([])?.mapped(|row| row.try_into()) {
         let (owner, kind, workspace, pool, json): (String, String, String, String, String) = row?;
-        let kept: Kept = serde_json::from_str(&json)
+        let kept: StoredState = serde_json::from_str(&json)
             .map_err(|error| Error::FromSqlConversionFailure(4, Type::Text, error.into()))?;
-        let holder = Holder::from_columns(&kind, &workspace);
+        let holder = StateOwner::from_columns(&kind, &workspace);
         past.state.insert(StateKey { owner: owner.into(), holder, pool: pool.into() }, kept.into());
     }
     Ok(past)

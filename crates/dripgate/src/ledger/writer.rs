@@ -6,7 +6,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dripgate_core::{Memory, Time};
+use dripgate_core::{SavedState, Time};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
@@ -22,7 +22,7 @@ const GATHER: Duration = Duration::from_millis(1);
 pub(super) struct Batch {
     pub forgotten: Vec<Arc<str>>,
     pub entries: Vec<Entry>,
-    pub state: HashMap<StateKey, Memory>,
+    pub state: HashMap<StateKey, SavedState>,
     pub overrides: OverrideChanges,
     /// Dropped once the batch has been tried.
     pub receipts: Vec<oneshot::Sender<()>>,

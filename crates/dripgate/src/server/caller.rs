@@ -6,7 +6,7 @@ use http::HeaderMap;
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::uri::Authority;
 
-use crate::config::KeyDigest;
+use dripgate_config::KeyDigest;
 
 /// The keys that a request presents. Some clients send one in each header.
 pub type Keys = [Option<KeyDigest>; 2];

@@ -26,9 +26,9 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_util::sync::CancellationToken;
 
-use super::sipping::Sipping;
+use super::sipping::CappedReader;
 use super::{Request, Response, Upload, reply};
-use crate::config::Tls;
+use dripgate_config::Tls;
 
 /// Above a full queue with 10,000 streams beside it.
 const MOST_CONNECTIONS: usize = 32_768;
@@ -172,7 +172,7 @@ async fn converse<F: Future<Output = Response>>(
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
     builder.max_buf_size(BUFFER).max_header_size(BUFFER);
-    let socket = TokioIo::new(Sipping::new(socket));
+    let socket = TokioIo::new(CappedReader::new(socket));
     let mut connection = pin!(builder.serve_connection(socket, service));
     // A connection's errors are its caller's doing, and end nothing but it.
     if drain.run_until_cancelled(connection.as_mut()).await.is_none() {

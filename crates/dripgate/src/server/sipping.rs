@@ -16,7 +16,7 @@ const SIP: usize = (8 << 10) - 1;
 /// What one system call may fetch of a long message.
 const GULP: usize = 8 * SIP;
 
-pub(super) struct Sipping<S> {
+pub(super) struct CappedReader<S> {
     socket: S,
     /// Read from the socket, and not yet handed on. It has no memory while it is empty.
     ahead: BytesMut,
@@ -24,19 +24,19 @@ pub(super) struct Sipping<S> {
     is_flowing: bool,
 }
 
-impl<S> Sipping<S> {
-    pub fn new(socket: S) -> Sipping<S> {
-        Sipping { socket, ahead: BytesMut::new(), is_flowing: false }
+impl<S> CappedReader<S> {
+    pub fn new(socket: S) -> CappedReader<S> {
+        CappedReader { socket, ahead: BytesMut::new(), is_flowing: false }
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Sipping<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for CappedReader<S> {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Sipping { socket, ahead, is_flowing } = self.get_mut();
+        let CappedReader { socket, ahead, is_flowing } = self.get_mut();
         let mut sip = out.limit(SIP);
         if !*is_flowing {
             *is_flowing = ready!(poll_read_buf(Pin::new(socket), cx, &mut sip))? == SIP;
@@ -56,7 +56,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Sipping<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Sipping<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for CappedReader<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -96,7 +96,7 @@ mod tests {
     async fn hands_on_every_byte_in_sips_and_keeps_no_memory() {
         for length in [0, 1, SIP, SIP + 1, SIP + GULP, 200_000] {
             let sent: Vec<u8> = (0..length).map(|n| (n % 251) as u8).collect();
-            let (mut socket, mut received) = (Sipping::new(&sent[..]), Vec::new());
+            let (mut socket, mut received) = (CappedReader::new(&sent[..]), Vec::new());
             let mut room = vec![0; 2 * GULP];
             while let read @ 1.. = socket.read(&mut room).await.unwrap() {
                 assert!(read <= SIP);

@@ -10,13 +10,13 @@ use tokio::task::JoinSet;
 pub use self::reload::Source;
 use crate::admin;
 use crate::clock::Clock;
-use crate::config::{Config, Role};
 use crate::emulator::Emulator;
 use crate::gate::{Gate, Membership, Observer};
 use crate::gateway::Gateway;
 use crate::request_log::RequestLog;
 use crate::server::{Listener, Request, Response, Server};
 use crate::status::{Intake, Status};
+use dripgate_config::{Config, Role};
 
 pub struct Options {
     pub role: Role,
@@ -133,7 +133,7 @@ impl Service {
 /// A gateway and an emulator often run side by side, so the default port gives way to a free one.
 fn bind_status(config: &Config) -> anyhow::Result<Listener> {
     Listener::bind(config.status_listen, None).or_else(|error| {
-        if config.status_listen != crate::config::STATUS_LISTEN {
+        if config.status_listen != dripgate_config::STATUS_LISTEN {
             return Err(error);
         }
         let listener = Listener::bind(SocketAddr::new(config.status_listen.ip(), 0), None)?;

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::Config;
 use crate::gate::Gate;
+use dripgate_config::Config;
 
 /// Watching for events misses changes on network file systems and behind symbolic links.
 const LOOK_EVERY: Duration = Duration::from_millis(250);

@@ -6,9 +6,9 @@ use http::header::WWW_AUTHENTICATE;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::text;
-use crate::config::{Config, KeyDigest};
 use crate::server::Response;
 use crate::server::caller::{authorization, has_foreign_host};
+use dripgate_config::{Config, KeyDigest};
 
 /// The reply for a reader who may not read.
 pub(super) fn refusal(config: &Config, headers: &HeaderMap) -> Option<Response> {

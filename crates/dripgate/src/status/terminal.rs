@@ -6,7 +6,7 @@ use std::fmt;
 use comfy_table::{CellAlignment, Table, presets};
 
 use super::report::{Bucket, Pool, Report, Spend, Throttle, Workspace};
-use crate::prose::{counted, grouped, hanging};
+use dripgate_wire::format::{counted, grouped, hanging};
 
 const BAR_WIDTH: usize = 20;
 const MOST_ROWS: usize = 20;

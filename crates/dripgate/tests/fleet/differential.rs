@@ -7,9 +7,9 @@ use dripgate::fleet::exchange::{Conversation, Identity, Names, SOURCE};
 use dripgate::fleet::{Script, Store};
 use dripgate::ledger::Month;
 use dripgate_core::{
-    Decision, Engine, Fence, FlowId, Limits, Money, OrgId, OrgPolicy, Outcome, PoolId, Priority,
-    QueueLimits, RampPolicy, Reach, Request, SpendCap, Ticket, Time, Tokens, WorkspaceId,
-    WorkspacePolicy,
+    BudgetPeriod, Decision, Engine, FlowId, Limits, Money, OrgId, OrgPolicy, Outcome, PoolId,
+    Priority, QueueLimits, RampPolicy, Reach, Request, ScopeLimits, SpendCap, Ticket, Time, Tokens,
+    WorkspaceId, WorkspacePolicy,
 };
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -68,16 +68,20 @@ struct Trial<'a> {
     flights: Vec<Flight>,
 }
 
-fn fence(dice: &mut ChaCha8Rng, scale: u64) -> Fence {
+fn limits(dice: &mut ChaCha8Rng, scale: u64) -> ScopeLimits {
     let rpm = dice.random_range(5..200);
     let figures = [rpm, dice.random_range(scale / 2..=scale), dice.random_range(scale / 2..=scale)];
     let figures = figures.map(|figure| dice.random_bool(0.7).then_some(figure));
     let burst = Duration::from_millis(*[1, 7_301, 60_000, 600_000].choose(dice).unwrap());
     let amount = Money::from_nanos(dice.random_range(5..60) * scale);
-    Fence {
-        limits: Limits { burst, ..Limits::per_minute(figures) }.into(),
+    ScopeLimits {
+        pools: Limits { burst, ..Limits::per_minute(figures) }.into(),
         max_concurrent: dice.random_bool(0.3).then(|| dice.random_range(1..6)),
-        spend_cap: dice.random_bool(0.3).then_some(SpendCap { amount, set_by_tier: false }),
+        spend_cap: dice.random_bool(0.3).then_some(SpendCap {
+            period: BudgetPeriod::Month,
+            amount,
+            set_by_tier: false,
+        }),
         shadow: false,
     }
 }
@@ -87,9 +91,9 @@ impl<'a> Trial<'a> {
         let mut dice = ChaCha8Rng::seed_from_u64(seed);
         let scale = [50, 30_011, 179_999_999, 1_000_000_000_000][seed as usize % 4];
         let ramp = dice.random_bool(0.5).then(RampPolicy::default);
-        let org = OrgPolicy { fence: fence(&mut dice, scale), ramp };
+        let org = OrgPolicy { limits: limits(&mut dice, scale), ramp };
         let workspaces = [Priority::High, Priority::Low].map(|priority| WorkspacePolicy {
-            fence: fence(&mut dice, scale),
+            limits: limits(&mut dice, scale),
             priority,
             ..WorkspacePolicy::default()
         });

@@ -8,7 +8,7 @@ use std::time::Duration;
 use dripgate::clock::Clock;
 use dripgate::config::{Config, Role};
 use dripgate::fleet;
-use dripgate::ledger::{Account, Counts, Entry, Ledger, Month, Period, Width};
+use dripgate::ledger::{Counts, Entry, Ledger, Month, Period, UsageKey, Width};
 use dripgate_core::{Money, Time, Tokens};
 use futures_util::future::join_all;
 use jiff::tz::TimeZone;
@@ -288,7 +288,7 @@ fn busy_minute(minute: u64) -> impl Iterator<Item = Entry> {
     let models = ["claude-opus-5-5", "claude-sonnet-5-5", "claude-haiku-5-5"];
     (0..30).map(move |n| {
         let (workspace, model) = (format!("workspace-{}", n / 3).into(), models[n % 3].into());
-        Entry { account: Account { org: "acme".into(), workspace, model }, minute, month, counts }
+        Entry { account: UsageKey { org: "acme".into(), workspace, model }, minute, month, counts }
     })
 }
 

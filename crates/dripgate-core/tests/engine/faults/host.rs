@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use dripgate_core::{
-    Decision, Engine, FlowId, Obstacle, Outcome, QueueLimits, Request, Setback, Snapshot, Ticket,
-    Time,
+    AttemptFailure, Decision, Engine, FlowId, Obstacle, Outcome, QueueLimits, Request, Snapshot,
+    Ticket, Time,
 };
 
 /// More wakings than any stretch of time here can need.
@@ -68,8 +68,8 @@ impl Host {
         self.close(ticket);
     }
 
-    pub fn fail(&mut self, ticket: Ticket, setback: &Setback, snapshot: &Snapshot) {
-        if self.engine.failed(self.now, ticket, setback, snapshot) {
+    pub fn fail(&mut self, ticket: Ticket, failure: &AttemptFailure, snapshot: &Snapshot) {
+        if self.engine.failed(self.now, ticket, failure, snapshot) {
             let entry = self.open.get_mut(&ticket).expect("only an open ticket is retried");
             (entry.is_waiting, entry.is_retry) = (true, true);
         } else {

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use dripgate_core::{
-    Amount, Cause, Certainty, Fence, LaneId, LaunchPolicy, Level, Limit, Limits, Meter, Money,
-    OrgPolicy, Outcome, PerMeter, PoolId, PoolLimits, Priority, RampPolicy, Request, Reservation,
-    Setback, Share, Snapshot, SpendCap, Throttle, Time, Tokens, WorkspacePolicy,
+    Amount, AttemptFailure, BudgetPeriod, Cause, Certainty, LaunchPolicy, Level, Limit, Limits,
+    Meter, Money, OrgPolicy, Outcome, PerMeter, PoolId, PoolLimits, Priority, RampPolicy, Request,
+    Reservation, ScopeLimits, Share, Snapshot, SpendCap, Throttle, Time, Tokens, UpstreamPoolId,
+    WorkspacePolicy,
 };
 
 use super::dice::Dice;
@@ -33,12 +34,13 @@ fn limits(dice: &mut Dice, wild: f64) -> Limits {
     Limits { amounts, burst: Duration::from_secs(dice.pick(&[0, 1, 10, 60, 60, 600])) }
 }
 
-fn fence(dice: &mut Dice, wild: f64) -> Fence {
+fn scope_limits(dice: &mut Dice, wild: f64) -> ScopeLimits {
     let listed = dice.maybe(0.3, |dice| (PoolId(0), limits(dice, wild))).into_iter().collect();
-    Fence {
-        limits: PoolLimits { listed, others: limits(dice, wild) },
+    ScopeLimits {
+        pools: PoolLimits { listed, others: limits(dice, wild) },
         max_concurrent: dice.maybe(0.3, |dice| dice.below(20) as u32),
         spend_cap: dice.maybe(0.2, |dice| SpendCap {
+            period: BudgetPeriod::Month,
             amount: Money::from_nanos(dice.below(30_000)),
             set_by_tier: dice.chance(0.5),
         }),
@@ -52,7 +54,7 @@ pub fn org_policy(dice: &mut Dice, wild: f64) -> OrgPolicy {
         step: amount(dice, wild, Meter::Output),
         window: dice.millis(600_000),
     });
-    OrgPolicy { fence: fence(dice, wild), ramp }
+    OrgPolicy { limits: scope_limits(dice, wild), ramp }
 }
 
 pub fn workspace_policy(dice: &mut Dice, wild: f64) -> WorkspacePolicy {
@@ -62,7 +64,7 @@ pub fn workspace_policy(dice: &mut Dice, wild: f64) -> WorkspacePolicy {
     });
     let weight = dice.pick(&[0, 1, 1, 3, u32::MAX]);
     WorkspacePolicy {
-        fence: fence(dice, wild),
+        limits: scope_limits(dice, wild),
         priority: dice.pick(&Priority::ALL),
         weight,
         launch,
@@ -85,7 +87,7 @@ pub fn reservation(dice: &mut Dice) -> Reservation {
     dice.pick(&[Reservation::None, Reservation::None, Reservation::Input, combined])
 }
 
-pub fn request(dice: &mut Dice, wild: f64, lanes: &[LaneId]) -> Request {
+pub fn request(dice: &mut Dice, wild: f64, lanes: &[UpstreamPoolId]) -> Request {
     let estimate = dice.maybe(0.7, |dice| count(dice, wild, 5_000));
     // Few keys, so that herds form and overlap.
     let prefix = |dice: &mut Dice, depth| (dice.below(3) * 10 + depth, 1_500 + 3_000 * depth);
@@ -135,15 +137,19 @@ pub fn snapshot(dice: &mut Dice, wild: f64, now: Time) -> Snapshot {
     Snapshot { requests, input, output, tokens, date }
 }
 
-pub fn setback(dice: &mut Dice, wild: f64) -> Setback {
+pub fn failure(dice: &mut Dice, wild: f64) -> AttemptFailure {
     use Cause::*;
     if dice.chance(0.15) {
-        return dice.pick(&[Setback::Unreachable, Setback::Unreachable, Setback::LacksModel]);
+        return dice.pick(&[
+            AttemptFailure::Unreachable,
+            AttemptFailure::Unreachable,
+            AttemptFailure::LacksModel,
+        ]);
     }
     let causes =
         [Quota, Workspace, Acceleration, Concurrency, Spend, TooLarge, Overloaded, Unknown];
     let limits = [Limit::Rpm, Limit::Itpm, Limit::Otpm, Limit::Tpm, Limit::Other];
-    Setback::Throttled(Throttle {
+    AttemptFailure::Throttled(Throttle {
         cause: dice.pick(&causes),
         limit: dice.maybe(0.7, |dice| dice.pick(&limits)),
         retry_after: dice.maybe(0.7, |dice| Duration::from_secs(count(dice, wild, 100))),

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use dripgate_core::{
-    Cause, Fence, FlowId, Level, Limits, MINUTE, Money, OrgPolicy, Outcome, ReadAt, Request,
-    Setback, Snapshot, SpendCap, Throttle, Ticket, Time, Tokens, WorkspacePolicy,
+    AttemptFailure, BudgetPeriod, Cause, FlowId, Level, Limits, MINUTE, Money, OrgPolicy, Outcome,
+    ReadAt, Request, ScopeLimits, Snapshot, SpendCap, Throttle, Ticket, Time, Tokens,
+    WorkspacePolicy,
 };
 
 use super::host::Host;
@@ -13,7 +14,7 @@ use super::storm::Site;
 /// Longer than anything that the engine remembers of an upstream's refusals.
 const REST: Duration = MINUTE.saturating_mul(15);
 
-const CROWDED: Setback = Setback::Throttled(Throttle {
+const CROWDED: AttemptFailure = AttemptFailure::Throttled(Throttle {
     cause: Cause::Concurrency,
     limit: None,
     retry_after: None,
@@ -59,16 +60,20 @@ fn drain(host: &mut Host) {
 
 /// Limits under which one leaked slot, held nanodollar or expected token stops everything.
 fn tighten(host: &mut Host, site: &Site) {
-    let fence = Fence {
-        limits: Limits::per_minute([None, None, Some(1)]).into(),
+    let limits = ScopeLimits {
+        pools: Limits::per_minute([None, None, Some(1)]).into(),
         max_concurrent: Some(1),
-        spend_cap: Some(SpendCap { amount: Money::from_nanos(1), set_by_tier: false }),
+        spend_cap: Some(SpendCap {
+            period: BudgetPeriod::Month,
+            amount: Money::from_nanos(1),
+            set_by_tier: false,
+        }),
         shadow: false,
     };
     for (org, workspaces) in &site.orgs {
-        let own = WorkspacePolicy { fence: fence.clone(), ..WorkspacePolicy::default() };
+        let own = WorkspacePolicy { limits: limits.clone(), ..WorkspacePolicy::default() };
         let workspaces = workspaces.iter().map(|&workspace| (workspace, own.clone()));
-        let policy = OrgPolicy { fence: fence.clone(), ramp: None };
+        let policy = OrgPolicy { limits: limits.clone(), ramp: None };
         host.engine.reconfigure(host.now, *org, policy, workspaces);
         // Debt and spend are rightly kept, so they are cleared here. Holds are not.
         host.engine.reset_org(host.now, *org);

@@ -1,7 +1,7 @@
 //! Random traffic and faults, one step at a time.
 
 use dripgate_core::{
-    FlowId, LaneId, MINUTE, Meter, Money, OrgId, PoolId, QueueLimits, ReadAt, Ticket, Time,
+    FlowId, MINUTE, Meter, Money, OrgId, PoolId, QueueLimits, ReadAt, Ticket, Time, UpstreamPoolId,
     WorkspaceId,
 };
 
@@ -15,7 +15,7 @@ const START: Time = Time::from_secs(1_767_225_600);
 #[derive(Default)]
 pub struct Site {
     pub orgs: Vec<(OrgId, Vec<WorkspaceId>)>,
-    pub lanes: Vec<LaneId>,
+    pub lanes: Vec<UpstreamPoolId>,
     /// Each with its number of lanes.
     pub flows: Vec<(FlowId, usize)>,
 }
@@ -23,7 +23,7 @@ pub struct Site {
 /// The chance of each fault. Many are zero in any one run, so that no fault always masks another.
 struct Rates {
     cancel: f64,
-    setback: f64,
+    failure: f64,
     stall: f64,
     clock_step: f64,
     reconfigure: f64,
@@ -38,7 +38,7 @@ impl Rates {
         let mut up_to = |most: f64| most * dice.pick(&[0.0, 0.0, 0.1, 1.0]);
         Rates {
             cancel: up_to(0.1),
-            setback: up_to(0.7),
+            failure: up_to(0.7),
             stall: up_to(0.9),
             clock_step: up_to(0.03),
             reconfigure: up_to(0.03),
@@ -135,10 +135,10 @@ impl Storm {
     /// The parts of a reply come in any order, and any number of times.
     fn report_on(&mut self, ticket: Ticket) {
         let (now, host, dice) = (self.host.now, &mut self.host, &mut self.dice);
-        let Rates { setback, wild_count, wild_header, .. } = self.rates;
+        let Rates { failure, wild_count, wild_header, .. } = self.rates;
         let snapshot = inputs::snapshot(dice, wild_header, now);
-        if dice.chance(setback) {
-            return host.fail(ticket, &inputs::setback(dice, wild_header), &snapshot);
+        if dice.chance(failure) {
+            return host.fail(ticket, &inputs::failure(dice, wild_header), &snapshot);
         }
         match dice.below(5) {
             0 => {

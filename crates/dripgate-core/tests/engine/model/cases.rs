@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use dripgate_core::{
-    Amount, Fence, Limits, MINUTE, Meter, Money, OrgPolicy, Outcome, PerMeter, RampPolicy, Request,
-    Share, SpendCap, Tokens,
+    Amount, BudgetPeriod, Limits, MINUTE, Meter, Money, OrgPolicy, Outcome, PerMeter, RampPolicy,
+    Request, ScopeLimits, Share, SpendCap, Tokens,
 };
 use proptest::option::weighted;
 use proptest::prelude::*;
@@ -15,7 +15,7 @@ pub const WORKSPACES: usize = 2;
 #[derive(Clone, Debug)]
 pub struct Policies {
     pub org: OrgPolicy,
-    pub workspaces: [Fence; WORKSPACES],
+    pub workspaces: [ScopeLimits; WORKSPACES],
 }
 
 /// An [`Index`] picks one of the requests in flight.
@@ -53,12 +53,15 @@ fn money(most: u64) -> impl Strategy<Value = Money> {
     (0..=most).prop_map(Money::from_nanos)
 }
 
-fn fence(shares: bool) -> impl Strategy<Value = Fence> {
-    let cap = (money(150), any::<bool>())
-        .prop_map(|(amount, set_by_tier)| SpendCap { amount, set_by_tier });
+fn scope_limits(shares: bool) -> impl Strategy<Value = ScopeLimits> {
+    let cap = (money(150), any::<bool>()).prop_map(|(amount, set_by_tier)| SpendCap {
+        period: BudgetPeriod::Month,
+        amount,
+        set_by_tier,
+    });
     (limits(shares), weighted(0.25, 1..6_u32), weighted(0.25, cap), prop::bool::weighted(0.15))
-        .prop_map(|(limits, max_concurrent, spend_cap, shadow)| Fence {
-            limits: limits.into(),
+        .prop_map(|(limits, max_concurrent, spend_cap, shadow)| ScopeLimits {
+            pools: limits.into(),
             max_concurrent,
             spend_cap,
             shadow,
@@ -72,8 +75,8 @@ pub fn policies() -> impl Strategy<Value = Policies> {
         step,
         window: 2 * MINUTE,
     });
-    (fence(false), weighted(0.4, ramp), [fence(true), fence(true)]).prop_map(
-        |(fence, ramp, workspaces)| Policies { org: OrgPolicy { fence, ramp }, workspaces },
+    (scope_limits(false), weighted(0.4, ramp), [scope_limits(true), scope_limits(true)]).prop_map(
+        |(limits, ramp, workspaces)| Policies { org: OrgPolicy { limits, ramp }, workspaces },
     )
 }
 

@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use dripgate_core::{
-    Amount, Fence, Level, Meter, Money, Obstacle, OrgPolicy, Outcome, PerMeter, PoolId, RampPolicy,
-    Request, Rule, Scope, Time, Tokens,
+    Amount, Level, Meter, Money, Obstacle, OrgPolicy, Outcome, PerMeter, PoolId, RampPolicy,
+    Request, Rule, ScopeKind, ScopeLimits, Time, Tokens,
 };
 
 pub const POOL: PoolId = PoolId(0);
@@ -39,22 +39,22 @@ impl Bucket {
 /// An organization or a workspace.
 #[derive(Clone, Debug, Default)]
 pub struct Party {
-    fence: Fence,
+    limits: ScopeLimits,
     pub buckets: PerMeter<Option<Bucket>>,
     spent: Money,
 }
 
 impl Party {
-    fn configure(&mut self, fence: Fence, above: PerMeter<Option<Bucket>>) {
-        let limits = *fence.limits.get(POOL);
+    fn configure(&mut self, limits: ScopeLimits, above: PerMeter<Option<Bucket>>) {
+        let of_pool = *limits.pools.get(POOL);
         self.buckets = PerMeter::from_fn(|meter| {
             let parent = above[if meter == Meter::TotalInput { Meter::Input } else { meter }];
-            let limit = resolve(limits.amounts[meter]?, parent.map(|bucket| bucket.limit))?;
-            let capacity = (i128::from(limit) * limits.burst.as_micros() as i128).max(TOKEN);
+            let limit = resolve(of_pool.amounts[meter]?, parent.map(|bucket| bucket.limit))?;
+            let capacity = (i128::from(limit) * of_pool.burst.as_micros() as i128).max(TOKEN);
             let level = self.buckets[meter].map_or(capacity, |old| old.level.min(capacity));
             Some(Bucket { limit, capacity, level })
         });
-        self.fence = fence;
+        self.limits = limits;
     }
 
     pub fn levels(&self, now: Time) -> PerMeter<Option<Level>> {
@@ -117,12 +117,12 @@ impl Naive {
         Naive { now, month_ends, parties, ramp: None, minutes: BTreeMap::new(), flights: vec![] }
     }
 
-    pub fn configure(&mut self, org: &OrgPolicy, workspaces: &[Fence]) {
+    pub fn configure(&mut self, org: &OrgPolicy, workspaces: &[ScopeLimits]) {
         self.ramp = org.ramp;
-        self.parties[0].configure(org.fence.clone(), PerMeter::default());
+        self.parties[0].configure(org.limits.clone(), PerMeter::default());
         let above = self.parties[0].buckets;
-        for (party, fence) in self.parties[1..].iter_mut().zip(workspaces) {
-            party.configure(fence.clone(), above);
+        for (party, limits) in self.parties[1..].iter_mut().zip(workspaces) {
+            party.configure(limits.clone(), above);
         }
     }
 
@@ -145,7 +145,7 @@ impl Naive {
             let obstacles = self.obstacles(party, request);
             if obstacles.is_empty() {
                 debits.push(party);
-            } else if self.parties[party].fence.shadow {
+            } else if self.parties[party].limits.shadow {
                 ruling.shadowed.extend(obstacles);
             } else {
                 ruling.enforced.extend(obstacles);
@@ -214,12 +214,12 @@ impl Naive {
             let flights =
                 self.flights.iter().filter(|f| f.passes.contains(&index) && !f.request.free);
             let held: Money = flights.clone().map(|flight| flight.request.worst_cost).sum();
-            if let Some(cap) = party.fence.max_concurrent
+            if let Some(cap) = party.limits.max_concurrent
                 && flights.count() >= cap as usize
             {
                 found.push((Rule::Concurrency { cap }, None));
             }
-            match party.fence.spend_cap {
+            match party.limits.spend_cap {
                 Some(cap) if party.spent >= cap.amount => {
                     found.push((Rule::SpendCap { cap, resets: self.month_ends }, None));
                 }
@@ -229,7 +229,7 @@ impl Naive {
                 _ => {}
             }
         }
-        let scope = if index == 0 { Scope::Organization } else { Scope::Workspace };
+        let scope = if index == 0 { ScopeKind::Organization } else { ScopeKind::Workspace };
         found.into_iter().map(|(rule, until)| Obstacle { scope, rule, until }).collect()
     }
 

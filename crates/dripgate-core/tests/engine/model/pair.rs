@@ -1,8 +1,8 @@
 //! The engine and the naive model side by side: each operation goes to both, and they must agree.
 
 use dripgate_core::{
-    Decision, Engine, Fence, FlowId, Levels, Obstacle, OrgId, QueueLimits, Request, Ticket, Time,
-    Tokens, WorkspaceId, WorkspacePolicy,
+    Decision, Engine, FlowId, Levels, Obstacle, OrgId, QueueLimits, Request, ScopeLimits, Ticket,
+    Time, Tokens, WorkspaceId, WorkspacePolicy,
 };
 use proptest::sample::Index;
 
@@ -22,8 +22,8 @@ pub struct Pair {
     tickets: Vec<Ticket>,
 }
 
-fn workspace_policy(fence: Fence) -> WorkspacePolicy {
-    WorkspacePolicy { fence, ..WorkspacePolicy::default() }
+fn workspace_policy(limits: ScopeLimits) -> WorkspacePolicy {
+    WorkspacePolicy { limits, ..WorkspacePolicy::default() }
 }
 
 impl Pair {
@@ -32,7 +32,7 @@ impl Pair {
         let org = engine.add_org(policies.org.clone());
         engine.open_month(org, MONTH_ENDS);
         let fences = policies.workspaces.clone();
-        let workspaces = fences.map(|fence| engine.add_workspace(org, workspace_policy(fence)));
+        let workspaces = fences.map(|limits| engine.add_workspace(org, workspace_policy(limits)));
         let flows = workspaces.map(|workspace| engine.flow(START, workspace, POOL, None));
         let mut naive = Naive::new(START, MONTH_ENDS, WORKSPACES);
         naive.configure(&policies.org, &policies.workspaces);

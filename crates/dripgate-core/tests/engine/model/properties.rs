@@ -71,7 +71,7 @@ proptest! {
         mut policies in policies(),
         ops in vec(op(), 0..150),
     ) {
-        policies.org.fence.shadow = false;
+        policies.org.limits.shadow = false;
         assert_organization_is_never_overdrawn(&policies, &ops);
     }
 }

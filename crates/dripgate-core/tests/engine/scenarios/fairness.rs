@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dripgate_core::{Fence, Priority, WorkspacePolicy};
+use dripgate_core::{Priority, ScopeLimits, WorkspacePolicy};
 
 use super::rig::{HOUR, Rig, call, itpm, ranked, rpm, secs};
 
@@ -16,7 +16,7 @@ fn drained(limit: u64) -> Rig {
 
 #[test]
 fn an_urgent_call_passes_a_backlog_at_once() {
-    let mut rig = Rig::new(Fence::default());
+    let mut rig = Rig::new(ScopeLimits::default());
     rig.upstream_has([None, Some(100_000), None]);
     let [high, low] = [Priority::High, Priority::Low].map(|p| rig.workspace(ranked(p)));
     rig.submit_many(600, low, call(1_000, HOUR));
@@ -51,7 +51,7 @@ fn shares_follow_the_weights() {
 #[test]
 fn a_workspace_at_its_own_limit_blocks_nobody() {
     let mut rig = Rig::new(itpm(60_000));
-    let capped = rig.workspace(WorkspacePolicy { fence: rpm(1), ..ranked(Priority::High) });
+    let capped = rig.workspace(WorkspacePolicy { limits: rpm(1), ..ranked(Priority::High) });
     let other = rig.plain_workspace();
     rig.submit_many(50, capped, call(5_000, HOUR));
     let calls = rig.submit_many(10, other, call(5_000, secs(1)));
@@ -61,7 +61,7 @@ fn a_workspace_at_its_own_limit_blocks_nobody() {
 #[test]
 fn a_backlog_that_its_own_limit_holds_gets_nobody_refused() {
     let mut rig = drained(60_000);
-    let capped = rig.workspace(WorkspacePolicy { fence: rpm(1), ..ranked(Priority::High) });
+    let capped = rig.workspace(WorkspacePolicy { limits: rpm(1), ..ranked(Priority::High) });
     let other = rig.plain_workspace();
     rig.submit_many(50, capped, call(5_000, HOUR));
     let behind_one_call = rig.submit(other, call(5_000, secs(30)));

@@ -1,8 +1,8 @@
 //! Quotas that take `max_tokens` up front.
 
 use dripgate_core::{
-    Cause, Certainty, Fence, FlowId, LaneId, Limit, Meter, Origin, Outcome, Request, Reservation,
-    Setback, Ticket, Tokens,
+    AttemptFailure, Cause, Certainty, FlowId, Limit, Meter, Origin, Outcome, Request, Reservation,
+    ScopeLimits, Ticket, Tokens, UpstreamPoolId,
 };
 
 use super::rig::{Rig, call, itpm, secs, throttled};
@@ -10,8 +10,8 @@ use super::rig::{Rig, call, itpm, secs, throttled};
 const COMBINED: Reservation = Reservation::Combined { burndown: 5 };
 const USED: Tokens = Tokens { input: 1_000, cache_write: 0, cache_read: 3_000, output: 100 };
 
-fn before(reservation: Reservation) -> (Rig, LaneId, FlowId) {
-    let mut rig = Rig::new(Fence::default());
+fn before(reservation: Reservation) -> (Rig, UpstreamPoolId, FlowId) {
+    let mut rig = Rig::new(ScopeLimits::default());
     let lane = rig.add_upstream(reservation, 100_000);
     let flow = rig.workspace_over(&[lane]);
     (rig, lane, flow)
@@ -81,7 +81,7 @@ fn a_refusal_at_low_consumption_names_the_max_tokens_that_would_do() {
         (Cause::Reservation, Some(Limit::Tpm), Some(128))
     );
 
-    let Setback::Throttled(bare) = throttled(Cause::Unknown, None) else { unreachable!() };
+    let AttemptFailure::Throttled(bare) = throttled(Cause::Unknown, None) else { unreachable!() };
     let theirs = rig.engine.verdict_on(calls[1], &bare);
     assert_eq!((theirs.cause, theirs.origin), (Cause::Reservation, Origin::Upstream));
 }

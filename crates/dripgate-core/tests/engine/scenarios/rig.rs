@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use dripgate_core::{
-    Cause, Decision, Engine, Fence, FlowId, LaneId, Limits, Obstacle, OrgId, OrgPolicy, PoolId,
-    Priority, QueueLimits, Request, Reservation, Setback, Snapshot, Throttle, Ticket, Time, Tokens,
-    WorkspacePolicy,
+    AttemptFailure, Cause, Decision, Engine, FlowId, Limits, Obstacle, OrgId, OrgPolicy, PoolId,
+    Priority, QueueLimits, Request, Reservation, ScopeLimits, Snapshot, Throttle, Ticket, Time,
+    Tokens, UpstreamPoolId, WorkspacePolicy,
 };
 
 const START: Time = Time::from_secs(1_767_225_600);
@@ -17,12 +17,18 @@ pub fn secs(secs: u64) -> Duration {
     Duration::from_secs(secs)
 }
 
-pub fn rpm(limit: u64) -> Fence {
-    Fence { limits: Limits::per_minute([Some(limit), None, None]).into(), ..Fence::default() }
+pub fn rpm(limit: u64) -> ScopeLimits {
+    ScopeLimits {
+        pools: Limits::per_minute([Some(limit), None, None]).into(),
+        ..ScopeLimits::default()
+    }
 }
 
-pub fn itpm(limit: u64) -> Fence {
-    Fence { limits: Limits::per_minute([None, Some(limit), None]).into(), ..Fence::default() }
+pub fn itpm(limit: u64) -> ScopeLimits {
+    ScopeLimits {
+        pools: Limits::per_minute([None, Some(limit), None]).into(),
+        ..ScopeLimits::default()
+    }
 }
 
 pub fn ranked(priority: Priority) -> WorkspacePolicy {
@@ -33,29 +39,29 @@ pub fn call(input: u64, max_wait: Duration) -> Request {
     Request { tokens: Tokens { input, ..Tokens::default() }, max_wait, ..Request::default() }
 }
 
-pub fn throttled(cause: Cause, retry_after: Option<Duration>) -> Setback {
+pub fn throttled(cause: Cause, retry_after: Option<Duration>) -> AttemptFailure {
     let (limit, stated, next) = (None, None, None);
-    Setback::Throttled(Throttle { cause, limit, retry_after, retryable: true, stated, next })
+    AttemptFailure::Throttled(Throttle { cause, limit, retry_after, retryable: true, stated, next })
 }
 
 pub struct Rig {
     pub engine: Engine,
     pub now: Time,
     pub org: OrgId,
-    pub lane: LaneId,
+    pub lane: UpstreamPoolId,
     /// The latest decision on each ticket, and when it came.
     decisions: BTreeMap<Ticket, (Duration, Decision)>,
 }
 
 impl Rig {
-    pub fn new(fence: Fence) -> Rig {
-        Rig::with_queue(fence, QueueLimits::default())
+    pub fn new(limits: ScopeLimits) -> Rig {
+        Rig::with_queue(limits, QueueLimits::default())
     }
 
-    pub fn with_queue(fence: Fence, limits: QueueLimits) -> Rig {
-        let mut engine = Engine::new(0, limits);
+    pub fn with_queue(limits: ScopeLimits, queue: QueueLimits) -> Rig {
+        let mut engine = Engine::new(0, queue);
         let (org, account) =
-            (engine.add_org(OrgPolicy { fence, ramp: None }), engine.add_account());
+            (engine.add_org(OrgPolicy { limits, ramp: None }), engine.add_account());
         let lane = engine.add_lane(account, Default::default());
         let mut rig = Rig { engine, now: START, org, lane, decisions: BTreeMap::new() };
         // A known limit, however high, spares the stories a blind start.
@@ -68,14 +74,14 @@ impl Rig {
     }
 
     /// One more upstream, under a credential of its own.
-    pub fn add_upstream(&mut self, reservation: Reservation, itpm: u64) -> LaneId {
+    pub fn add_upstream(&mut self, reservation: Reservation, itpm: u64) -> UpstreamPoolId {
         let account = self.engine.add_account();
         let lane = self.engine.add_lane(account, reservation);
         self.engine.inform(self.now, lane, [None, Some(itpm), None].into());
         lane
     }
 
-    pub fn workspace_over(&mut self, lanes: &[LaneId]) -> FlowId {
+    pub fn workspace_over(&mut self, lanes: &[UpstreamPoolId]) -> FlowId {
         let workspace = self.engine.add_workspace(self.org, WorkspacePolicy::default());
         self.engine.flow(self.now, workspace, PoolId(0), lanes.iter().copied())
     }
@@ -101,9 +107,9 @@ impl Rig {
     }
 
     /// Says whether the request will be tried again.
-    pub fn fail(&mut self, ticket: Ticket, setback: &Setback) -> bool {
+    pub fn fail(&mut self, ticket: Ticket, failure: &AttemptFailure) -> bool {
         self.decisions.remove(&ticket);
-        let retried = self.engine.failed(self.now, ticket, setback, &Snapshot::default());
+        let retried = self.engine.failed(self.now, ticket, failure, &Snapshot::default());
         self.poll();
         retried
     }
@@ -128,7 +134,7 @@ impl Rig {
         matches!(decision, Decision::Admitted(_)).then_some(at)
     }
 
-    pub fn sent_to(&self, ticket: Ticket) -> Option<LaneId> {
+    pub fn sent_to(&self, ticket: Ticket) -> Option<UpstreamPoolId> {
         match self.decisions.get(&ticket)? {
             (_, Decision::Admitted(admission)) => admission.lane,
             (_, Decision::Refused(_)) => None,

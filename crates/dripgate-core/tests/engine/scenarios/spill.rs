@@ -1,17 +1,20 @@
 //! A workspace with two upstreams.
 
-use dripgate_core::{Cause, Fence, FlowId, LaneId, Request, Reservation, Setback, Ticket, Tokens};
+use dripgate_core::{
+    AttemptFailure, Cause, FlowId, Request, Reservation, ScopeLimits, Ticket, Tokens,
+    UpstreamPoolId,
+};
 
 use super::rig::{HOUR, Rig, call, secs, throttled};
 
-fn two_upstreams() -> (Rig, [LaneId; 2], FlowId) {
-    let mut rig = Rig::new(Fence::default());
+fn two_upstreams() -> (Rig, [UpstreamPoolId; 2], FlowId) {
+    let mut rig = Rig::new(ScopeLimits::default());
     let lanes = [60_000; 2].map(|itpm| rig.add_upstream(Reservation::None, itpm));
     let flow = rig.workspace_over(&lanes);
     (rig, lanes, flow)
 }
 
-fn cached_at(home: LaneId) -> Request {
+fn cached_at(home: UpstreamPoolId) -> Request {
     let tokens = Tokens { input: 1_000, cache_read: 20_000, ..Tokens::default() };
     Request { tokens, cached_at: Some(home), ..call(0, secs(50)) }
 }
@@ -32,7 +35,7 @@ fn a_call_goes_to_the_first_upstream_with_room() {
 
 #[test]
 fn an_upstream_in_trouble_is_left_at_once_and_tried_again_later() {
-    for trouble in [Setback::Unreachable, throttled(Cause::Overloaded, None)] {
+    for trouble in [AttemptFailure::Unreachable, throttled(Cause::Overloaded, None)] {
         let (mut rig, [first, second], flow) = two_upstreams();
         let ticket = small_call(&mut rig, flow);
         assert!(rig.fail(ticket, &trouble));
@@ -48,9 +51,9 @@ fn an_upstream_in_trouble_is_left_at_once_and_tried_again_later() {
 fn a_missing_model_is_sought_once_at_each_upstream() {
     let (mut rig, [first, second], flow) = two_upstreams();
     let ticket = small_call(&mut rig, flow);
-    assert!(rig.fail(ticket, &Setback::LacksModel));
+    assert!(rig.fail(ticket, &AttemptFailure::LacksModel));
     assert_eq!(rig.sent_to(ticket), Some(second));
-    assert!(!rig.fail(ticket, &Setback::LacksModel));
+    assert!(!rig.fail(ticket, &AttemptFailure::LacksModel));
     let next = small_call(&mut rig, flow);
     assert_eq!(rig.sent_to(next), Some(first), "a missing model is no outage");
 }

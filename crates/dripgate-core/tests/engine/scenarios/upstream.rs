@@ -1,12 +1,12 @@
 //! What the queue does when the upstream says no.
 
-use dripgate_core::{Cause, Fence, MINUTE, Scope};
+use dripgate_core::{Cause, MINUTE, ScopeKind, ScopeLimits};
 
 use super::rig::{HOUR, Rig, call, secs, throttled};
 
 #[test]
 fn a_wait_that_nobody_can_sit_out_is_passed_on_to_every_waiter() {
-    let mut rig = Rig::new(Fence::default());
+    let mut rig = Rig::new(ScopeLimits::default());
     rig.upstream_has([Some(60), None, None]);
     let flow = rig.plain_workspace();
     let calls = rig.submit_many(75, flow, call(1, secs(30)));
@@ -17,13 +17,13 @@ fn a_wait_that_nobody_can_sit_out_is_passed_on_to_every_waiter() {
     assert!(!rig.fail(calls[0], &throttled(Cause::Quota, Some(HOUR))));
     for &waiter in waiters {
         let obstacle = rig.refusal(waiter).unwrap();
-        assert!(obstacle.scope == Scope::Upstream && obstacle.wait(rig.now) >= Some(HOUR));
+        assert!(obstacle.scope == ScopeKind::Upstream && obstacle.wait(rig.now) >= Some(HOUR));
     }
 }
 
 #[test]
 fn a_minute_of_overload_stays_within_the_retry_budget_and_teaches_nothing() {
-    let mut rig = Rig::new(Fence::default());
+    let mut rig = Rig::new(ScopeLimits::default());
     rig.upstream_has([Some(1_000), None, None]);
     let flow = rig.plain_workspace();
     let (mut open, mut retries) = (Vec::new(), 0);
@@ -47,7 +47,7 @@ fn a_minute_of_overload_stays_within_the_retry_budget_and_teaches_nothing() {
 
 #[test]
 fn a_retry_keeps_its_place_in_the_line() {
-    let mut rig = Rig::new(Fence { max_concurrent: Some(1), ..Fence::default() });
+    let mut rig = Rig::new(ScopeLimits { max_concurrent: Some(1), ..ScopeLimits::default() });
     let flow = rig.plain_workspace();
     let calls = rig.submit_many(3, flow, call(1, HOUR));
     assert!(rig.fail(calls[0], &throttled(Cause::Overloaded, None)));

@@ -3,15 +3,19 @@
 use std::time::Duration;
 
 use dripgate_core::{
-    Fence, Meter, Money, OrgPolicy, Outcome, Priority, QueueLimits, Request, Rule, SpendCap,
+    Meter, Money, OrgPolicy, Outcome, Priority, QueueLimits, Request, Rule, ScopeLimits, SpendCap,
     WorkspacePolicy,
 };
 
 use super::rig::{HOUR, Rig, call, itpm, ranked, rpm, secs};
 
-fn capped_at(nanos: u64) -> Fence {
-    let cap = SpendCap { amount: Money::from_nanos(nanos), set_by_tier: false };
-    Fence { spend_cap: Some(cap), ..Fence::default() }
+fn capped_at(nanos: u64) -> ScopeLimits {
+    let cap = SpendCap {
+        period: dripgate_core::BudgetPeriod::Month,
+        amount: Money::from_nanos(nanos),
+        set_by_tier: false,
+    };
+    ScopeLimits { spend_cap: Some(cap), ..ScopeLimits::default() }
 }
 
 fn costing(nanos: u64, max_wait: Duration) -> Request {
@@ -46,7 +50,7 @@ fn a_reload_keeps_the_level_and_what_is_in_flight() {
     let flow = rig.plain_workspace();
     rig.submit_many(60, flow, call(1, HOUR));
     let waiter = rig.submit(flow, call(1, HOUR));
-    rig.engine.reconfigure(rig.now, rig.org, OrgPolicy { fence: rpm(120), ramp: None }, []);
+    rig.engine.reconfigure(rig.now, rig.org, OrgPolicy { limits: rpm(120), ramp: None }, []);
     let level = rig.engine.levels(rig.now, flow).organization[Meter::Requests].unwrap();
     assert_eq!((level.limit, level.remaining, rig.engine.in_flight()), (120, 0, 60));
     rig.pass(secs(1));
@@ -89,8 +93,8 @@ fn hopeless_waits_are_refused_at_once_and_told_to_return_one_by_one() {
 
 #[test]
 fn a_new_month_frees_those_who_wait_on_held_spend() {
-    let mut rig = Rig::new(Fence::default());
-    let flow = rig.workspace(WorkspacePolicy { fence: capped_at(100), ..Default::default() });
+    let mut rig = Rig::new(ScopeLimits::default());
+    let flow = rig.workspace(WorkspacePolicy { limits: capped_at(100), ..Default::default() });
     let spender = rig.submit(flow, costing(90, HOUR));
     let outcome = Outcome { cost: Money::from_nanos(90), ..Outcome::default() };
     rig.engine.settle(rig.now, spender, &outcome);

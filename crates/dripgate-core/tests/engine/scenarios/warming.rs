@@ -1,6 +1,6 @@
 //! Of many requests that share a cold prefix, one goes first.
 
-use dripgate_core::{Fence, FlowId, Meter, Outcome, Priority, Request, Ticket, Tokens};
+use dripgate_core::{FlowId, Meter, Outcome, Priority, Request, ScopeLimits, Ticket, Tokens};
 
 use super::rig::{Rig, call, itpm, ranked, secs};
 
@@ -10,8 +10,8 @@ fn sharing(prefix: u64) -> Request {
     Request { tokens: PROMPT, cold_prefixes: vec![(prefix, 20_000)], ..call(0, secs(50)) }
 }
 
-fn herd(fence: Fence) -> (Rig, FlowId, Vec<Ticket>) {
-    let mut rig = Rig::new(fence);
+fn herd(limits: ScopeLimits) -> (Rig, FlowId, Vec<Ticket>) {
+    let mut rig = Rig::new(limits);
     let flow = rig.plain_workspace();
     let calls = rig.submit_many(100, flow, sharing(1));
     (rig, flow, calls)
@@ -30,7 +30,7 @@ fn a_herd_pays_for_one_cache_write() {
 
 #[test]
 fn a_follower_takes_over_from_a_leader_that_fails() {
-    let (mut rig, _, calls) = herd(Fence::default());
+    let (mut rig, _, calls) = herd(ScopeLimits::default());
     rig.pass(secs(8));
     rig.engine.settle(rig.now, calls[0], &Outcome::default());
     rig.pass(secs(4));
@@ -42,14 +42,14 @@ fn a_follower_takes_over_from_a_leader_that_fails() {
 
 #[test]
 fn followers_do_not_wait_long_for_a_silent_leader() {
-    let (mut rig, _, calls) = herd(Fence::default());
+    let (mut rig, _, calls) = herd(ScopeLimits::default());
     rig.pass(secs(11));
     assert!(calls[1..].iter().all(|&ticket| rig.admitted_at(ticket) == Some(secs(10))));
 }
 
 #[test]
 fn an_upstream_that_does_not_cache_is_not_waited_for_again() {
-    let (mut rig, flow, calls) = herd(Fence::default());
+    let (mut rig, flow, calls) = herd(ScopeLimits::default());
     rig.engine.began(rig.now, calls[0], Tokens { input: 20_100, ..Tokens::default() });
     rig.poll();
     let next_herd = rig.submit_many(10, flow, sharing(2));

@@ -19,8 +19,8 @@ use tracing::Level;
 
 use self::summary::Summary;
 use super::daemon;
-use crate::config::{Config, Role, parse_share};
 use crate::service::{Options, Service};
+use dripgate_config::{Config, Role, parse_share};
 
 const BASE_URL: &str = "ANTHROPIC_BASE_URL";
 const PASSED_ON: [Signal; 6] =

@@ -23,11 +23,11 @@ use self::health::Health;
 use self::roll_call::RollCall;
 use super::state::State;
 use super::{Gate, Route, Tenant};
-use crate::config::OnStoreFailure;
 use crate::fleet::exchange::Identity;
 use crate::fleet::usage::Publisher;
 use crate::fleet::{LEASE, Store};
 use crate::ledger::{OverrideChanges, Receipt};
+use dripgate_config::OnStoreFailure;
 
 /// The fleet's part of the gate's state.
 #[derive(Default)]

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use dripgate_core::Time;
 
-use crate::prose::grouped;
 use crate::status::report::{Bucket, Load, Report, Spend, Subject, Workspace};
+use dripgate_wire::format::grouped;
 
 pub const SHORTAGE: &str = "shortage";
 /// Longer than a burst can keep a bucket low: one minute's worth, and the queue behind it.

@@ -11,12 +11,12 @@ use futures_util::future::LocalBoxFuture;
 
 use super::{Alerts, Change, Failures};
 use crate::clock::Clock;
-use crate::config::{Config, KeyDigest, Role};
 use crate::gate::{Call, FleetStatus, Gate, Record};
 use crate::server::Payload;
 use crate::status::Intake;
 use crate::status::monitor::Monitor;
 use crate::status::report::Report;
+use dripgate_config::{Config, KeyDigest, Role};
 
 /// Ten calls a second fill it.
 const LIMIT: &str = "limits.'*' = { itpm = 600_000 }";

@@ -11,8 +11,8 @@ use super::counts::{Counts, Outcome};
 use super::report::{Bucket, Load, Org, Place, Report, Throttle, Use, Word};
 use super::traffic::{Episode, Traffic};
 use crate::clock::timestamp;
-use crate::config::Role;
 use crate::gate::survey::Survey;
+use dripgate_config::Role;
 
 /// The report, before its alerts.
 pub(super) fn report(role: Role, survey: &Survey, traffic: &Traffic) -> Report {
@@ -35,7 +35,7 @@ pub(super) fn report(role: Role, survey: &Survey, traffic: &Traffic) -> Report {
         report
             .workspaces
             .extend(workspaces.map(|each| workspace::workspace(each, &month, &pools, traffic)));
-        let spend = month.spend(org.tally.spent, &settings.fence);
+        let spend = month.spend(org.tally.spent, &settings.limits);
         report.orgs.push(Org { org: org.tenant.org.to_string(), spend });
         report.pools.extend(pools);
     }

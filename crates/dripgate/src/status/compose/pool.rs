@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use dripgate_core::{FlowView, LaneId, Meter, Obstacle, Priority, RampView, Rule, Scope, Time};
+use dripgate_core::{
+    FlowView, Meter, Obstacle, Priority, RampView, Rule, ScopeKind, Time, UpstreamPoolId,
+};
 
 use super::{bucket, limit_name, mark_binding, place};
 use crate::gate::survey::{FlowSurvey, LaneSurvey, OrgSurvey, WorkspaceSurvey};
@@ -17,7 +19,7 @@ const NEARLY_ALL: f64 = 0.9;
 struct Draft<'a> {
     /// Any one of them: all pass the same buckets of the organization.
     view: &'a FlowView,
-    lanes: BTreeSet<LaneId>,
+    lanes: BTreeSet<UpstreamPoolId>,
     waiting: usize,
     /// What holds the longest queue, and that queue's length.
     longest_queue: Option<(Obstacle, usize)>,
@@ -31,7 +33,7 @@ struct Draft<'a> {
 
 pub(super) fn pools(
     org: &OrgSurvey,
-    lanes: &BTreeMap<LaneId, LaneSurvey>,
+    lanes: &BTreeMap<UpstreamPoolId, LaneSurvey>,
     traffic: &Traffic,
 ) -> Vec<Pool> {
     let mut drafts: BTreeMap<&str, Draft> = BTreeMap::new();
@@ -55,9 +57,9 @@ fn is_batch(workspace: &WorkspaceSurvey) -> bool {
 /// Whether `obstacle` is a want of room in a bucket like this one.
 pub(super) fn is_about(obstacle: &Obstacle, Bucket { place, .. }: &Bucket) -> bool {
     let scope = match obstacle.scope {
-        Scope::Workspace => "workspace",
-        Scope::Organization => "organization",
-        Scope::Upstream => "upstream",
+        ScopeKind::Workspace => "workspace",
+        ScopeKind::Organization => "organization",
+        ScopeKind::Upstream => "upstream",
     };
     let limit = match obstacle.rule {
         Rule::Rate { meter, .. } | Rule::UpstreamWorkspace { meter, .. } => limit_name(meter),
@@ -87,7 +89,7 @@ impl<'a> Draft<'a> {
         self.lanes.extend(&flow.lanes);
         self.waiting += waiting;
         self.has_batch |= is_batch(workspace) && (waiting > 0 || workspace.tally.in_flight > 0);
-        let Some(shared) = held_by.filter(|held_by| held_by.scope != Scope::Workspace) else {
+        let Some(shared) = held_by.filter(|held_by| held_by.scope != ScopeKind::Workspace) else {
             return;
         };
         self.is_urgent_queued |= !is_batch(workspace);
@@ -106,7 +108,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn finish(self, org: &str, pool: &str, lanes: &BTreeMap<LaneId, LaneSurvey>) -> Pool {
+    fn finish(self, org: &str, pool: &str, lanes: &BTreeMap<UpstreamPoolId, LaneSurvey>) -> Pool {
         let lanes: Vec<&LaneSurvey> = self.lanes.iter().filter_map(|id| lanes.get(id)).collect();
         let mut buckets = self.buckets(pool, &lanes);
         let is_low_at = |upstream: &str| {

@@ -6,8 +6,8 @@ use dripgate_core::{Money, Time};
 use jiff::tz::TimeZone;
 
 use crate::clock::{time_of, timestamp};
-use crate::config::FenceSpec;
 use crate::status::report::{Dollars, Spend};
+use dripgate_config::NamedLimits;
 
 /// A month's first busy minute would otherwise be multiplied by 40,000.
 const LEAST_BASIS: Duration = Duration::from_hours(24);
@@ -24,13 +24,13 @@ impl Month {
         Month { scale: (ends - began).div_duration_f64((now - began).max(LEAST_BASIS)).max(1.0) }
     }
 
-    pub fn spend(&self, spent: Money, fence: &FenceSpec) -> Spend {
+    pub fn spend(&self, spent: Money, limits: &NamedLimits) -> Spend {
         const CENT: u64 = 10_000_000;
         let cents = (spent.as_nanos() as f64 * self.scale / CENT as f64).round() as u64;
         Spend {
             spent_usd: Dollars(spent),
             projected_usd: Dollars(Money::from_nanos(cents.saturating_mul(CENT))),
-            cap_usd: fence.spend_cap.map(|cap| Dollars(cap.amount)),
+            cap_usd: limits.spend_cap.map(|cap| Dollars(cap.amount)),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! One workspace: what it may use, and what it does use.
 
-use dripgate_core::{Priority, Scope};
+use dripgate_core::{Priority, ScopeKind};
 
 use super::spend::Month;
 use super::{bucket, mark_binding, place, pool};
@@ -32,7 +32,7 @@ pub(super) fn workspace(
         in_flight: tally.in_flight,
         waiting: flows.iter().map(|flow| flow.view.waiting).sum(),
         allocation: allocation(&pools, shared),
-        spend: month.spend(tally.spent, &settings.fence),
+        spend: month.spend(tally.spent, &settings.limits),
         last_minute: last_minute.into(),
         pools,
     }
@@ -52,7 +52,7 @@ fn own_pool(flows: &[&FlowSurvey], priority: Priority, counts: Counts) -> Worksp
         .map(|(meter, view)| Bucket { load, ..bucket(place(meter, "workspace"), view) })
         .collect();
     let mut obstacles = flows.iter().filter_map(|flow| flow.view.held_by);
-    let own = obstacles.find(|obstacle| obstacle.scope == Scope::Workspace);
+    let own = obstacles.find(|obstacle| obstacle.scope == ScopeKind::Workspace);
     mark_binding(&mut buckets, |bucket| own.is_some_and(|own| pool::is_about(&own, bucket)));
     WorkspacePool {
         pool: pool.to_string(),

@@ -1,0 +1,307 @@
+//! The configuration: one TOML file, checked and resolved into what the gateway runs on.
+//!
+//! `schema` spells the file and checks each value alone. `resolve` applies the rules between
+//! values, and `error` shows a fault at its place in the file.
+
+mod emulation;
+mod error;
+mod excerpt;
+mod resolve;
+mod schema;
+mod scope_limits;
+mod secret;
+mod store;
+mod target;
+#[cfg(test)]
+mod tests;
+mod upstream;
+mod values;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use dripgate_core::{Amount, LaunchPolicy, Meter, Priority, RampPolicy, Share};
+use dripgate_wire::catalog::{Catalog, Tier};
+use dripgate_wire::platform::Platform;
+use jiff::tz::TimeZone;
+
+pub use dripgate_pacer::NamedLimits;
+pub use error::ConfigError;
+pub use error::UsageError;
+use scope_limits::Stated;
+pub use secret::KeyDigest;
+pub use store::StoreAddress;
+pub use store::{StoreLayout, tcp_settings};
+pub use target::Target;
+pub use upstream::Upstream;
+pub use values::{format_duration, parse_address, parse_duration, parse_share, parse_tier};
+
+/// Where `init` writes the file and `check` looks for it.
+pub const DEFAULT_PATH: &str = "dripgate.toml";
+/// The commented file that `init` writes.
+pub const STARTER: &str = include_str!("starter.toml");
+/// The meters that a file can limit, with their keys.
+pub const METERS: [(Meter, &str); 3] =
+    [(Meter::Requests, "rpm"), (Meter::Input, "itpm"), (Meter::Output, "otpm")];
+
+pub const DEFAULT_NAME: &str = "default";
+const LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8787);
+pub const STATUS_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8788);
+/// Under the usual load-balancer timeout.
+const MAX_WAIT: Duration = Duration::from_secs(50);
+/// Clients give up after five silent minutes.
+const MAX_WAIT_WITHOUT_FILE: Duration = Duration::from_mins(4);
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub path: Option<PathBuf>,
+    pub listen: SocketAddr,
+    pub status_listen: SocketAddr,
+    pub admin_key: Option<KeyDigest>,
+    /// Opens the status listener, for reading only.
+    pub status_key: Option<KeyDigest>,
+    pub tls: Option<Tls>,
+    /// `None` only without a file.
+    pub data_dir: Option<PathBuf>,
+    pub request_log: Option<LogTarget>,
+    /// The store of a fleet; `None` for [`Role::Emulator`].
+    pub shared_state: Option<StoreAddress>,
+    pub on_store_failure: OnStoreFailure,
+    pub catalog: Catalog,
+    /// The platform whose routes and limits are served. Only an emulator has another.
+    pub platform: Platform,
+    pub upstreams: Vec<Upstream>,
+    pub orgs: Vec<Org>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LogTarget {
+    Stdout,
+    File(PathBuf),
+}
+
+/// What a replica does while it cannot use its store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnStoreFailure {
+    /// It goes on with its share of each limit.
+    #[default]
+    Share,
+    Refuse,
+}
+
+/// PEM files: a certificate chain, and its private key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tls {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+#[derive(Clone, Debug)]
+pub struct Org {
+    pub name: String,
+    pub tier: Option<Tier>,
+    pub time_zone: TimeZone,
+    pub admin_key: Option<KeyDigest>,
+    pub limits: NamedLimits,
+    pub ramp: Option<RampPolicy>,
+    pub workspaces: Vec<Workspace>,
+    /// What the file itself says, so that a flag can put another tier beneath it.
+    stated: Stated,
+}
+
+#[derive(Clone, Debug)]
+pub struct Workspace {
+    pub name: String,
+    pub keys: Vec<KeyDigest>,
+    /// Indexes into [`Config::upstreams`], in order of preference; none for [`Role::Emulator`].
+    pub upstreams: Vec<usize>,
+    pub priority: Priority,
+    pub weight: u32,
+    pub max_wait: Duration,
+    pub limits: NamedLimits,
+    pub launch: Option<LaunchPolicy>,
+}
+
+/// What a file is read for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The file must name an upstream.
+    Gateway,
+    /// Upstreams are ignored and their secrets are not read. Nothing waits.
+    Emulator,
+}
+
+/// Looks up an environment variable.
+type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+impl Config {
+    pub fn load(path: &Path, role: Role) -> Result<Config, ConfigError> {
+        Config::parse(&read_file(path)?, path, role)
+    }
+
+    /// Loads a file for the gateway if it names an upstream, and otherwise for the emulator.
+    pub fn load_for_either_role(path: &Path) -> Result<Config, ConfigError> {
+        Config::parse_with(&read_file(path)?, path, None, Some(&process_env))
+    }
+
+    /// The same for a command that serves nobody: it has no keys and no credentials.
+    pub fn load_without_secrets(path: &Path) -> Result<Config, ConfigError> {
+        Config::parse_with(&read_file(path)?, path, None, None)
+    }
+
+    /// Without secrets, and as a gateway's even if it names no upstream, so that `max_wait` counts.
+    pub fn load_for_simulation(path: &Path) -> Result<Config, ConfigError> {
+        Config::parse_with(&read_file(path)?, path, Some(Role::Gateway), None)
+    }
+
+    /// Reads `text` as the content of the file at `path`.
+    pub fn parse(text: &str, path: &Path, role: Role) -> Result<Config, ConfigError> {
+        Config::parse_with(text, path, Some(role), Some(&process_env))
+    }
+
+    /// With no `env`, no secret is read, from a file either.
+    fn parse_with(
+        text: &str,
+        path: &Path,
+        role: Option<Role>,
+        env: Option<Env>,
+    ) -> Result<Config, ConfigError> {
+        let text = text.trim_start_matches('\u{feff}');
+        let file: schema::File =
+            toml::from_str(text).map_err(|error| ConfigError::from_toml(path, text, &error))?;
+        let implied = if file.upstreams.is_empty() { Role::Emulator } else { Role::Gateway };
+        resolve::config(file, path, role.unwrap_or(implied), env)
+            .map_err(|fault| ConfigError::from_fault(path, text, fault))
+    }
+
+    /// A gateway with no file: one keyless workspace before `target`, held to `share` of the
+    /// upstream's limits.
+    pub fn before(target: Target, share: Option<Share>) -> Config {
+        let mut stated = Stated::default();
+        stated.override_models([share.map(Amount::Share); 3]);
+        let limits = stated.resolve(Catalog::built_in(), None);
+        Config {
+            upstreams: vec![Upstream::plain(DEFAULT_NAME.into(), target)],
+            ..Config::without_file(vec![0], MAX_WAIT_WITHOUT_FILE, limits)
+        }
+    }
+
+    /// An emulator with no file: the Start tier, with the default ramp.
+    pub fn emulated() -> Config {
+        let mut config = Config::without_file(Vec::new(), Duration::ZERO, NamedLimits::default());
+        for org in &mut config.orgs {
+            org.ramp = Some(RampPolicy::default());
+        }
+        config.with_flags(Some(Tier::Start), [None; 3])
+    }
+
+    fn without_file(upstreams: Vec<usize>, max_wait: Duration, limits: NamedLimits) -> Config {
+        let workspace = Workspace {
+            name: DEFAULT_NAME.into(),
+            keys: Vec::new(),
+            upstreams,
+            priority: Priority::default(),
+            weight: 1,
+            max_wait,
+            limits,
+            launch: None,
+        };
+        let org = Org {
+            name: DEFAULT_NAME.into(),
+            tier: None,
+            time_zone: TimeZone::UTC,
+            admin_key: None,
+            limits: NamedLimits::default(),
+            ramp: None,
+            workspaces: vec![workspace],
+            stated: Stated::default(),
+        };
+        Config {
+            path: None,
+            listen: LISTEN,
+            status_listen: STATUS_LISTEN,
+            admin_key: None,
+            status_key: None,
+            tls: None,
+            data_dir: None,
+            request_log: None,
+            shared_state: None,
+            on_store_failure: OnStoreFailure::default(),
+            catalog: Catalog::built_in().clone(),
+            platform: Platform::default(),
+            upstreams: Vec::new(),
+            orgs: vec![org],
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Lays the flags of `emulate` over every organization. `tier` takes the place of its tier,
+    /// and `figures` (rpm, itpm, otpm) that of its limits for every model.
+    pub fn with_flags(mut self, tier: Option<Tier>, figures: [Option<u64>; 3]) -> Config {
+        // Whoever asks for exact figures does not expect a ramp below them.
+        let drops_ramp = self.path.is_none() && figures.iter().any(Option::is_some);
+        for org in &mut self.orgs {
+            org.tier = tier.or(org.tier);
+            org.stated.override_models(figures.map(|figure| figure.map(Amount::PerMinute)));
+            org.limits = org.stated.resolve(&self.catalog, org.tier);
+            org.ramp.take_if(|_| drops_ramp);
+        }
+        self
+    }
+
+    /// Whether callers must present a workspace's key.
+    pub fn has_keys(&self) -> bool {
+        self.orgs.iter().flat_map(|org| &org.workspaces).any(|workspace| !workspace.keys.is_empty())
+    }
+
+    pub fn upstreams_of(&self, workspace: &Workspace) -> impl Iterator<Item = &Upstream> {
+        workspace.upstreams.iter().filter_map(|&index| self.upstreams.get(index))
+    }
+
+    /// The name of an upstream whose credential is lent to callers who present no key.
+    fn lent_upstream(&self) -> Option<&str> {
+        let workspaces = self.orgs.iter().flat_map(|org| &org.workspaces);
+        let mut used = workspaces.flat_map(|workspace| self.upstreams_of(workspace));
+        let lent = used.find(|used| used.target != Target::Emulator && used.has_credential());
+        lent.filter(|_| !self.has_keys()).map(|upstream| upstream.name.as_str())
+    }
+
+    /// As `lent_upstream`, if other machines can reach `listen`.
+    pub fn exposed_upstream(&self) -> Option<&str> {
+        self.lent_upstream().filter(|_| !self.listen.ip().to_canonical().is_loopback())
+    }
+
+    /// For a configuration whose `listen` is not the one that its file was checked with.
+    pub fn refuse_exposure(&self) -> Result<(), ConfigError> {
+        let Some(name) = self.exposed_upstream() else { return Ok(()) };
+        Err(ConfigError::plain(format!(
+            "anyone who reaches {} could use the key of `{name}`; listen on loopback, or give \
+             each workspace `keys`",
+            self.listen
+        )))
+    }
+}
+
+fn process_env(name: &str) -> Option<String> {
+    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
+}
+
+fn read_file(path: &Path) -> Result<String, ConfigError> {
+    read_text(path, MAX_FILE_BYTES).map_err(|error| ConfigError::unreadable(path, &error))
+}
+
+fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > max_bytes {
+        return Err(io::Error::other(format!("it is over the limit of {max_bytes} bytes")));
+    }
+    // UTF-16 without a byte order mark is valid UTF-8, but full of zeros.
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    text.ok_or_else(|| io::Error::other("it is not UTF-8 text; save it as UTF-8"))
+}

@@ -1,0 +1,209 @@
+//! The rules between the values of a file.
+
+mod callers;
+mod limits;
+mod offer;
+mod upstreams;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Catalog, ModelPatch, Tier, UNKNOWN_POOL};
+use jiff::tz::TimeZone;
+
+use super::error::{Fault, KeyPath};
+use super::schema::{self, Name};
+use super::{
+    Config, DEFAULT_NAME, Env, LISTEN, LogTarget, MAX_WAIT, NamedLimits, Org, Role, STATUS_LISTEN,
+    Stated, Tls, Upstream, Workspace,
+};
+use callers::Keyring;
+
+const DATA_DIR: &str = "dripgate-data";
+
+pub(super) fn config(
+    file: schema::File,
+    path: &Path,
+    role: Role,
+    env: Option<Env>,
+) -> Result<Config, Fault> {
+    let dir = path.parent().unwrap_or(Path::new(""));
+    let listen = file.listen.map_or(LISTEN, |address| address.0);
+    let status_listen = file.status_listen.map_or(STATUS_LISTEN, |address| address.0);
+    if listen == status_listen && listen.port() != 0 {
+        let message = format!("`listen` and `status_listen` are both {listen}");
+        let moved = if listen == LISTEN { "status_listen" } else { "listen" };
+        return Err(KeyPath::top(moved).fault(message));
+    }
+    let (catalog, mut warnings) = (catalog(file.models)?, Vec::new());
+    let upstreams = match role {
+        Role::Gateway => upstreams::resolve(file.upstreams, dir, env, &catalog, &mut warnings)?,
+        Role::Emulator => Vec::new(),
+    };
+    if file.on_store_failure.is_some() && file.shared_state.is_none() {
+        warnings.push("on_store_failure: it has no effect without `shared_state`".into());
+    }
+    let store = file.shared_state.filter(|_| role == Role::Gateway);
+    let store = store.zip(env).map(|(text, env)| text.address(dir, env));
+    let shared_state =
+        store.transpose().map_err(|cause| KeyPath::top("shared_state").fault(cause))?;
+    let keyring = Keyring::new(dir, env);
+    let mut resolver = Resolver { role, catalog, upstreams, keyring, warnings };
+    let admin_key = resolver.keyring.admin_key(&KeyPath::default(), file.admin_key)?;
+    let status_key = file.status_key.as_ref();
+    let status_key = status_key.map(|key| resolver.keyring.add(KeyPath::top("status_key"), key));
+    let status_key = status_key.transpose()?.flatten();
+    let orgs = or_default(file.orgs).map(|(name, org)| resolver.org(name, org));
+    let orgs = orgs.collect::<Result<_, _>>()?;
+    let mut config = Config {
+        path: Some(path.to_owned()),
+        listen,
+        status_listen,
+        admin_key,
+        status_key,
+        tls: file.tls.map(|tls| Tls { cert: dir.join(tls.cert.0), key: dir.join(tls.key.0) }),
+        data_dir: Some(dir.join(file.data_dir.map_or(DATA_DIR.into(), |path| path.0))),
+        request_log: file.request_log.map(|log| match log.0.to_str() {
+            Some("-") => LogTarget::Stdout,
+            _ => LogTarget::File(dir.join(log.0)),
+        }),
+        shared_state,
+        on_store_failure: file.on_store_failure.map(|choice| choice.0).unwrap_or_default(),
+        catalog: resolver.catalog,
+        platform: Default::default(),
+        upstreams: resolver.upstreams,
+        orgs,
+        warnings: resolver.warnings,
+    };
+    if env.is_some() {
+        let unreachable = callers::check(&config)?;
+        config.warnings.extend(unreachable);
+    }
+    Ok(config)
+}
+
+fn catalog(patches: BTreeMap<String, ModelPatch>) -> Result<Catalog, Fault> {
+    let names: Vec<String> = patches.keys().cloned().collect();
+    let catalog = Catalog::built_in().clone().with_models(patches);
+    for name in names {
+        let Some(model) = catalog.model(&name) else { continue };
+        let mut used = model.names().chain([model.pool.as_str()]);
+        if let Some(reserved) = used.find(|n| [UNKNOWN_POOL, COUNT_TOKENS_POOL].contains(n)) {
+            let message = format!("`{reserved}` is reserved, and cannot name a model or its pool");
+            return Err(KeyPath::top("models").key(&name).fault(message));
+        }
+    }
+    Ok(catalog)
+}
+
+/// The tables with their names, or else an empty one named `default`.
+fn or_default<T: Default>(mut tables: BTreeMap<Name, T>) -> impl Iterator<Item = (String, T)> {
+    if tables.is_empty() {
+        tables.insert(Name(DEFAULT_NAME.into()), T::default());
+    }
+    tables.into_iter().map(|(name, table)| (name.0, table))
+}
+
+struct Resolver<'a> {
+    role: Role,
+    catalog: Catalog,
+    upstreams: Vec<Upstream>,
+    keyring: Keyring<'a>,
+    warnings: Vec<String>,
+}
+
+/// What a workspace takes from its organization.
+struct Parent<'a> {
+    at: &'a KeyPath,
+    limits: &'a NamedLimits,
+    upstreams: Option<Vec<usize>>,
+    max_wait: Duration,
+}
+
+impl Resolver<'_> {
+    fn org(&mut self, name: String, org: schema::Org) -> Result<Org, Fault> {
+        let at = KeyPath::top("orgs").key(&name);
+        let stated = Stated {
+            entries: limits::by_pool(&at, &org.limits, &self.catalog)?,
+            max_concurrent: org.max_concurrent.map(|count| count.0),
+            monthly_spend: org.monthly_spend_usd.map(|dollars| dollars.0),
+            shadow: org.shadow,
+        };
+        let needs_a_tier = self.role == Role::Emulator && stated.entries.is_empty();
+        let tier = org.tier.map(|tier| tier.0).or(needs_a_tier.then_some(Tier::Start));
+        let limits = stated.resolve(&self.catalog, tier);
+        self.warnings.extend(limits::spend_above(&at, &stated, &limits, "the tier's"));
+        if self.role == Role::Emulator {
+            self.warnings.extend(limits::shares_of_nothing(&at, &limits));
+        }
+
+        let admin_key = self.keyring.admin_key(&at, org.admin_key)?;
+        let only_upstream = (self.upstreams.len() == 1).then(|| vec![0]);
+        let parent = Parent {
+            at: &at,
+            limits: &limits,
+            upstreams: self.chosen_upstreams(&at, org.upstreams)?.or(only_upstream),
+            max_wait: org.max_wait.map_or(MAX_WAIT, |wait| wait.0),
+        };
+        let workspaces = or_default(org.workspaces)
+            .map(|(name, workspace)| self.workspace(&parent, name, workspace))
+            .collect::<Result<_, _>>()?;
+        let time_zone = org.time_zone.map_or(TimeZone::UTC, |zone| zone.0);
+        let ramp = org.ramp.0.map(Into::into);
+        Ok(Org { name, tier, time_zone, admin_key, limits, ramp, workspaces, stated })
+    }
+
+    fn workspace(
+        &mut self,
+        org: &Parent,
+        name: String,
+        workspace: schema::Workspace,
+    ) -> Result<Workspace, Fault> {
+        let at = org.at.key("workspaces").key(&name);
+        let stated = Stated {
+            entries: limits::by_pool(&at, &workspace.limits, &self.catalog)?,
+            max_concurrent: workspace.max_concurrent.map(|count| count.0),
+            monthly_spend: workspace.monthly_spend_usd.map(|dollars| dollars.0),
+            shadow: workspace.shadow,
+        };
+        if name == DEFAULT_NAME {
+            limits::forbid(&at, &stated)?;
+        }
+        let limits = stated.resolve(&self.catalog, None);
+        self.warnings.extend(limits::rates_above(&at, &limits, org.limits, &self.catalog));
+        self.warnings.extend(limits::concurrency_above(&at, &stated, org.limits));
+        self.warnings.extend(limits::spend_above(&at, &stated, org.limits, "the organization's"));
+
+        let upstreams = self.chosen_upstreams(&at, workspace.upstreams)?;
+        let upstreams = upstreams.or_else(|| org.upstreams.clone()).unwrap_or_default();
+        if upstreams.is_empty() && !self.upstreams.is_empty() {
+            let fault = at.fault("there are several upstreams, and this workspace has none");
+            return Err(fault.help(r#"set upstreams = ["NAME"] on it or on its organization"#));
+        }
+        let keys = workspace.keys.iter().enumerate();
+        let keys = keys.map(|(index, key)| self.keyring.add(at.key("keys").item(index), key));
+        Ok(Workspace {
+            keys: keys.filter_map(Result::transpose).collect::<Result<_, _>>()?,
+            name,
+            upstreams,
+            priority: workspace.priority.map(|priority| priority.0).unwrap_or_default(),
+            weight: workspace.weight.map_or(1, |weight| weight.0),
+            max_wait: match self.role {
+                Role::Gateway => workspace.max_wait.map_or(org.max_wait, |wait| wait.0),
+                Role::Emulator => Duration::ZERO,
+            },
+            limits,
+            launch: workspace.launch.0.map(Into::into),
+        })
+    }
+
+    fn chosen_upstreams(
+        &self,
+        scope: &KeyPath,
+        names: Option<Vec<Name>>,
+    ) -> Result<Option<Vec<usize>>, Fault> {
+        let names = names.filter(|_| self.role == Role::Gateway);
+        names.map(|names| upstreams::find(scope, &names, &self.upstreams)).transpose()
+    }
+}

@@ -1,0 +1,137 @@
+use dripgate_core::{BudgetPeriod, Limits, Money, PoolId, SpendCap};
+
+use super::*;
+
+const SONNET: &str = "claude-sonnet-4-5";
+const HAIKU: &str = "claude-haiku-4-5";
+
+fn org_fence(keys: &str) -> NamedLimits {
+    gateway(&format!("[orgs.a]\n{keys}")).orgs.remove(0).limits
+}
+
+fn figures(limits: &NamedLimits, pool: &str) -> [Option<u64>; 3] {
+    METERS.map(|(meter, _)| limits.of_pool(pool).amounts[meter]?.resolve(None))
+}
+
+#[test]
+fn an_entry_holds_for_its_pool_and_the_tier_fills_its_gaps() {
+    let limits = org_fence("tier = 'start'\nlimits.claude-sonnet-4-6 = { rpm = 7, otpm = '50%' }");
+    assert_eq!(figures(&limits, SONNET), [7, 2_000_000, 200_000].map(Some));
+    assert_eq!(figures(&limits, HAIKU), [1_000, 2_000_000, 400_000].map(Some));
+    assert_eq!(figures(&limits, "*"), [1_000, 100_000, 20_000].map(Some));
+    assert_eq!(figures(&limits, "count_tokens"), [Some(5_000), None, None]);
+}
+
+#[test]
+fn the_wildcard_covers_models_without_an_entry_but_not_count_tokens() {
+    let limits = org_fence("limits.'*'.rpm = 5\nlimits.claude-haiku-4-5.itpm = 2e6");
+    assert_eq!(figures(&limits, SONNET), [Some(5), None, None]);
+    assert_eq!(figures(&limits, "*"), [Some(5), None, None]);
+    assert_eq!(figures(&limits, HAIKU), [None, Some(2_000_000), None]);
+    assert_eq!(figures(&limits, "count_tokens"), [None; 3]);
+    assert_eq!(limits.by_pool.keys().collect::<Vec<_>>(), [HAIKU, "count_tokens"]);
+
+    let engine = limits.numbered(|pool| PoolId(u32::from(pool == HAIKU)));
+    assert_eq!(engine.pools.get(PoolId(1)), limits.of_pool(HAIKU));
+    assert_eq!(engine.pools.get(PoolId(2)), limits.of_pool(SONNET));
+}
+
+#[test]
+fn a_fast_pool_takes_its_own_entry_or_else_its_models() {
+    let entry = "limits.'*'.rpm = 1\nlimits.claude-opus-5-5.rpm = 2";
+    assert_eq!(figures(&org_fence(entry), "claude-opus-5-5-fast")[0], Some(2));
+    let limits = org_fence(&format!("{entry}\nlimits.claude-opus-5-5-fast.rpm = 3"));
+    assert_eq!(figures(&limits, "claude-opus-5-5-fast")[0], Some(3));
+    assert_eq!(figures(&limits, "claude-opus-5-5")[0], Some(2));
+}
+
+#[test]
+fn the_lower_spend_cap_holds() {
+    let cap = |dollars, set_by_tier| {
+        Some(SpendCap {
+            period: BudgetPeriod::Month,
+            amount: Money::from_dollars(dollars).unwrap(),
+            set_by_tier,
+        })
+    };
+    assert_eq!(org_fence("tier = 'start'\nmonthly_spend_usd = 9.5").spend_cap, cap(9.5, false));
+    assert_eq!(org_fence("tier = 'start'\nmonthly_spend_usd = 900").spend_cap, cap(500.0, true));
+    assert_eq!(org_fence("").spend_cap, None);
+}
+
+#[test]
+fn only_the_emulator_gives_a_bare_organization_a_tier() {
+    assert_eq!(org_fence(""), NamedLimits::default());
+    assert_eq!(emulator("").orgs[0].tier, Some(Tier::Start));
+    assert_eq!(emulator("orgs.a.limits.'*'.rpm = 1").orgs[0].tier, None);
+    assert!(emulator("orgs.a.limits.'*'.rpm = '1%'").warnings[0].contains("limits nothing"));
+}
+
+#[test]
+fn a_workspace_above_its_organization_draws_warnings() {
+    let warnings = |keys| {
+        let org = "[orgs.a]\nmax_concurrent = 5\nmonthly_spend_usd = 5\nlimits.'*'.rpm = 5";
+        gateway(&format!("{org}\n[orgs.a.workspaces.w]\n{keys}")).warnings
+    };
+    assert!(warnings("max_concurrent = 5\nmonthly_spend_usd = 5\nlimits.'*'.rpm = 5").is_empty());
+    let above = warnings("max_concurrent = 6\nmonthly_spend_usd = 6\nlimits.'*'.rpm = 6");
+    assert_eq!(above.len(), 3);
+    assert!(above[0].starts_with("orgs.a.workspaces.w.limits: rpm 6 is above"), "{above:?}");
+}
+
+#[test]
+fn entries_that_cannot_stand_are_refused() {
+    let both = "[orgs.a.limits]\nclaude-sonnet-4-5 = {}\nclaude-sonnet-4-6 = {}";
+    assert_refused(both, "`claude-sonnet-4-5` and `claude-sonnet-4-6` share one pool");
+    assert_refused("orgs.a.limits.claude-haiku-45 = {}", "did you mean `claude-haiku-4-5`?");
+    assert_refused("orgs.a.limits.gamma = {}", "[models.gamma]");
+    assert_refused("orgs.a.limits.count_tokens.itpm = 1", "only `rpm`");
+    assert_refused("models.gamma.pool = 'count_tokens'", "reserved");
+    for key in ["limits.'*'.rpm", "monthly_spend_usd", "max_concurrent"] {
+        assert_refused(&format!("orgs.a.workspaces.default.{key} = 1"), "takes no limits");
+    }
+}
+
+#[test]
+fn ramp_and_launch_are_switches_or_tables() {
+    let org = gateway("[orgs.a]\nramp = true\nworkspaces.w.launch.soak = '1m'").orgs.remove(0);
+    assert_eq!(org.ramp, Some(RampPolicy::default()));
+    let launch = org.workspaces[0].launch.as_ref().unwrap();
+    assert_eq!((launch.steps.len(), launch.soak), (5, Duration::from_mins(1)));
+    assert_eq!(gateway("orgs.a.ramp = false").orgs[0].ramp, None);
+    let ramp = gateway("orgs.a.ramp.step = 9").orgs[0].ramp.unwrap();
+    assert_eq!(ramp, RampPolicy { step: Amount::PerMinute(9), ..RampPolicy::default() });
+}
+
+#[test]
+fn a_share_without_a_file_limits_the_one_workspace() {
+    let share = Share::percent(40);
+    let config = Config::before(Target::Emulator, Some(share));
+    let workspace = &config.orgs[0].workspaces[0];
+    let amounts = [Some(Amount::Share(share)); 3].into();
+    assert_eq!(*workspace.limits.of_pool(SONNET), Limits { amounts, ..Limits::default() });
+    assert_eq!(
+        (workspace.upstreams.clone(), workspace.max_wait),
+        (vec![0], Duration::from_mins(4))
+    );
+    let unlimited = Config::before(Target::Emulator, None);
+    assert_eq!(unlimited.orgs[0].workspaces[0].limits, NamedLimits::default());
+}
+
+#[test]
+fn limit_flags_turn_the_default_ramp_off() {
+    assert!(Config::emulated().with_flags(Some(Tier::Build), [None; 3]).orgs[0].ramp.is_some());
+    let org = Config::emulated().with_flags(None, [Some(3), None, None]).orgs.remove(0);
+    assert_eq!(org.ramp, None);
+    assert_eq!(figures(&org.limits, SONNET), [3, 2_000_000, 400_000].map(Some));
+    assert_eq!(figures(&org.limits, "count_tokens")[0], Some(5_000));
+}
+
+#[test]
+fn flags_lie_over_a_file() {
+    let file = "[orgs.a]\ntier = 'start'\nramp = true\nlimits.claude-haiku-4-5 = {rpm=1, itpm=2}";
+    let org = emulator(file).with_flags(Some(Tier::Build), [Some(3), None, None]).orgs.remove(0);
+    assert_eq!(figures(&org.limits, HAIKU), [3, 2, 1_000_000].map(Some));
+    assert_eq!(org.limits.spend_cap.map(|cap| cap.amount), Money::from_dollars(1_000.0));
+    assert!(org.ramp.is_some());
+}

@@ -1,0 +1,210 @@
+use std::collections::VecDeque;
+
+use dripgate_core::{Decision, MINUTE, Meter, OrgPolicy, Outcome, RampPolicy, Time};
+use dripgate_sim::{Call, Crew, Report, Setting, Strategy, Team};
+use serde_json::json;
+
+use super::*;
+use crate::trace::Trace;
+use dripgate_config::{Config, Role};
+
+const SONNET: &str = "claude-sonnet-4-5";
+
+fn workload(model: &str, [input, cache_read, output]: [u64; 3], volume: Volume) -> Workload {
+    Workload {
+        model: Catalog::built_in().model(model).unwrap(),
+        tokens: Tokens { input, cache_read, output, cache_write: 0 },
+        max_tokens: None,
+        volume,
+        concurrency: None,
+    }
+}
+
+fn on_start(model: &str, tokens: [u64; 3], volume: Volume) -> Plan {
+    Plan::new(workload(model, tokens, volume), Quota::default())
+}
+
+#[track_caller]
+fn assert_says(plan: &Plan, phrases: &[&str]) {
+    let text = plan.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+    for phrase in phrases {
+        assert!(text.contains(phrase), "expected {phrase:?} in {text}");
+    }
+}
+
+#[track_caller]
+fn assert_within_2_percent(planned: f64, simulated: f64) {
+    println!("planned {planned:.2}, simulated {simulated:.2}");
+    assert!((planned / simulated - 1.0).abs() < 0.02);
+}
+
+/// Runs the plan's requests through the gateway, as many at a time as keep the limits busy.
+fn simulate(plan: &Plan, setting: &Setting, requests: usize) -> Report {
+    let Tokens { input, output, .. } = plan.workload.tokens;
+    let call = Call { input, output, max_tokens: output, ..Call::default() };
+    let workers = plan.capacity.max_rate() as usize;
+    let crew = Crew { workers, calls: Box::new(std::iter::repeat_n(call, requests)) };
+    dripgate_sim::run(setting, Strategy::Dripgate, std::iter::empty(), vec![crew])
+}
+
+fn provider(plan: &Plan) -> OrgPolicy {
+    capacity::policy(plan.quota.limits(plan.workload.model))
+}
+
+#[test]
+fn a_batch_on_start_is_bound_by_output_and_stopped_by_the_cap() {
+    let plan = on_start(SONNET, [2_000, 0, 500], Volume::Batch(100_000));
+    let answer = plan.to_json();
+    assert_eq!(answer["binding"], "otpm");
+    assert_eq!(answer["max_requests_per_minute"], 800);
+    assert!((124.0..=125.0).contains(&answer["minutes"].as_f64().unwrap()), "{answer}");
+    assert_eq!(answer["cost_usd"], 1_350);
+    assert_eq!(answer["within_spend_cap"], false);
+    assert_eq!(answer["smallest_tier"], "scale");
+    assert_says(&plan, &["over the $500 spend cap", "$1,350 in all", "after 37,037 requests"]);
+}
+
+#[test]
+fn agrees_with_the_simulator_whichever_limit_binds() {
+    let cases = [([200, 0, 50], "rpm"), ([5_000, 0, 100], "itpm"), ([2_000, 0, 500], "otpm")];
+    for (tokens, binding) in cases {
+        let plan = on_start(SONNET, tokens, Volume::Batch(20_000));
+        assert_eq!(plan.to_json()["binding"], binding);
+        let mut setting = Setting::new(provider(&plan), vec![Team::named("batch")]);
+        let whole = simulate(&plan, &setting, 20_000);
+        assert_eq!(whole.served(), 20_000);
+        assert_within_2_percent(plan.minutes().unwrap(), whole.span.as_secs_f64() / 60.0);
+
+        setting.measured = 5 * MINUTE..15 * MINUTE;
+        let steady = simulate(&plan, &setting, usize::MAX);
+        assert_within_2_percent(plan.capacity.max_rate(), steady.per_minute(Meter::Requests));
+    }
+}
+
+/// The minutes that a caller takes who sends each request the moment that the engine admits it.
+fn minutes_on_the_engine(plan: &Plan, mut requests: u64) -> f64 {
+    let (mut engine, flow) = capacity::engine(plan.quota.limits(plan.workload.model));
+    let request = capacity::request(&plan.workload, plan.capacity.reservation);
+    let outcome = Outcome { tokens: plan.workload.tokens, ..Outcome::default() };
+    let (mut now, mut running) = (Time::EPOCH, VecDeque::new());
+    while requests > 0 {
+        while let Some((_, ticket)) = running.pop_front_if(|(end, _)| *end <= now) {
+            engine.settle(now, ticket, &outcome);
+        }
+        match engine.submit(now, flow, request.clone()) {
+            (ticket, Some(Decision::Admitted(_))) => {
+                running.push_back((now + plan.workload.duration(), ticket));
+                requests -= 1;
+            }
+            _ => now = now + Duration::from_millis(50),
+        }
+    }
+    (now + plan.workload.duration() - Time::EPOCH).as_secs_f64() / 60.0
+}
+
+fn on_bedrock(platform: Platform, volume: Volume, concurrency: Option<u64>) -> Plan {
+    let workload = workload(SONNET, [2_000, 1_500, 500], volume);
+    let quota = Quota { platform, tier: None, figures: [None, Some(1_000_000), None] };
+    Plan::new(Workload { max_tokens: Some(32_000), concurrency, ..workload }, quota)
+}
+
+#[test]
+fn agrees_with_the_engine_where_max_tokens_is_reserved() {
+    for platform in [Platform::BedrockMantle, Platform::BedrockRuntime] {
+        let plan = on_bedrock(platform, Volume::Batch(10_000), None);
+        assert_within_2_percent(plan.minutes().unwrap(), minutes_on_the_engine(&plan, 10_000));
+    }
+}
+
+#[test]
+fn bedrock_holds_max_tokens_and_burns_output_down() {
+    let plan = on_bedrock(Platform::BedrockRuntime, Volume::steady(100.0), Some(40));
+    assert_says(&plan, &["holds 35,500 of tpm", "charged 4,500", "142% of the quota", "Up to 28"]);
+    assert_eq!(plan.launch, Launch::Moot);
+}
+
+#[test]
+fn a_rate_is_set_against_each_limit_and_each_tier() {
+    let plan = on_start(SONNET, [10_000, 0, 100], Volume::steady(300.0));
+    let answer = plan.to_json();
+    assert_eq!(answer["needed"], json!({"rpm": 300, "itpm": 3_000_000, "otpm": 30_000}));
+    assert_eq!([&answer["within_limits"], &answer["minutes"]], [&json!(false), &json!(null)]);
+    assert_says(&plan, &["needs 150% of itpm", "empty in 2 min", "build has the rate limits"]);
+    assert_says(&plan, &["80% of each prompt cached: 1,000 a minute instead of 200"]);
+    assert_says(&on_start(SONNET, [10_000, 0, 100], Volume::steady(200.0)), &["It fits", "100%"]);
+}
+
+#[test]
+fn few_workers_bind_before_any_limit() {
+    let batch = workload(SONNET, [2_000, 0, 500], Volume::Batch(750));
+    let plan = Plan::new(Workload { concurrency: Some(10), ..batch }, Quota::default());
+    assert_says(&plan, &["will take 8 min; your concurrency binds, at 93.7 a minute"]);
+}
+
+#[test]
+fn cache_reads_count_only_where_the_model_counts_them() {
+    let rate = |model| on_start(model, [2_000, 8_000, 10], Volume::Open).capacity.max_rate();
+    assert_eq!([rate(SONNET), rate("claude-3-5-haiku-20241022")], [1_000.0, 10.0]);
+}
+
+#[test]
+fn a_request_over_a_limit_never_fits() {
+    let plan = on_start("claude-fable-5-2", [600_000, 0, 100], Volume::Batch(5));
+    assert_says(&plan, &["It never fits: one request needs 600,000", "build is the smallest"]);
+    assert_eq!(plan.minutes(), None);
+    let shut = Quota { figures: [None, None, Some(0)], ..Quota::default() };
+    let answer = Plan::new(workload(SONNET, [1, 0, 0], Volume::Open), shut).to_json();
+    assert_eq!(answer["binding"], "otpm");
+    assert_eq!(answer["max_requests_per_minute"], 0);
+}
+
+#[test]
+fn the_launch_line_loads_and_gets_past_the_ramp_at_full_size() {
+    for tokens in [[2_000, 0, 500], [20_000, 0, 50], [1_000, 0, 100]] {
+        let plan = on_start("claude-sonnet-5-5", tokens, Volume::Open);
+        let text = format!("[upstreams.a]\n[orgs.a.workspaces.a]\n{}", plan.launch.line().unwrap());
+        let config = Config::parse(&text, "a.toml".as_ref(), Role::Gateway).unwrap();
+        let refusals = |launch| {
+            let ramped = OrgPolicy { ramp: Some(RampPolicy::default()), ..provider(&plan) };
+            let mut setting = Setting::new(ramped, vec![Team::named("launched")]);
+            setting.gateway = provider(&plan);
+            setting.teams[0].policy.launch = launch;
+            (setting.phase, setting.measured) = (MINUTE / 6, Duration::ZERO..15 * MINUTE);
+            simulate(&plan, &setting, usize::MAX).upstream_429s
+        };
+        assert!(refusals(None) > 0, "{tokens:?}");
+        assert_eq!(refusals(config.orgs[0].workspaces[0].launch.clone()), 0, "{tokens:?} {text}");
+    }
+}
+
+#[test]
+fn light_traffic_and_small_batches_need_no_launch() {
+    for volume in [Volume::steady(100.0), Volume::Batch(50)] {
+        assert_eq!(on_start(SONNET, [2_000, 0, 500], volume).launch, Launch::Needless);
+    }
+}
+
+#[test]
+fn a_log_is_measured_by_pool_and_by_its_busiest_minutes() {
+    let line = |minute: u64, model: &str, input: u64| {
+        let usage = json!({"input_tokens": input, "output_tokens": 100});
+        let time = format!("2026-01-01T00:0{minute}:00Z");
+        format!("{}\n", json!({"time": time, "model": model, "status": 200, "usage": usage}))
+    };
+    let log = [
+        line(0, SONNET, 1_000).repeat(30),
+        line(1, "claude-opus-5", 7).repeat(5),
+        line(2, "claude-sonnet-4-6", 13_000).repeat(10),
+    ];
+    let read = |wanted| {
+        let trace = Trace::from_reader("log", std::io::Cursor::new(log.concat())).unwrap();
+        measure(trace, Catalog::built_in().model(wanted)).unwrap()
+    };
+    let Measured { model, tokens, volume, notes, .. } = read("");
+    assert_eq!(model.unwrap().display_name, "Claude Sonnet 4.5");
+    assert_eq!(volume, Volume::Rate { mean: 20.0, peaks: [30.0, 32.5, 30.0] });
+    assert!(notes.concat().contains("Left out 5 requests"), "{notes:?}");
+    let plan = on_start(SONNET, [tokens.input, tokens.cache_read, tokens.output], volume);
+    assert_eq!(plan.to_json()["needed"], json!({"rpm": 30, "itpm": 130_000, "otpm": 3_000}));
+    assert_eq!(read("claude-opus-5").tokens.input, 7);
+}

@@ -1,0 +1,42 @@
+//! Usage kept in memory, so that an emulator with no file can report it.
+
+use std::ops::Range;
+
+use dripgate_core::Time;
+use parking_lot::Mutex;
+
+use super::{Entry, UsageRows, Width};
+
+/// Beyond this, the oldest minutes are forgotten.
+const MOST_ROWS: usize = 100_000;
+
+/// By minute.
+#[derive(Default)]
+pub struct InMemoryUsage(Mutex<UsageRows>);
+
+impl InMemoryUsage {
+    pub fn record(&self, entries: &[Entry]) {
+        let mut rows = self.0.lock();
+        for Entry { account, minute, counts, .. } in entries {
+            *rows.entry((Time::start_of_minute(*minute), account.clone())).or_default() += *counts;
+            if rows.len() > MOST_ROWS {
+                rows.pop_first();
+            }
+        }
+    }
+
+    pub fn forget(&self, org: &str) {
+        self.0.lock().retain(|(_, account), _| *account.org != *org);
+    }
+
+    pub fn usage(&self, org: &str, width: Width, starts: &Range<Time>) -> UsageRows {
+        let mut rows = UsageRows::new();
+        for ((minute, account), counts) in self.0.lock().iter() {
+            let start = width.start_of(*minute);
+            if *account.org == *org && starts.contains(&start) {
+                *rows.entry((start, account.clone())).or_default() += *counts;
+            }
+        }
+        rows
+    }
+}

@@ -1,0 +1,131 @@
+//! A month's spend and tokens by workspace and model, beside the caps.
+
+mod sheet;
+mod table;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use dripgate_core::{Money, Time};
+use serde::{Serialize, Serializer};
+
+use crate::fleet;
+use crate::ledger::{Counts, Month, Period, UsageRows};
+use dripgate_config::{Config, NamedLimits, Org, Role};
+
+#[derive(Serialize)]
+pub struct Statement {
+    orgs: Vec<OrgMonth>,
+}
+
+#[derive(Serialize)]
+struct OrgMonth {
+    name: String,
+    month: Text<Month>,
+    cap_usd: Option<Text<Money>>,
+    #[serde(flatten)]
+    total: Figures,
+    workspaces: Vec<WorkspaceMonth>,
+}
+
+#[derive(Serialize)]
+struct WorkspaceMonth {
+    name: String,
+    cap_usd: Option<Text<Money>>,
+    #[serde(flatten)]
+    total: Figures,
+    models: Vec<ModelMonth>,
+}
+
+#[derive(Serialize)]
+struct ModelMonth {
+    name: String,
+    #[serde(flatten)]
+    figures: Figures,
+}
+
+#[derive(Clone, Copy, Serialize)]
+struct Figures {
+    requests: u64,
+    input_tokens: u64,
+    cache_creation_input_tokens: u64,
+    cache_read_input_tokens: u64,
+    output_tokens: u64,
+    web_search_requests: u64,
+    cost_usd: Text<Money>,
+}
+
+/// Written as a string, which keeps a decimal exact.
+#[derive(Clone, Copy)]
+struct Text<T>(T);
+
+impl<T: Display> Serialize for Text<T> {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        output.collect_str(&self.0)
+    }
+}
+
+impl Statement {
+    /// For `month`, or else for the one that each organization is in at `now`.
+    pub async fn read(config: &Config, month: Option<Month>, now: Time) -> anyhow::Result<Self> {
+        let role = if config.upstreams.is_empty() { Role::Emulator } else { Role::Gateway };
+        let mut orgs = Vec::new();
+        for org in &config.orgs {
+            let month = month.unwrap_or_else(|| Month::of(now, &org.time_zone));
+            let rows = fleet::usage::read(config, role, &org.name, Period::Month(month)).await?;
+            orgs.push(OrgMonth::new(org, month, &rows));
+        }
+        Ok(Statement { orgs })
+    }
+}
+
+impl OrgMonth {
+    /// An idle workspace is listed, and so is one that has spent and has since left the file.
+    fn new(org: &Org, month: Month, rows: &UsageRows) -> OrgMonth {
+        let configured = org.workspaces.iter().map(|workspace| (&*workspace.name, Vec::new()));
+        let mut by_workspace: BTreeMap<&str, Vec<_>> = configured.collect();
+        for ((_, account), counts) in rows {
+            by_workspace.entry(&account.workspace).or_default().push((&*account.model, *counts));
+        }
+        let workspaces = by_workspace.into_iter().map(|(name, models)| {
+            let settings = org.workspaces.iter().find(|workspace| workspace.name == name);
+            let line = |&(name, counts): &(&str, _)| ModelMonth {
+                name: name.into(),
+                figures: Figures::sum([counts]),
+            };
+            WorkspaceMonth {
+                name: name.into(),
+                cap_usd: settings.and_then(|workspace| cap(&workspace.limits)),
+                total: Figures::sum(models.iter().map(|&(_, counts)| counts)),
+                models: models.iter().map(line).collect(),
+            }
+        });
+        OrgMonth {
+            name: org.name.clone(),
+            month: Text(month),
+            cap_usd: cap(&org.limits),
+            total: Figures::sum(rows.values().copied()),
+            workspaces: workspaces.collect(),
+        }
+    }
+}
+
+fn cap(limits: &NamedLimits) -> Option<Text<Money>> {
+    limits.spend_cap.map(|cap| Text(cap.amount))
+}
+
+impl Figures {
+    fn sum(parts: impl IntoIterator<Item = Counts>) -> Figures {
+        let mut sum = Counts::default();
+        parts.into_iter().for_each(|part| sum += part);
+        Figures {
+            requests: sum.requests,
+            input_tokens: sum.tokens.input,
+            cache_creation_input_tokens: sum.tokens.cache_write,
+            cache_read_input_tokens: sum.tokens.cache_read,
+            output_tokens: sum.tokens.output,
+            web_search_requests: sum.web_searches,
+            cost_usd: Text(sum.cost),
+        }
+    }
+}
