@@ -1,78 +1,109 @@
-//! The limits of an emulator that stands for another platform than the Claude API.
+//! The limits of an emulator that stands in for a platform other than the Claude API.
 
 use std::collections::BTreeMap;
 
 use dripgate_core::{Limit, Limits, Meter};
+use dripgate_pacer::NamedLimits;
 use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Catalog, Model, UNKNOWN_POOL};
 use dripgate_wire::platform::Platform;
 
-use super::scope_limits::over_tier;
-use super::{Config, NamedLimits, Stated};
+use crate::Config;
+use crate::scope_limits::{ConfiguredLimits, with_published_defaults};
 
 impl Config {
-    /// Makes an emulator's configuration that of `platform`. Flags must be applied first.
+    /// Turns an emulator's configuration into that of `platform`. Call [`Config::with_flags`]
+    /// first, because it works the limits out again from the tier.
     pub fn on_platform(mut self, platform: Platform) -> Config {
         self.platform = platform;
-        for org in &mut self.orgs {
-            if !platform.capabilities().tiers {
-                org.tier = None;
-                org.ramp.take_if(|_| self.path.is_none());
-                org.limits = quotas(platform, &org.stated, &self.catalog);
-            }
-            for workspace in
-                org.workspaces.iter_mut().filter(|_| !platform.capabilities().workspace_limits)
-            {
-                let limits = &mut workspace.limits;
-                if !limits.by_pool.is_empty() || limits.others != Limits::default() {
-                    self.warnings.push(format!(
-                        "orgs.{}.workspaces.{}.limits: ignored, as {platform} has no workspace limits",
-                        org.name, workspace.name
-                    ));
-                }
-                (limits.by_pool, limits.others) = Default::default();
-            }
+        if !platform.capabilities().tiers {
+            self.replace_tiers_with_quotas();
+        }
+        if !platform.capabilities().workspace_limits {
+            self.drop_workspace_rate_limits();
         }
         self
     }
 
-    /// The pool of our own limits that `model` draws on. `location` is one of the platform's.
+    /// The pool of our own limits that `model` draws on, at one of the platform's locations.
     pub fn pool_of(&self, model: &Model, fast: bool, location: Option<&str>) -> String {
-        match self.platform.capabilities().claude_api_dialect {
-            true => self.catalog.pool_of(model, fast).to_owned(),
-            false => pool_name(self.platform, model, fast, location),
+        if self.platform.capabilities().claude_api_dialect {
+            self.catalog.pool_of(model, fast).to_owned()
+        } else {
+            pool_name(self.platform, model, fast, location)
+        }
+    }
+
+    fn replace_tiers_with_quotas(&mut self) {
+        for org in &mut self.orgs {
+            org.tier = None;
+            org.limits = platform_quotas(self.platform, &org.configured, &self.catalog);
+            // Without a file, the ramp is only a default that imitates the Claude API.
+            if self.path.is_none() {
+                org.ramp = None;
+            }
+        }
+    }
+
+    fn drop_workspace_rate_limits(&mut self) {
+        for org in &mut self.orgs {
+            for workspace in &mut org.workspaces {
+                let limits = &mut workspace.limits;
+                if !limits.by_pool.is_empty() || limits.others != Limits::default() {
+                    self.warnings.push(format!(
+                        "orgs.{}.workspaces.{}.limits: ignored, as {} has no workspace limits",
+                        org.name, workspace.name, self.platform
+                    ));
+                }
+                limits.by_pool.clear();
+                limits.others = Limits::default();
+            }
         }
     }
 }
 
+/// A platform counts each quota apart in each location, so the location is part of the name.
 fn pool_name(platform: Platform, model: &Model, fast: bool, location: Option<&str>) -> String {
     let quota = platform.quota_pool(model, fast, location);
-    location.map_or_else(|| quota.clone(), |location| format!("{quota}@{location}"))
+    match location {
+        Some(location) => format!("{quota}@{location}"),
+        None => quota,
+    }
 }
 
-/// Each of the platform's quotas: what is stated for its models, over the platform's defaults.
-fn quotas(platform: Platform, stated: &Stated, catalog: &Catalog) -> NamedLimits {
-    let tierless = stated.resolve(catalog, None);
-    let limits_of = |model: &Model, fast, location| {
-        let stated = *tierless.of_pool(catalog.pool_of(model, fast));
-        let mut limits = over_tier(stated, platform.default_quota(model, location).into());
-        limits.amounts[Meter::Output]
-            .take_if(|_| platform.reservation(model).limit() == Limit::Tpm);
+/// Makes a pool of each of the platform's quotas in each location. A pool has the limits that are
+/// configured for its models, and the platform's defaults fill the gaps.
+fn platform_quotas(
+    platform: Platform,
+    configured: &ConfiguredLimits,
+    catalog: &Catalog,
+) -> NamedLimits {
+    let without_tier = configured.resolve(catalog, None);
+    let limits_of = |model: &Model, fast: bool, location: Option<&str>| {
+        let own = *without_tier.of_pool(catalog.pool_of(model, fast));
+        let mut limits = with_published_defaults(own, platform.default_quota(model, location));
+        // Where input and output share one quota, the input meter counts both.
+        if platform.reservation(model).limit() == Limit::Tpm {
+            limits.amounts[Meter::Output] = None;
+        }
         limits
     };
-    let unknown = catalog.model_or_unknown(UNKNOWN_POOL);
-    let locations = || platform.locations().map(Some).chain([None]);
-    let others = limits_of(unknown, false, locations().next().flatten());
-    let counting = (COUNT_TOKENS_POOL.to_owned(), *tierless.of_pool(COUNT_TOKENS_POOL));
-    let mut by_pool = BTreeMap::from([counting]);
-    for model in catalog.models().iter().chain([unknown]) {
-        for (fast, location) in locations().flat_map(|at| [(false, at), (model.fast_mode, at)]) {
-            let limits = limits_of(model, fast, location);
-            // Of the models that share a quota, one that the file speaks of decides.
-            let is_stated = stated.entries.contains_key(catalog.pool_of(model, fast));
-            let known = by_pool.entry(pool_name(platform, model, fast, location)).or_insert(limits);
-            *known = if is_stated { limits } else { *known };
+    let unknown_model = catalog.model_or_unknown(UNKNOWN_POOL);
+    let others = limits_of(unknown_model, false, platform.locations().next());
+
+    let mut by_pool = BTreeMap::new();
+    by_pool.insert(COUNT_TOKENS_POOL.to_owned(), *without_tier.of_pool(COUNT_TOKENS_POOL));
+    for model in catalog.models().iter().chain([unknown_model]) {
+        for location in platform.locations().map(Some).chain([None]) {
+            for fast in [false, model.fast_mode] {
+                let name = pool_name(platform, model, fast, location);
+                // Of the models that share a quota, one with an entry in the file decides.
+                let has_entry = configured.by_pool.contains_key(catalog.pool_of(model, fast));
+                if has_entry || !by_pool.contains_key(&name) {
+                    by_pool.insert(name, limits_of(model, fast, location));
+                }
+            }
         }
     }
     by_pool.retain(|_, limits| *limits != others);
-    NamedLimits { by_pool, others, ..tierless }
+    NamedLimits { by_pool, others, ..without_tier }
 }

@@ -23,7 +23,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use dripgate_core::{Amount, LaunchPolicy, Meter, Priority, RampPolicy, Share};
+use dripgate_core::{Amount, LaunchPolicy, Priority, RampPolicy, RateLimits, Share};
 use dripgate_wire::catalog::{Catalog, Tier};
 use dripgate_wire::platform::Platform;
 use jiff::tz::TimeZone;
@@ -31,10 +31,10 @@ use jiff::tz::TimeZone;
 pub use dripgate_pacer::NamedLimits;
 pub use error::ConfigError;
 pub use error::UsageError;
-use scope_limits::Stated;
+use scope_limits::ConfiguredLimits;
+pub use scope_limits::{METERS, MeterKey};
 pub use secret::KeyDigest;
-pub use store::StoreAddress;
-pub use store::{StoreLayout, tcp_settings};
+pub use store::{StoreAddress, StoreLayout, StoreLogin, StoreNode};
 pub use target::Target;
 pub use upstream::Upstream;
 pub use values::{format_duration, parse_address, parse_duration, parse_share, parse_tier};
@@ -43,9 +43,6 @@ pub use values::{format_duration, parse_address, parse_duration, parse_share, pa
 pub const DEFAULT_PATH: &str = "dripgate.toml";
 /// The commented file that `init` writes.
 pub const STARTER: &str = include_str!("starter.toml");
-/// The meters that a file can limit, with their keys.
-pub const METERS: [(Meter, &str); 3] =
-    [(Meter::Requests, "rpm"), (Meter::Input, "itpm"), (Meter::Output, "otpm")];
 
 pub const DEFAULT_NAME: &str = "default";
 const LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8787);
@@ -54,6 +51,8 @@ pub const STATUS_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCAL
 const MAX_WAIT: Duration = Duration::from_secs(50);
 /// Clients give up after five silent minutes.
 const MAX_WAIT_WITHOUT_FILE: Duration = Duration::from_mins(4);
+const STORE_TIMEOUT: Duration = Duration::from_millis(800);
+const STORE_LEASE: Duration = Duration::from_secs(10);
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Debug)]
@@ -71,6 +70,11 @@ pub struct Config {
     /// The store of a fleet; `None` for [`Role::Emulator`].
     pub shared_state: Option<StoreAddress>,
     pub on_store_failure: OnStoreFailure,
+    /// The longest that a call to the shared store takes, resends included.
+    pub store_timeout: Duration,
+    /// How long a silent replica keeps its holds and its place in the count of replicas. It is a
+    /// whole number of seconds, because the store counts leases in seconds.
+    pub store_lease: Duration,
     pub catalog: Catalog,
     /// The platform whose routes and limits are served. Only an emulator has another.
     pub platform: Platform,
@@ -111,7 +115,7 @@ pub struct Org {
     pub ramp: Option<RampPolicy>,
     pub workspaces: Vec<Workspace>,
     /// What the file itself says, so that a flag can put another tier beneath it.
-    stated: Stated,
+    configured: ConfiguredLimits,
 }
 
 #[derive(Clone, Debug)]
@@ -182,9 +186,9 @@ impl Config {
     /// A gateway with no file: one keyless workspace before `target`, held to `share` of the
     /// upstream's limits.
     pub fn before(target: Target, share: Option<Share>) -> Config {
-        let mut stated = Stated::default();
-        stated.override_models([share.map(Amount::Share); 3]);
-        let limits = stated.resolve(Catalog::built_in(), None);
+        let mut configured = ConfiguredLimits::default();
+        configured.override_models(|_| share.map(Amount::Share));
+        let limits = configured.resolve(Catalog::built_in(), None);
         Config {
             upstreams: vec![Upstream::plain(DEFAULT_NAME.into(), target)],
             ..Config::without_file(vec![0], MAX_WAIT_WITHOUT_FILE, limits)
@@ -197,7 +201,7 @@ impl Config {
         for org in &mut config.orgs {
             org.ramp = Some(RampPolicy::default());
         }
-        config.with_flags(Some(Tier::Start), [None; 3])
+        config.with_flags(Some(Tier::Start), RateLimits::NONE)
     }
 
     fn without_file(upstreams: Vec<usize>, max_wait: Duration, limits: NamedLimits) -> Config {
@@ -219,7 +223,7 @@ impl Config {
             limits: NamedLimits::default(),
             ramp: None,
             workspaces: vec![workspace],
-            stated: Stated::default(),
+            configured: ConfiguredLimits::default(),
         };
         Config {
             path: None,
@@ -232,6 +236,8 @@ impl Config {
             request_log: None,
             shared_state: None,
             on_store_failure: OnStoreFailure::default(),
+            store_timeout: STORE_TIMEOUT,
+            store_lease: STORE_LEASE,
             catalog: Catalog::built_in().clone(),
             platform: Platform::default(),
             upstreams: Vec::new(),
@@ -241,15 +247,17 @@ impl Config {
     }
 
     /// Lays the flags of `emulate` over every organization. `tier` takes the place of its tier,
-    /// and `figures` (rpm, itpm, otpm) that of its limits for every model.
-    pub fn with_flags(mut self, tier: Option<Tier>, figures: [Option<u64>; 3]) -> Config {
+    /// and `limits` that of its limits for every model.
+    pub fn with_flags(mut self, tier: Option<Tier>, limits: RateLimits) -> Config {
         // Whoever asks for exact figures does not expect a ramp below them.
-        let drops_ramp = self.path.is_none() && figures.iter().any(Option::is_some);
+        let drops_ramp = self.path.is_none() && limits != RateLimits::NONE;
         for org in &mut self.orgs {
             org.tier = tier.or(org.tier);
-            org.stated.override_models(figures.map(|figure| figure.map(Amount::PerMinute)));
-            org.limits = org.stated.resolve(&self.catalog, org.tier);
-            org.ramp.take_if(|_| drops_ramp);
+            org.configured.override_models(|meter| limits.get(meter).map(Amount::PerMinute));
+            org.limits = org.configured.resolve(&self.catalog, org.tier);
+            if drops_ramp {
+                org.ramp = None;
+            }
         }
         self
     }

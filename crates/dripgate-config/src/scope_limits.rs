@@ -1,73 +1,108 @@
-//! From a scope's `limits` entries and its tier to the limits of every pool.
+//! Works out the limits of every pool from a scope's `limits` entries and its tier.
 
 use std::collections::BTreeMap;
 
-use dripgate_core::{Amount, BudgetPeriod, Limits, Money, SpendCap};
+use dripgate_core::{Amount, BudgetPeriod, Limits, Meter, Money, RateLimits, SpendCap};
 use dripgate_pacer::NamedLimits;
 use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Catalog, Pool, Tier, UNKNOWN_POOL};
 
-use super::METERS;
+/// A meter that a file or a flag can limit, with the key that names it there.
+#[derive(Clone, Copy, Debug)]
+pub struct MeterKey {
+    pub meter: Meter,
+    pub key: &'static str,
+}
+
+/// The meters that a file can limit, in the order in which they are shown.
+pub const METERS: [MeterKey; 3] = [
+    MeterKey { meter: Meter::Requests, key: "rpm" },
+    MeterKey { meter: Meter::Input, key: "itpm" },
+    MeterKey { meter: Meter::Output, key: "otpm" },
+];
 
 /// A scope's limits as they were written, before a tier fills the gaps.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Stated {
-    /// By pool name. The `"*"` entry is that of the unknown models' pool.
-    pub entries: BTreeMap<String, Limits>,
+pub(crate) struct ConfiguredLimits {
+    /// The `limits` entries by pool name. `"*"` is also the name of the unknown models' pool.
+    pub by_pool: BTreeMap<String, Limits>,
     pub max_concurrent: Option<u32>,
     pub monthly_spend: Option<Money>,
     pub shadow: bool,
 }
 
-impl Stated {
-    /// Puts each of rpm, itpm and otpm that is given in place for every model.
-    pub fn override_models(&mut self, amounts: [Option<Amount>; 3]) {
-        self.entries.entry(UNKNOWN_POOL.into()).or_default();
-        for (_, entry) in self.entries.iter_mut().filter(|(pool, _)| *pool != COUNT_TOKENS_POOL) {
-            for ((meter, _), amount) in METERS.into_iter().zip(amounts) {
-                entry.amounts[meter] = amount.or(entry.amounts[meter]);
+impl ConfiguredLimits {
+    /// Gives every model the amount that `amount_of` returns for a meter. A meter for which it
+    /// returns none stays as it is, and so does the `count_tokens` route, which is not a model.
+    pub fn override_models(&mut self, amount_of: impl Fn(Meter) -> Option<Amount>) {
+        self.by_pool.entry(UNKNOWN_POOL.into()).or_default();
+        for (pool, limits) in &mut self.by_pool {
+            if pool == COUNT_TOKENS_POOL {
+                continue;
+            }
+            for MeterKey { meter, .. } in METERS {
+                if let Some(amount) = amount_of(meter) {
+                    limits.amounts[meter] = Some(amount);
+                }
             }
         }
     }
 
+    /// Returns the limits that hold, with the gaps filled from `tier`.
     pub fn resolve(&self, catalog: &Catalog, tier: Option<Tier>) -> NamedLimits {
         let limits_of = |pool: &Pool| {
-            let published = tier.map_or([None; 3], |tier| catalog.tier_limits(tier, pool).into());
-            over_tier(self.entry_for(pool), published)
+            let published = tier.map_or(RateLimits::NONE, |tier| catalog.tier_limits(tier, pool));
+            with_published_defaults(self.entry_for(pool), published)
         };
         let others = catalog.pool(UNKNOWN_POOL).map(limits_of).unwrap_or_default();
-        let by_pool = catalog.pools().filter_map(|pool| {
+        // Only the pools that differ are listed, so that thousands of workspaces stay small.
+        let mut by_pool = BTreeMap::new();
+        for pool in catalog.pools() {
             let limits = limits_of(pool);
-            (limits != others).then(|| (pool.name.clone(), limits))
-        });
-        let tier_cap = tier.and_then(|tier| catalog.tier_spend_cap(tier));
-        let caps = [(tier_cap, true), (self.monthly_spend, false)].into_iter().filter_map(
-            |(amount, set_by_tier)| {
-                Some(SpendCap { period: BudgetPeriod::Month, amount: amount?, set_by_tier })
-            },
-        );
+            if limits != others {
+                by_pool.insert(pool.name.clone(), limits);
+            }
+        }
         NamedLimits {
-            by_pool: by_pool.collect(),
+            by_pool,
             others,
             max_concurrent: self.max_concurrent,
-            spend_cap: caps.min_by_key(|cap| cap.amount),
+            spend_cap: self.spend_cap(tier.and_then(|tier| catalog.tier_spend_cap(tier))),
             shadow: self.shadow,
         }
     }
 
+    /// Returns the lower of the tier's cap and the configured one. A tie goes to the tier's.
+    fn spend_cap(&self, tier_cap: Option<Money>) -> Option<SpendCap> {
+        let period = BudgetPeriod::Month;
+        let of_tier = tier_cap.map(|amount| SpendCap { period, amount, set_by_tier: true });
+        let own = self.monthly_spend.map(|amount| SpendCap { period, amount, set_by_tier: false });
+        of_tier.into_iter().chain(own).min_by_key(|cap| cap.amount)
+    }
+
+    /// A pool takes its own entry, a fast mode then takes its model's, and a model then takes `"*"`.
     fn entry_for(&self, pool: &Pool) -> Limits {
-        let wildcard = (pool.name != COUNT_TOKENS_POOL).then_some(UNKNOWN_POOL);
-        let names = [Some(pool.name.as_str()), pool.fast_of.as_deref(), wildcard];
-        let entry = names.into_iter().flatten().find_map(|name| self.entries.get(name));
+        let mut entry = self.by_pool.get(&pool.name);
+        if let Some(standard_pool) = &pool.fast_of {
+            entry = entry.or(self.by_pool.get(standard_pool));
+        }
+        if pool.name != COUNT_TOKENS_POOL {
+            entry = entry.or(self.by_pool.get(UNKNOWN_POOL));
+        }
         entry.copied().unwrap_or_default()
     }
 }
 
-/// A figure that is left out is the tier's, and a share is a share of the tier's.
-pub(super) fn over_tier(mut limits: Limits, published: [Option<u64>; 3]) -> Limits {
-    for ((meter, _), published) in METERS.into_iter().zip(published) {
-        let stated = limits.amounts[meter];
-        let figure = stated.map_or(published, |amount| amount.resolve(published));
-        limits.amounts[meter] = figure.map(Amount::PerMinute).or(stated);
+/// Fills each limit that is left out from `published`, and turns a share into that share of the
+/// published limit. A share with no published limit stays a share, of a limit further up.
+pub(crate) fn with_published_defaults(mut limits: Limits, published: RateLimits) -> Limits {
+    for MeterKey { meter, .. } in METERS {
+        let per_minute = match limits.amounts[meter] {
+            Some(amount) => amount.resolve(published.get(meter)),
+            None => published.get(meter),
+        };
+        if let Some(per_minute) = per_minute {
+            limits.amounts[meter] = Some(Amount::PerMinute(per_minute));
+        }
     }
     limits
 }

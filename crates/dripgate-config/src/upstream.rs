@@ -3,66 +3,85 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use dripgate_core::RateLimits;
 use dripgate_wire::catalog::{Model, UNKNOWN_POOL};
 use dripgate_wire::platform::{CredentialChain, Platform, Site};
 use secrecy::SecretString;
 
-use super::Target;
+use crate::target::Target;
 
+/// An account at a provider, to which the gateway forwards requests.
 #[derive(Clone, Debug)]
 pub struct Upstream {
     pub name: String,
     pub target: Target,
-    /// Without one, the platform's chain is used, or else the caller's own credential.
+    /// The key that is sent upstream. Without one, the platform's credential chain is used, or
+    /// else the caller's own credential.
     pub key: Option<SecretString>,
+    /// The key for the upstream's Admin API.
     pub admin_key: Option<SecretString>,
     pub platform: Platform,
     pub site: Site,
-    /// Its names for the only models that it has, by their ids. Empty if it has them all.
+    /// The upstream's name for each model that it serves, by the model's id. An empty map means
+    /// that it serves every model.
     pub models: BTreeMap<String, String>,
-    /// Rpm, itpm and otpm by the platform's name for the quota, or `"*"`.
-    pub quota: BTreeMap<String, [Option<u64>; 3]>,
+    /// The configured limits, by the platform's name for the quota. `"*"` covers the other quotas.
+    pub quota: BTreeMap<String, RateLimits>,
 }
 
 impl Upstream {
-    /// A server that speaks the plain Messages API, with nothing else said of it.
+    /// A server that speaks the plain Messages API, with every setting at its default.
     pub fn plain(name: String, target: Target) -> Upstream {
-        let (key, admin_key, platform, site, models, quota) = Default::default();
-        Upstream { name, target, key, admin_key, platform, site, models, quota }
+        Upstream {
+            name,
+            target,
+            key: None,
+            admin_key: None,
+            platform: Platform::default(),
+            site: Site::default(),
+            models: BTreeMap::new(),
+            quota: BTreeMap::new(),
+        }
     }
 
+    /// Whether the gateway has a credential of its own for this upstream.
     pub fn has_credential(&self) -> bool {
         self.key.is_some() || self.credential_chain().is_some()
     }
 
+    /// Whether each caller's own credential is forwarded to this upstream.
     pub fn takes_callers_credential(&self) -> bool {
         self.target != Target::Emulator && !self.has_credential()
     }
 
-    /// The vendor's chain, if it is the source of this upstream's credentials.
+    /// The vendor's credential chain, unless a configured key takes its place.
     pub fn credential_chain(&self) -> Option<CredentialChain> {
-        self.platform.credential_chain().filter(|_| self.key.is_none())
+        if self.key.is_some() { None } else { self.platform.credential_chain() }
     }
 
-    /// Its name for `model`, which a caller has `asked` for by that name.
-    pub fn name_for<'a>(&'a self, model: &Model, asked: &'a str) -> Cow<'a, str> {
-        let id = if model.id == UNKNOWN_POOL { asked } else { &model.id };
+    /// The upstream's name for `model`, which the caller named as `requested`.
+    pub fn name_for<'a>(&'a self, model: &Model, requested: &'a str) -> Cow<'a, str> {
+        let id = if model.id == UNKNOWN_POOL { requested } else { &model.id };
         match self.models.get(id) {
             Some(listed) => listed.into(),
-            None if self.platform.capabilities().claude_api_dialect => asked.into(),
+            None if self.platform.capabilities().claude_api_dialect => requested.into(),
             None => self.platform.model_id(id, self.site.region.as_deref()).into(),
         }
     }
 
-    /// The name of the quota that `model` draws on here.
+    /// The name of the quota that `model` draws on at this upstream.
     pub fn quota_pool(&self, model: &Model, fast: bool) -> String {
         self.platform.quota_pool(model, fast, self.site.region.as_deref())
     }
 
-    /// The configured rpm, itpm and otpm for `model`.
-    pub fn quota_of(&self, model: &Model, fast: bool) -> [Option<u64>; 3] {
-        let pools = [self.quota_pool(model, fast), self.quota_pool(model, false)];
-        let mut names = pools.iter().map(String::as_str).chain([UNKNOWN_POOL]);
-        names.find_map(|name| self.quota.get(name)).copied().unwrap_or_default()
+    /// The configured limits for `model`. A fast mode with no entry takes its model's entry, and
+    /// a model with no entry takes `"*"`.
+    pub fn quota_of(&self, model: &Model, fast: bool) -> RateLimits {
+        self.quota
+            .get(&self.quota_pool(model, fast))
+            .or_else(|| self.quota.get(&self.quota_pool(model, false)))
+            .or_else(|| self.quota.get(UNKNOWN_POOL))
+            .copied()
+            .unwrap_or(RateLimits::NONE)
     }
 }

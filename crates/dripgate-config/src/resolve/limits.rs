@@ -7,7 +7,7 @@ use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Catalog, Model, UNKNOWN_POOL};
 
 use crate::error::{Fault, KeyPath};
 use crate::values::nearest;
-use crate::{METERS, NamedLimits, Stated, schema};
+use crate::{ConfiguredLimits, METERS, MeterKey, NamedLimits, schema};
 
 /// A scope's `limits` entries under the names of their pools.
 pub fn by_pool(
@@ -48,11 +48,11 @@ pub fn unknown_model(at: &KeyPath, name: &str, catalog: &Catalog) -> Fault {
 }
 
 /// As in the Claude API, the default workspace has the whole of its organization's limits.
-pub fn forbid(default_workspace: &KeyPath, stated: &Stated) -> Result<(), Fault> {
-    let key = match stated {
-        Stated { entries, .. } if !entries.is_empty() => "limits",
-        Stated { monthly_spend: Some(_), .. } => "monthly_spend_usd",
-        Stated { max_concurrent: Some(_), .. } => "max_concurrent",
+pub fn forbid(default_workspace: &KeyPath, configured: &ConfiguredLimits) -> Result<(), Fault> {
+    let key = match configured {
+        ConfiguredLimits { by_pool, .. } if !by_pool.is_empty() => "limits",
+        ConfiguredLimits { monthly_spend: Some(_), .. } => "monthly_spend_usd",
+        ConfiguredLimits { max_concurrent: Some(_), .. } => "max_concurrent",
         _ => return Ok(()),
     };
     let fault = default_workspace.key(key).fault("the workspace named `default` takes no limits");
@@ -66,7 +66,7 @@ pub fn rates_above(
     org: &NamedLimits,
     catalog: &Catalog,
 ) -> impl Iterator<Item = String> {
-    METERS.into_iter().filter_map(move |(meter, key)| {
+    METERS.into_iter().filter_map(move |MeterKey { meter, key }| {
         let mut above = catalog.pools().filter_map(|pool| {
             let own = workspace.of_pool(&pool.name).amounts[meter]?.resolve(None)?;
             let ceiling = org.of_pool(&pool.name).amounts[meter]?.resolve(None)?;
@@ -86,8 +86,12 @@ pub fn rates_above(
     })
 }
 
-pub fn concurrency_above(at: &KeyPath, stated: &Stated, org: &NamedLimits) -> Option<String> {
-    let (own, ceiling) = (stated.max_concurrent?, org.max_concurrent?);
+pub fn concurrency_above(
+    at: &KeyPath,
+    configured: &ConfiguredLimits,
+    org: &NamedLimits,
+) -> Option<String> {
+    let (own, ceiling) = (configured.max_concurrent?, org.max_concurrent?);
     (own > ceiling).then(|| {
         format!(
             "{at}.max_concurrent: {own} is above the organization's {ceiling}; \
@@ -98,11 +102,11 @@ pub fn concurrency_above(at: &KeyPath, stated: &Stated, org: &NamedLimits) -> Op
 
 pub fn spend_above(
     at: &KeyPath,
-    stated: &Stated,
+    configured: &ConfiguredLimits,
     above: &NamedLimits,
     whose: &str,
 ) -> Option<String> {
-    let (own, ceiling) = (stated.monthly_spend?, above.spend_cap?.amount);
+    let (own, ceiling) = (configured.monthly_spend?, above.spend_cap?.amount);
     (own > ceiling).then(|| {
         format!("{at}.monthly_spend_usd: ${own} is above {whose} ${ceiling}; the lower cap holds")
     })

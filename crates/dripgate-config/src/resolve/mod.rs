@@ -15,8 +15,8 @@ use jiff::tz::TimeZone;
 use super::error::{Fault, KeyPath};
 use super::schema::{self, Name};
 use super::{
-    Config, DEFAULT_NAME, Env, LISTEN, LogTarget, MAX_WAIT, NamedLimits, Org, Role, STATUS_LISTEN,
-    Stated, Tls, Upstream, Workspace,
+    Config, ConfiguredLimits, DEFAULT_NAME, Env, LISTEN, LogTarget, MAX_WAIT, NamedLimits, Org,
+    Role, STATUS_LISTEN, STORE_LEASE, STORE_TIMEOUT, Tls, Upstream, Workspace,
 };
 use callers::Keyring;
 
@@ -41,8 +41,18 @@ pub(super) fn config(
         Role::Gateway => upstreams::resolve(file.upstreams, dir, env, &catalog, &mut warnings)?,
         Role::Emulator => Vec::new(),
     };
-    if file.on_store_failure.is_some() && file.shared_state.is_none() {
-        warnings.push("on_store_failure: it has no effect without `shared_state`".into());
+    if file.shared_state.is_none() {
+        let mut warn =
+            |key| warnings.push(format!("{key}: it has no effect without `shared_state`"));
+        if file.on_store_failure.is_some() {
+            warn("on_store_failure");
+        }
+        if file.store_timeout.is_some() {
+            warn("store_timeout");
+        }
+        if file.store_lease.is_some() {
+            warn("store_lease");
+        }
     }
     let store = file.shared_state.filter(|_| role == Role::Gateway);
     let store = store.zip(env).map(|(text, env)| text.address(dir, env));
@@ -70,6 +80,8 @@ pub(super) fn config(
         }),
         shared_state,
         on_store_failure: file.on_store_failure.map(|choice| choice.0).unwrap_or_default(),
+        store_timeout: file.store_timeout.map_or(STORE_TIMEOUT, |timeout| timeout.0),
+        store_lease: file.store_lease.map_or(STORE_LEASE, |lease| lease.0),
         catalog: resolver.catalog,
         platform: Default::default(),
         upstreams: resolver.upstreams,
@@ -124,16 +136,16 @@ struct Parent<'a> {
 impl Resolver<'_> {
     fn org(&mut self, name: String, org: schema::Org) -> Result<Org, Fault> {
         let at = KeyPath::top("orgs").key(&name);
-        let stated = Stated {
-            entries: limits::by_pool(&at, &org.limits, &self.catalog)?,
+        let configured = ConfiguredLimits {
+            by_pool: limits::by_pool(&at, &org.limits, &self.catalog)?,
             max_concurrent: org.max_concurrent.map(|count| count.0),
             monthly_spend: org.monthly_spend_usd.map(|dollars| dollars.0),
             shadow: org.shadow,
         };
-        let needs_a_tier = self.role == Role::Emulator && stated.entries.is_empty();
+        let needs_a_tier = self.role == Role::Emulator && configured.by_pool.is_empty();
         let tier = org.tier.map(|tier| tier.0).or(needs_a_tier.then_some(Tier::Start));
-        let limits = stated.resolve(&self.catalog, tier);
-        self.warnings.extend(limits::spend_above(&at, &stated, &limits, "the tier's"));
+        let limits = configured.resolve(&self.catalog, tier);
+        self.warnings.extend(limits::spend_above(&at, &configured, &limits, "the tier's"));
         if self.role == Role::Emulator {
             self.warnings.extend(limits::shares_of_nothing(&at, &limits));
         }
@@ -151,7 +163,7 @@ impl Resolver<'_> {
             .collect::<Result<_, _>>()?;
         let time_zone = org.time_zone.map_or(TimeZone::UTC, |zone| zone.0);
         let ramp = org.ramp.0.map(Into::into);
-        Ok(Org { name, tier, time_zone, admin_key, limits, ramp, workspaces, stated })
+        Ok(Org { name, tier, time_zone, admin_key, limits, ramp, workspaces, configured })
     }
 
     fn workspace(
@@ -161,19 +173,24 @@ impl Resolver<'_> {
         workspace: schema::Workspace,
     ) -> Result<Workspace, Fault> {
         let at = org.at.key("workspaces").key(&name);
-        let stated = Stated {
-            entries: limits::by_pool(&at, &workspace.limits, &self.catalog)?,
+        let configured = ConfiguredLimits {
+            by_pool: limits::by_pool(&at, &workspace.limits, &self.catalog)?,
             max_concurrent: workspace.max_concurrent.map(|count| count.0),
             monthly_spend: workspace.monthly_spend_usd.map(|dollars| dollars.0),
             shadow: workspace.shadow,
         };
         if name == DEFAULT_NAME {
-            limits::forbid(&at, &stated)?;
+            limits::forbid(&at, &configured)?;
         }
-        let limits = stated.resolve(&self.catalog, None);
+        let limits = configured.resolve(&self.catalog, None);
         self.warnings.extend(limits::rates_above(&at, &limits, org.limits, &self.catalog));
-        self.warnings.extend(limits::concurrency_above(&at, &stated, org.limits));
-        self.warnings.extend(limits::spend_above(&at, &stated, org.limits, "the organization's"));
+        self.warnings.extend(limits::concurrency_above(&at, &configured, org.limits));
+        self.warnings.extend(limits::spend_above(
+            &at,
+            &configured,
+            org.limits,
+            "the organization's",
+        ));
 
         let upstreams = self.chosen_upstreams(&at, workspace.upstreams)?;
         let upstreams = upstreams.or_else(|| org.upstreams.clone()).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use dripgate_core::Limit;
+use dripgate_core::{Limit, RateLimits};
 use dripgate_wire::catalog::{Catalog, Model, UNKNOWN_POOL};
 
 use super::limits::unknown_model;
@@ -44,23 +44,23 @@ pub fn quota(
     entries: &BTreeMap<String, schema::Quota>,
     upstream: &Upstream,
     catalog: &Catalog,
-) -> Result<BTreeMap<String, [Option<u64>; 3]>, Fault> {
+) -> Result<BTreeMap<String, RateLimits>, Fault> {
     let mut pools = BTreeMap::new();
     for (name, entry) in entries {
         let at = scope.key("quota").key(name);
         let (model, fast) =
             model_named(name, catalog).ok_or_else(|| unknown_model(&at, name, catalog))?;
-        let figures @ [.., otpm] = entry.figures();
-        if otpm.is_some() && upstream.platform.reservation(model).limit() == Limit::Tpm {
+        let limits = RateLimits::from(entry);
+        if limits.otpm.is_some() && upstream.platform.reservation(model).limit() == Limit::Tpm {
             let message = format!("{} has one quota for input and output", upstream.platform);
             return Err(at.key("otpm").fault(message).help("give it as `itpm`"));
         }
-        if let Some((first, _)) = pools.insert(upstream.quota_pool(model, fast), (name, figures)) {
+        if let Some((first, _)) = pools.insert(upstream.quota_pool(model, fast), (name, limits)) {
             let message = format!("`{first}` and `{name}` share one quota");
             return Err(at.fault(message).help("keep one entry; it holds for both"));
         }
     }
-    Ok(pools.into_iter().map(|(pool, (_, figures))| (pool, figures)).collect())
+    Ok(pools.into_iter().map(|(pool, (_, limits))| (pool, limits)).collect())
 }
 
 /// The model, and whether the name is that of its fast mode.

@@ -6,17 +6,18 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use dripgate_core::{Amount, LaunchPolicy, Priority, RampPolicy, Share};
+use dripgate_core::{Amount, LaunchPolicy, Meter, Priority, RampPolicy, RateLimits, Share};
 use dripgate_wire::catalog::{ModelPatch, Tier};
 use jiff::tz::TimeZone;
 use serde::Deserialize;
 
 use super::OnStoreFailure;
 use super::secret::Secret;
-use scalars::{Count, Dollars, Figure, Label, PerMinute, Period, Switch};
+use scalars::{Count, Dollars, Figure, Label, Lease, PerMinute, Period, Switch};
 pub(super) use scalars::{ModelId, Name, Provider, Text};
 
 type MaxWait = Period<0, 3_600_000>;
+type StoreTimeout = Period<10, 60_000>;
 type Burst = Period<1, 600_000>;
 type Window = Period<60_000, 86_400_000>;
 type Soak = Period<1_000, 86_400_000>;
@@ -33,6 +34,8 @@ pub(super) struct File {
     pub request_log: Option<Text<PathBuf>>,
     pub shared_state: Option<Secret>,
     pub on_store_failure: Option<Text<OnStoreFailure>>,
+    pub store_timeout: Option<StoreTimeout>,
+    pub store_lease: Option<Lease>,
     #[serde(default)]
     pub models: BTreeMap<String, ModelPatch>,
     #[serde(default)]
@@ -70,9 +73,13 @@ pub(super) struct Quota {
     otpm: Option<PerMinute>,
 }
 
-impl Quota {
-    pub fn figures(&self) -> [Option<u64>; 3] {
-        [self.rpm, self.itpm, self.otpm].map(|figure| Some(figure?.0))
+impl From<&Quota> for RateLimits {
+    fn from(quota: &Quota) -> RateLimits {
+        RateLimits {
+            rpm: quota.rpm.map(|limit| limit.0),
+            itpm: quota.itpm.map(|limit| limit.0),
+            otpm: quota.otpm.map(|limit| limit.0),
+        }
     }
 }
 
@@ -118,9 +125,14 @@ pub(super) struct Limits {
 
 impl From<&Limits> for dripgate_core::Limits {
     fn from(entry: &Limits) -> Self {
-        let amounts = [entry.rpm, entry.itpm, entry.otpm].map(|figure| figure.map(Amount::from));
-        let burst = entry.burst.map_or(Self::default().burst, |burst| burst.0);
-        Self { amounts: amounts.into(), burst }
+        let mut limits = Self::default();
+        limits.amounts[Meter::Requests] = entry.rpm.map(Amount::from);
+        limits.amounts[Meter::Input] = entry.itpm.map(Amount::from);
+        limits.amounts[Meter::Output] = entry.otpm.map(Amount::from);
+        if let Some(burst) = entry.burst {
+            limits.burst = burst.0;
+        }
+        limits
     }
 }
 

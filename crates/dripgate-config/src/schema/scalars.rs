@@ -155,6 +155,22 @@ impl<const MIN: u64, const MAX: u64> TryFrom<Text<Duration>> for Period<MIN, MAX
     }
 }
 
+/// The length of a lease. The store counts leases in seconds, so a fraction would be lost.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Period<1_000, 3_600_000>")]
+pub struct Lease(pub Duration);
+
+impl TryFrom<Period<1_000, 3_600_000>> for Lease {
+    type Error = &'static str;
+
+    fn try_from(Period(duration): Period<1_000, 3_600_000>) -> Result<Lease, Self::Error> {
+        if duration.subsec_nanos() != 0 {
+            return Err(r#"expected a whole number of seconds, such as "10s""#);
+        }
+        Ok(Lease(duration))
+    }
+}
+
 /// A per-minute figure or a share.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "Value")]

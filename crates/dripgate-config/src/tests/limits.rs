@@ -1,34 +1,42 @@
-use dripgate_core::{BudgetPeriod, Limits, Money, PoolId, SpendCap};
+use dripgate_core::{BudgetPeriod, Limits, Meter, Money, PerMeter, PoolId, SpendCap};
 
 use super::*;
 
 const SONNET: &str = "claude-sonnet-4-5";
 const HAIKU: &str = "claude-haiku-4-5";
 
-fn org_fence(keys: &str) -> NamedLimits {
+fn org_limits(keys: &str) -> NamedLimits {
     gateway(&format!("[orgs.a]\n{keys}")).orgs.remove(0).limits
 }
 
-fn figures(limits: &NamedLimits, pool: &str) -> [Option<u64>; 3] {
-    METERS.map(|(meter, _)| limits.of_pool(pool).amounts[meter]?.resolve(None))
+fn per_minute(limits: &NamedLimits, pool: &str) -> RateLimits {
+    let limit = |meter: Meter| limits.of_pool(pool).amounts[meter]?.resolve(None);
+    RateLimits {
+        rpm: limit(Meter::Requests),
+        itpm: limit(Meter::Input),
+        otpm: limit(Meter::Output),
+    }
 }
 
 #[test]
 fn an_entry_holds_for_its_pool_and_the_tier_fills_its_gaps() {
-    let limits = org_fence("tier = 'start'\nlimits.claude-sonnet-4-6 = { rpm = 7, otpm = '50%' }");
-    assert_eq!(figures(&limits, SONNET), [7, 2_000_000, 200_000].map(Some));
-    assert_eq!(figures(&limits, HAIKU), [1_000, 2_000_000, 400_000].map(Some));
-    assert_eq!(figures(&limits, "*"), [1_000, 100_000, 20_000].map(Some));
-    assert_eq!(figures(&limits, "count_tokens"), [Some(5_000), None, None]);
+    let limits = org_limits("tier = 'start'\nlimits.claude-sonnet-4-6 = { rpm = 7, otpm = '50%' }");
+    assert_eq!(per_minute(&limits, SONNET), RateLimits::new(7, 2_000_000, 200_000));
+    assert_eq!(per_minute(&limits, HAIKU), RateLimits::new(1_000, 2_000_000, 400_000));
+    assert_eq!(per_minute(&limits, "*"), RateLimits::new(1_000, 100_000, 20_000));
+    assert_eq!(per_minute(&limits, "count_tokens"), only_rpm(5_000));
 }
 
 #[test]
 fn the_wildcard_covers_models_without_an_entry_but_not_count_tokens() {
-    let limits = org_fence("limits.'*'.rpm = 5\nlimits.claude-haiku-4-5.itpm = 2e6");
-    assert_eq!(figures(&limits, SONNET), [Some(5), None, None]);
-    assert_eq!(figures(&limits, "*"), [Some(5), None, None]);
-    assert_eq!(figures(&limits, HAIKU), [None, Some(2_000_000), None]);
-    assert_eq!(figures(&limits, "count_tokens"), [None; 3]);
+    let limits = org_limits("limits.'*'.rpm = 5\nlimits.claude-haiku-4-5.itpm = 2e6");
+    assert_eq!(per_minute(&limits, SONNET), only_rpm(5));
+    assert_eq!(per_minute(&limits, "*"), only_rpm(5));
+    assert_eq!(
+        per_minute(&limits, HAIKU),
+        RateLimits { itpm: Some(2_000_000), ..RateLimits::NONE }
+    );
+    assert_eq!(per_minute(&limits, "count_tokens"), RateLimits::NONE);
     assert_eq!(limits.by_pool.keys().collect::<Vec<_>>(), [HAIKU, "count_tokens"]);
 
     let engine = limits.numbered(|pool| PoolId(u32::from(pool == HAIKU)));
@@ -39,10 +47,10 @@ fn the_wildcard_covers_models_without_an_entry_but_not_count_tokens() {
 #[test]
 fn a_fast_pool_takes_its_own_entry_or_else_its_models() {
     let entry = "limits.'*'.rpm = 1\nlimits.claude-opus-5-5.rpm = 2";
-    assert_eq!(figures(&org_fence(entry), "claude-opus-5-5-fast")[0], Some(2));
-    let limits = org_fence(&format!("{entry}\nlimits.claude-opus-5-5-fast.rpm = 3"));
-    assert_eq!(figures(&limits, "claude-opus-5-5-fast")[0], Some(3));
-    assert_eq!(figures(&limits, "claude-opus-5-5")[0], Some(2));
+    assert_eq!(per_minute(&org_limits(entry), "claude-opus-5-5-fast").rpm, Some(2));
+    let limits = org_limits(&format!("{entry}\nlimits.claude-opus-5-5-fast.rpm = 3"));
+    assert_eq!(per_minute(&limits, "claude-opus-5-5-fast").rpm, Some(3));
+    assert_eq!(per_minute(&limits, "claude-opus-5-5").rpm, Some(2));
 }
 
 #[test]
@@ -54,14 +62,14 @@ fn the_lower_spend_cap_holds() {
             set_by_tier,
         })
     };
-    assert_eq!(org_fence("tier = 'start'\nmonthly_spend_usd = 9.5").spend_cap, cap(9.5, false));
-    assert_eq!(org_fence("tier = 'start'\nmonthly_spend_usd = 900").spend_cap, cap(500.0, true));
-    assert_eq!(org_fence("").spend_cap, None);
+    assert_eq!(org_limits("tier = 'start'\nmonthly_spend_usd = 9.5").spend_cap, cap(9.5, false));
+    assert_eq!(org_limits("tier = 'start'\nmonthly_spend_usd = 900").spend_cap, cap(500.0, true));
+    assert_eq!(org_limits("").spend_cap, None);
 }
 
 #[test]
 fn only_the_emulator_gives_a_bare_organization_a_tier() {
-    assert_eq!(org_fence(""), NamedLimits::default());
+    assert_eq!(org_limits(""), NamedLimits::default());
     assert_eq!(emulator("").orgs[0].tier, Some(Tier::Start));
     assert_eq!(emulator("orgs.a.limits.'*'.rpm = 1").orgs[0].tier, None);
     assert!(emulator("orgs.a.limits.'*'.rpm = '1%'").warnings[0].contains("limits nothing"));
@@ -108,7 +116,8 @@ fn a_share_without_a_file_limits_the_one_workspace() {
     let share = Share::percent(40);
     let config = Config::before(Target::Emulator, Some(share));
     let workspace = &config.orgs[0].workspaces[0];
-    let amounts = [Some(Amount::Share(share)); 3].into();
+    let mut amounts = PerMeter::from_fn(|_| Some(Amount::Share(share)));
+    amounts[Meter::TotalInput] = None;
     assert_eq!(*workspace.limits.of_pool(SONNET), Limits { amounts, ..Limits::default() });
     assert_eq!(
         (workspace.upstreams.clone(), workspace.max_wait),
@@ -120,18 +129,20 @@ fn a_share_without_a_file_limits_the_one_workspace() {
 
 #[test]
 fn limit_flags_turn_the_default_ramp_off() {
-    assert!(Config::emulated().with_flags(Some(Tier::Build), [None; 3]).orgs[0].ramp.is_some());
-    let org = Config::emulated().with_flags(None, [Some(3), None, None]).orgs.remove(0);
+    assert!(
+        Config::emulated().with_flags(Some(Tier::Build), RateLimits::NONE).orgs[0].ramp.is_some()
+    );
+    let org = Config::emulated().with_flags(None, only_rpm(3)).orgs.remove(0);
     assert_eq!(org.ramp, None);
-    assert_eq!(figures(&org.limits, SONNET), [3, 2_000_000, 400_000].map(Some));
-    assert_eq!(figures(&org.limits, "count_tokens")[0], Some(5_000));
+    assert_eq!(per_minute(&org.limits, SONNET), RateLimits::new(3, 2_000_000, 400_000));
+    assert_eq!(per_minute(&org.limits, "count_tokens").rpm, Some(5_000));
 }
 
 #[test]
 fn flags_lie_over_a_file() {
     let file = "[orgs.a]\ntier = 'start'\nramp = true\nlimits.claude-haiku-4-5 = {rpm=1, itpm=2}";
-    let org = emulator(file).with_flags(Some(Tier::Build), [Some(3), None, None]).orgs.remove(0);
-    assert_eq!(figures(&org.limits, HAIKU), [3, 2, 1_000_000].map(Some));
+    let org = emulator(file).with_flags(Some(Tier::Build), only_rpm(3)).orgs.remove(0);
+    assert_eq!(per_minute(&org.limits, HAIKU), RateLimits::new(3, 2, 1_000_000));
     assert_eq!(org.limits.spend_cap.map(|cap| cap.amount), Money::from_dollars(1_000.0));
     assert!(org.ramp.is_some());
 }

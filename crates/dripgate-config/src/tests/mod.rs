@@ -19,6 +19,10 @@ fn parse(text: &str, role: Option<Role>) -> Result<Config, ConfigError> {
     Config::parse_with(text, Path::new(PATH), role, Some(&env))
 }
 
+fn only_rpm(rpm: u64) -> RateLimits {
+    RateLimits { rpm: Some(rpm), ..RateLimits::NONE }
+}
+
 fn with_upstream(text: &str) -> String {
     format!("{text}\n[upstreams.main]\nkey = 'upstream'")
 }

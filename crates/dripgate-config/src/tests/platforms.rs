@@ -46,9 +46,12 @@ fn a_quota_holds_for_the_models_that_share_it_on_the_platform() {
     let entries = "quota.'*'.rpm = 1\nquota.claude-opus-5 = { itpm = 2e6, otpm = 3 }";
     let vertex = upstream(&format!("{VERTEX}\n{entries}"));
     let quota = |name| vertex.quota_of(Catalog::built_in().model_or_unknown(name), false);
-    assert_eq!(quota("claude-opus-4-8"), [None, Some(2_000_000), Some(3)]);
-    assert_eq!(quota("claude-opus-4-7"), [Some(1), None, None]);
-    assert_eq!(quota("claude-next"), [Some(1), None, None]);
+    assert_eq!(
+        quota("claude-opus-4-8"),
+        RateLimits { rpm: None, itpm: Some(2_000_000), otpm: Some(3) }
+    );
+    assert_eq!(quota("claude-opus-4-7"), only_rpm(1));
+    assert_eq!(quota("claude-next"), only_rpm(1));
 
     let twice = format!("{VERTEX}\n{entries}\nquota.claude-opus-4-8.rpm = 1");
     assert_refused(&twice, "share one quota");

@@ -20,6 +20,27 @@ fn the_request_log_is_a_file_or_standard_output() {
 }
 
 #[test]
+fn the_stores_timeout_and_lease_have_defaults_and_bounds() {
+    assert_eq!(gateway("").store_timeout, Duration::from_millis(800));
+    assert_eq!(gateway("").store_lease, Duration::from_secs(10));
+
+    let keys = "store_timeout = '5s'\nstore_lease = '1s'";
+    let config = gateway(&format!("shared_state = 'redis://127.0.0.1'\n{keys}"));
+    assert_eq!(config.store_timeout, Duration::from_secs(5));
+    assert_eq!(config.store_lease, Duration::from_secs(1));
+    assert!(config.warnings.is_empty());
+    let without_a_store = [
+        "store_timeout: it has no effect without `shared_state`",
+        "store_lease: it has no effect without `shared_state`",
+    ];
+    assert_eq!(gateway(keys).warnings, without_a_store);
+
+    assert_refused("store_timeout = '0s'", "store_timeout: expected a duration from 10ms to 1m");
+    assert_refused("store_lease = '500ms'", "store_lease: expected a duration from 1s to 1h");
+    assert_refused("store_lease = '1500ms'", "store_lease: expected a whole number of seconds");
+}
+
+#[test]
 fn the_two_listeners_need_two_addresses() {
     assert_refused("listen = 'localhost:8788'", "are both 127.0.0.1:8788");
     emulator("listen = 'localhost:0'\nstatus_listen = 'localhost:0'");

@@ -6,7 +6,7 @@ use dripgate_core::{
 };
 
 use super::{Quota, Volume, Workload};
-use dripgate_config::METERS;
+use dripgate_config::{METERS, MeterKey};
 
 /// One limit, as a request meets it.
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +45,7 @@ impl Capacity {
         let (request, limits) = (request(workload, reservation), quota.limits(workload.model));
         let [held, charged] = debits(&request, workload.tokens);
         let buckets = std::array::from_fn(|index| {
-            let (meter, name) = METERS[index];
+            let MeterKey { meter, key: name } = METERS[index];
             let alone = std::array::from_fn(|other| limits[other].filter(|_| other == index));
             let (mut engine, flow) = engine(alone);
             let (_, decision) = engine.submit(Time::EPOCH, flow, request.clone());
@@ -158,7 +158,9 @@ fn debits(request: &Request, tokens: Tokens) -> [[u64; 3]; 2] {
     let (mut engine, flow) = engine([Some(Tokens::MAX); 3]);
     let taken = |engine: &Engine| {
         let levels = engine.levels(Time::EPOCH, flow).organization;
-        METERS.map(|(meter, _)| levels[meter].map_or(0, |level| level.limit - level.remaining))
+        METERS.map(|MeterKey { meter, .. }| {
+            levels[meter].map_or(0, |level| level.limit - level.remaining)
+        })
     };
     let (ticket, _) = engine.submit(Time::EPOCH, flow, request.clone());
     let running = taken(&engine);

@@ -107,7 +107,8 @@ impl Overrides {
                 .default_quota(model, upstream.and_then(|u| u.site.region.as_deref()))
                 .into(),
         };
-        let configured = upstream.map_or([None; 3], |upstream| upstream.quota_of(model, false));
+        let configured =
+            upstream.map_or([None; 3], |upstream| upstream.quota_of(model, false).into());
         let figure = |n: usize| self.figures[n].or(configured[n]).or(published[n]);
         Limits::per_minute(std::array::from_fn(figure))
     }

@@ -10,7 +10,7 @@ use dripgate_wire::platform::CredentialChain;
 
 use super::print;
 use dripgate_config::{
-    Config, DEFAULT_PATH, METERS, NamedLimits, Org, Upstream, Workspace, format_duration,
+    Config, DEFAULT_PATH, METERS, MeterKey, NamedLimits, Org, Upstream, Workspace, format_duration,
 };
 use dripgate_wire::format::grouped;
 
@@ -75,11 +75,14 @@ fn report_upstream(out: &mut impl Write, upstream: &Upstream) -> fmt::Result {
     for (id, theirs) in &upstream.models {
         writeln!(out, "  model {id} as {theirs}")?;
     }
-    for (pool, figures) in &upstream.quota {
-        let given = METERS.iter().zip(figures);
-        let given =
-            given.filter_map(|((_, key), figure)| Some(format!("{} {key}", grouped((*figure)?))));
-        writeln!(out, "  quota {pool}: {}", given.collect::<Vec<_>>().join(", "))?;
+    for (pool, limits) in &upstream.quota {
+        let mut parts = Vec::new();
+        for MeterKey { meter, key } in METERS {
+            if let Some(limit) = limits.get(meter) {
+                parts.push(format!("{} {key}", grouped(limit)));
+            }
+        }
+        writeln!(out, "  quota {pool}: {}", parts.join(", "))?;
     }
     if upstream.quota.is_empty() && !platform.capabilities().limit_headers {
         writeln!(out, "  no quota: its rate will be found from 429s")?;
@@ -174,7 +177,7 @@ fn pool_names(pools: &[&Pool]) -> String {
 
 /// What holds on each meter under both the organization's and the workspace's limits.
 fn cells(pool: &Pool, [org, workspace]: [&Limits; 2], has_upstream: bool) -> [String; 3] {
-    METERS.map(|(meter, key)| {
+    METERS.map(|MeterKey { meter, key }| {
         if pool.name == COUNT_TOKENS_POOL && key != "rpm" {
             return "-".into();
         }

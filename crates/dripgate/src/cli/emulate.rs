@@ -1,6 +1,6 @@
 //! `dripgate emulate`: the API's limits offline, with made-up answers.
 
-use dripgate_core::Limit;
+use dripgate_core::{Limit, RateLimits};
 use dripgate_wire::catalog::{Catalog, Tier, UNKNOWN_POOL};
 use dripgate_wire::platform::Platform;
 
@@ -63,8 +63,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let subject =
         if platform.capabilities().claude_api_dialect { "the Claude API" } else { platform.name() };
     let options = Options { clock, seed, ..Options::new(Role::Emulator) };
-    let adjust =
-        move |config: Config| Ok(config.with_flags(tier, [rpm, itpm, otpm]).on_platform(platform));
+    let limits = RateLimits { rpm, itpm, otpm };
+    let adjust = move |config: Config| Ok(config.with_flags(tier, limits).on_platform(platform));
     listening
         .serve(options, Config::emulated(), adjust, |_| format!("an emulator of {subject}{pace}"))
 }

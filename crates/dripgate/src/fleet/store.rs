@@ -7,16 +7,19 @@ use anyhow::{Context, anyhow, bail};
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
+use redis::io::tcp::TcpSettings;
 use redis::sentinel::{Sentinel, SentinelNodeConnectionInfo};
 use redis::{
     AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, FromRedisValue,
-    InfoDict, RedisConnectionInfo, RedisError, RedisResult, ServerErrorKind, TlsMode, cmd,
+    InfoDict, IntoConnectionInfo, RedisConnectionInfo, RedisError, RedisResult, ServerErrorKind,
+    TlsMode, cmd,
 };
+use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use dripgate_config::{StoreAddress, StoreLayout, tcp_settings};
+use dripgate_config::{StoreAddress, StoreLayout, StoreLogin, StoreNode};
 
 /// The longest that a call takes, resends included.
 const PATIENCE: Duration = Duration::from_millis(800);
@@ -164,10 +167,12 @@ async fn keep_connected(
 async fn dial(address: &StoreAddress) -> RedisResult<Connection> {
     let connect = async {
         let client = match &address.layout {
-            StoreLayout::Cluster => return dial_cluster(&address.nodes).await,
-            StoreLayout::Standalone => Client::open(address.nodes[0].clone())?,
+            StoreLayout::Cluster => return dial_cluster(address).await,
+            StoreLayout::Standalone => {
+                Client::open(connection_info(&address.nodes[0], &address.login)?)?
+            }
             StoreLayout::Sentinel { primary, password } => {
-                find_primary(&address.nodes, primary, password.as_deref()).await?
+                find_primary(address, primary, password.as_ref()).await?
             }
         };
         let config =
@@ -177,28 +182,62 @@ async fn dial(address: &StoreAddress) -> RedisResult<Connection> {
     timeout(LONGEST_DIAL, connect).await.unwrap_or_else(|_| Err(timed_out()))
 }
 
-async fn dial_cluster(nodes: &[ConnectionInfo]) -> RedisResult<Connection> {
-    let builder = ClusterClient::builder(nodes.to_vec()).tcp_settings(tcp_settings());
+async fn dial_cluster(address: &StoreAddress) -> RedisResult<Connection> {
+    let nodes = connection_infos(&address.nodes, &address.login)?;
+    let builder = ClusterClient::builder(nodes).tcp_settings(tcp_settings());
     let client = builder.retries(4).min_retry_wait(5).max_retry_wait(50).build()?;
     client.get_async_connection().await.map(Connection::Cluster)
 }
 
+/// Asks the sentinels at `address` where the primary called `name` is.
 async fn find_primary(
-    nodes: &[ConnectionInfo],
+    address: &StoreAddress,
     name: &str,
-    sentinel_password: Option<&str>,
+    sentinel_password: Option<&SecretString>,
 ) -> RedisResult<Client> {
-    let login = nodes[0].redis_settings().clone();
-    let mut primary = SentinelNodeConnectionInfo::default().set_redis_connection_info(login);
-    if matches!(nodes[0].addr(), ConnectionAddr::TcpTls { .. }) {
+    let mut primary = SentinelNodeConnectionInfo::default()
+        .set_redis_connection_info(redis_settings(&address.login))
+        .set_tcp_settings(tcp_settings());
+    if matches!(address.nodes[0], StoreNode::Tls { .. }) {
         primary = primary.set_tls_mode(TlsMode::Secure);
     }
-    let login = sentinel_password
-        .into_iter()
-        .fold(RedisConnectionInfo::default(), RedisConnectionInfo::set_password);
-    let sentinels = nodes.iter().map(|node| node.clone().set_redis_settings(login.clone()));
-    let primary = primary.set_tcp_settings(tcp_settings());
-    Sentinel::build(sentinels.collect())?.async_master_for(name, Some(&primary)).await
+    let sentinel_login =
+        StoreLogin { password: sentinel_password.cloned(), ..StoreLogin::default() };
+    let sentinels = connection_infos(&address.nodes, &sentinel_login)?;
+    Sentinel::build(sentinels)?.async_master_for(name, Some(&primary)).await
+}
+
+fn connection_infos(nodes: &[StoreNode], login: &StoreLogin) -> RedisResult<Vec<ConnectionInfo>> {
+    nodes.iter().map(|node| connection_info(node, login)).collect()
+}
+
+/// Puts a node and a login from the configuration into the client library's terms.
+fn connection_info(node: &StoreNode, login: &StoreLogin) -> RedisResult<ConnectionInfo> {
+    let address = match node.clone() {
+        StoreNode::Tcp { host, port } => ConnectionAddr::Tcp(host, port),
+        StoreNode::Tls { host, port, insecure } => {
+            ConnectionAddr::TcpTls { host, port, insecure, tls_params: None }
+        }
+        StoreNode::Unix(path) => ConnectionAddr::Unix(path),
+    };
+    let info = address.into_connection_info()?;
+    Ok(info.set_redis_settings(redis_settings(login)).set_tcp_settings(tcp_settings()))
+}
+
+fn redis_settings(login: &StoreLogin) -> RedisConnectionInfo {
+    let mut settings = RedisConnectionInfo::default().set_db(login.database);
+    if let Some(username) = &login.username {
+        settings = settings.set_username(username);
+    }
+    if let Some(password) = &login.password {
+        settings = settings.set_password(password.expose_secret());
+    }
+    settings
+}
+
+/// Calls to the store are small and waited for, so Nagle's algorithm would only delay them.
+fn tcp_settings() -> TcpSettings {
+    TcpSettings::default().set_nodelay(true)
 }
 
 impl Connection {

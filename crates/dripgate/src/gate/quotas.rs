@@ -44,7 +44,7 @@ impl<'a> Quota<'a> {
             Quota::Model(model, fast) => Terms {
                 pool: upstream.quota_pool(model, fast).into(),
                 reservation: upstream.platform.reservation(model),
-                stated: upstream.quota_of(model, fast).into(),
+                stated: upstream.quota_of(model, fast).per_meter(),
             },
         }
     }
