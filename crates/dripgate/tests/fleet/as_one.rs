@@ -9,11 +9,14 @@ use dripgate::gate::{Gate, Membership};
 use dripgate::ledger::{LimitKey, Overrides};
 use dripgate_core::Meter;
 use futures_util::future::join_all;
+use redis::Commands;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::harness::{Call, Process, eventually};
-use crate::replicas::{REQUEST_REFILL, Replicas, THIRTY_REQUESTS, served, turn};
+use crate::replicas::{
+    REQUEST_REFILL, Replicas, THIRTY_REQUESTS, await_fresh_mirrors, served, turn,
+};
 use crate::server::Server;
 use crate::topology::Topology;
 
@@ -50,14 +53,38 @@ async fn a_slot_that_one_replica_frees_is_free_at_the_next_at_once() {
     }
 }
 
+/// Dates the stored request bucket back, as if it had refilled for `minutes`.
+fn refill_requests(store: &Server, minutes: u64) {
+    let key = "dripgate:1:{acme}:bucket::requests:claude-haiku-4-5";
+    let mut connection = redis::Client::open(store.url()).unwrap().get_connection().unwrap();
+    let bucket: String = connection.get(key).unwrap();
+    let (level, micros) = bucket.rsplit_once(' ').unwrap();
+    let earlier = micros.parse::<u64>().unwrap() - minutes * 60_000_000;
+    let _: () = connection.set(key, format!("{level} {earlier}")).unwrap();
+}
+
 #[tokio::test]
-async fn waiters_take_turns_across_replicas() {
+async fn waiters_at_every_replica_share_one_refill() {
     let (_turn, store) = (turn().await, Server::start(""));
-    let fleet =
-        Replicas::start(&store.url(), "", "limits.'*' = { rpm = 600, burst = '100ms' }").await;
-    let began = Instant::now();
-    assert_eq!(fleet.served_of(30).await, 30);
-    assert!(began.elapsed() >= Duration::from_millis(2_900));
+    let org = "max_wait = '1h'\nlimits.'*' = { rpm = 1, burst = '10m' }";
+    let fleet = Replicas::start(&store.url(), "", org).await;
+    assert_eq!(fleet.served_of(10).await, 10);
+    let waiters: Vec<_> = (0..9).map(|turn| fleet.cent(turn).spawn()).collect();
+    for replica in 0..3 {
+        fleet.await_waiting(replica, 3).await;
+    }
+
+    // Each replica alone has room for all of its three waiters in this refill.
+    refill_requests(&store, 4);
+    let finished = || waiters.iter().filter(|waiter| waiter.is_finished()).count() as u64;
+    eventually(async || (finished() >= 4).then_some(())).await;
+    await_fresh_mirrors(&store).await;
+    fleet.assert_held(finished(), 4, Duration::from_mins(1));
+
+    refill_requests(&store, 5);
+    for waiter in waiters {
+        waiter.await.unwrap().ok();
+    }
 }
 
 #[tokio::test]
@@ -92,14 +119,20 @@ async fn waiters_do_not_poll_the_store() {
     let fleet = Replicas::start(&store.url(), "", org).await;
     fleet.cent(0).send().await.ok();
     let waiters: Vec<_> = (0..45).map(|turn| fleet.cent(turn).spawn()).collect();
+    for replica in 0..3 {
+        fleet.await_waiting(replica, 15).await;
+    }
 
-    let scripts = || store.figure("commandstats", "cmdstat_evalsha:calls=");
-    let (began, before) = (Instant::now(), scripts());
-    tokio::time::sleep(Duration::from_secs(3)).await;
-    // Each replica answers the roll twice a second, and sweeps once.
-    let heartbeats = 3 * 3 * (began.elapsed().as_secs() + 2);
-    assert!(scripts() - before <= heartbeats, "{} scripts ran", scripts() - before);
-    assert!(waiters.iter().all(|waiter| !waiter.is_finished()));
+    let scripts_run = || store.figure("commandstats", "cmdstat_evalsha:calls=");
+    let began = Instant::now();
+    let before = scripts_run();
+    await_fresh_mirrors(&store).await;
+    let scripts = scripts_run() - before;
+    // In a second, each of the three replicas answers the roll twice and sweeps once.
+    let most = 3 * 3 * (began.elapsed().as_secs() + 2);
+    assert!((1..=most).contains(&scripts), "{scripts} scripts ran, not 1 to {most}");
+    let finished = waiters.iter().filter(|waiter| waiter.is_finished()).count() as u64;
+    fleet.assert_held(finished, 0, Duration::from_mins(1));
 }
 
 #[tokio::test]

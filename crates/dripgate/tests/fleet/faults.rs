@@ -6,7 +6,9 @@ use futures_util::{StreamExt, stream};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::{client, eventually};
-use crate::replicas::{REQUEST_REFILL, Replicas, THIRTY_REQUESTS, served, turn};
+use crate::replicas::{
+    REQUEST_REFILL, Replicas, THIRTY_REQUESTS, await_fresh_mirrors, served, turn,
+};
 use crate::server::Server;
 use crate::topology::{Topology, Watched};
 
@@ -99,9 +101,10 @@ async fn a_shard_that_dies_costs_only_its_own_organizations() {
     let (_turn, mut store) = (turn().await, Topology::cluster().await);
     let fleet = limited(&store.url).await;
     let mut total = fleet.served_of(3).await;
-    let is_other = |server: &&mut Server| server.ask::<Vec<String>>("KEYS *acme*").is_empty();
-    store.servers.iter_mut().find(is_other).unwrap().kill();
-    tokio::time::sleep(Duration::from_secs(2)).await;
+    let has_acme = |server: &Server| !server.ask::<Vec<String>>("KEYS *acme*").is_empty();
+    let own_shard = store.servers.iter().position(has_acme).unwrap();
+    store.servers.iter_mut().find(|server| !has_acme(server)).unwrap().kill();
+    await_fresh_mirrors(&store.servers[own_shard]).await;
     total += served((0..45).map(|_| fleet.cent(0))).await;
     fleet.assert_held(total, 30, REQUEST_REFILL);
 }

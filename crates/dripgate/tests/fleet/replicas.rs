@@ -14,6 +14,7 @@ use serde_json::Value;
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::harness::{Call, Process, client, eventually};
+use crate::server::Server;
 
 /// 30 requests at once, and one more every 20 s.
 pub const THIRTY_REQUESTS: &str = "limits.'*' = { rpm = 3, burst = '600s' }";
@@ -106,6 +107,21 @@ impl Replicas {
             })
             .await;
         }
+    }
+}
+
+/// Returns once each running replica has read `acme` from `store` anew. The store keeps the number
+/// of each one's last call, and a second call shows that the answer to the first was taken in.
+pub async fn await_fresh_mirrors(store: &Server) {
+    let keys: Vec<String> = store.ask("KEYS dripgate:1:{acme}:run:*");
+    assert_eq!(keys.len(), 3, "{keys:?}");
+    let last_call = |key: &String| -> u64 {
+        let entry: String = store.ask(&format!("GET {key}"));
+        entry.split(' ').next().unwrap().parse().unwrap()
+    };
+    let before: Vec<u64> = keys.iter().map(last_call).collect();
+    for (key, before) in keys.iter().zip(before) {
+        eventually(async || (last_call(key) >= before + 2).then_some(())).await;
     }
 }
 

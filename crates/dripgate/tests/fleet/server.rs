@@ -72,7 +72,7 @@ impl Server {
     /// The number after `name` in a section of `INFO`.
     pub fn figure(&self, section: &str, name: &str) -> u64 {
         let info: String = self.ask(&format!("INFO {section}"));
-        let rest = info.split_once(name).map_or("0", |(_, rest)| rest);
+        let (_, rest) = info.split_once(name).unwrap_or_else(|| panic!("no {name} in {info}"));
         rest.split(|c: char| !c.is_ascii_digit()).next().unwrap().parse().unwrap()
     }
 

@@ -12,6 +12,8 @@ use dripgate::ledger::{Counts, Entry, Ledger, Month, Period, UsageKey, Width};
 use dripgate_core::{Money, Time, Tokens};
 use futures_util::future::join_all;
 use jiff::tz::TimeZone;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 use rusqlite::Connection;
 use rustix::process::Signal;
 use tempfile::TempDir;
@@ -102,7 +104,12 @@ async fn kill_at_random(role: Role, upstream: &str) {
     let workspaces = names.iter().map(|name| format!("workspaces.{name}.keys = ['{name}']\n"));
     let toml = format!("{upstream}\n[orgs.acme]\n{ROOMY}\n{}", String::from_iter(workspaces));
     let (home, mut booked) = (Home::new(role, &toml), BTreeMap::<String, Counts>::new());
+    let seed = std::env::var("DRIPGATE_SEED").map_or(0, |seed| seed.parse().unwrap());
+    println!("DRIPGATE_SEED={seed}");
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
     for _ in 0..6 {
+        // Some kills come before the first roll-up, some in it and some after.
+        let until_kill = Duration::from_millis(random.random_range(0..1_300));
         let mut server = home.start();
         let callers = names.iter().enumerate().map(|(index, name)| {
             let call = Call::to(&server.url).key(name).with("stream", index % 2 == 0);
@@ -110,8 +117,7 @@ async fn kill_at_random(role: Role, upstream: &str) {
         });
         let (whole, ()) = tokio::join!(join_all(callers), async {
             eventually(async || (home.booked().await != booked).then_some(())).await;
-            // Some lives end before the first roll-up, some in it and some after.
-            tokio::time::sleep(Duration::from_millis(rand::random_range(0..1_300))).await;
+            tokio::time::sleep(until_kill).await;
             server.signal(Signal::KILL);
         });
         server.exit().await;

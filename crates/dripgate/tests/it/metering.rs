@@ -9,11 +9,16 @@ async fn gateway(upstream: &Upstream, limits: &str) -> Rig {
     Rig::gateway(&upstream.url, &format!("[orgs.acme]\nmax_wait = '0s'\n{limits}")).await
 }
 
-/// Checks that exactly `tokens` of ITPM are left, by taking them.
+/// Checks that exactly `tokens` of ITPM are left, by taking them. The upstream must have one
+/// more reply to give.
 async fn assert_left(rig: &Rig, model: &str, tokens: u64) {
     let call = rig.call().with("model", model);
     call.clone().tokens(tokens + 1).send().await.fails(429, "input tokens");
-    assert_ne!(call.tokens(tokens).send().await.status, 429);
+    call.tokens(tokens).send().await.ok();
+}
+
+fn small_message() -> Answer {
+    Answer::message(usage(1, 0, 0, 1))
 }
 
 fn usage(input: u64, cache_write: u64, cache_read: u64, output: u64) -> Value {
@@ -28,7 +33,7 @@ fn usage(input: u64, cache_write: u64, cache_read: u64, output: u64) -> Value {
 #[tokio::test]
 async fn the_last_event_of_a_stream_overwrites_the_first() {
     let stream = events::start(usage(317, 4_425, 0, 1)) + &events::end(usage(317, 4_425, 0, 15));
-    let upstream = Upstream::playing([Answer::stream(stream)]).await;
+    let upstream = Upstream::playing([Answer::stream(stream), small_message()]).await;
     let rig = gateway(&upstream, "limits.'*'.itpm = 10_000").await;
     rig.call().tokens(4_742).streamed().send().await.ok();
     assert_eq!(rig.log(1).await[0]["usage"], usage(317, 4_425, 0, 15));
@@ -38,7 +43,8 @@ async fn the_last_event_of_a_stream_overwrites_the_first() {
 #[tokio::test]
 async fn cache_reads_count_only_where_the_catalog_says_so() {
     for (model, debit) in [("claude-sonnet-4-5", 5_050), ("claude-3-5-haiku-20241022", 25_050)] {
-        let upstream = Upstream::playing([Answer::message(usage(50, 5_000, 20_000, 1))]).await;
+        let cached = Answer::message(usage(50, 5_000, 20_000, 1));
+        let upstream = Upstream::playing([cached, small_message()]).await;
         let rig = gateway(&upstream, "limits.'*'.itpm = 30_000").await;
         rig.call().with("model", model).tokens(25_050).send().await.ok();
         assert_left(&rig, model, 30_000 - debit).await;
@@ -146,12 +152,12 @@ async fn unseen_output_is_charged_by_the_time_it_had() {
 #[tokio::test]
 async fn an_upstream_error_costs_no_tokens() {
     let page = Answer::of(503, "text/html", reply::whole("<h1>Down</h1>"));
-    let upstream =
-        Upstream::playing([Answer::error(400, "invalid_request_error", "No"), page]).await;
+    let invalid = Answer::error(400, "invalid_request_error", "No");
+    let upstream = Upstream::playing([invalid, page, small_message()]).await;
     let rig = gateway(&upstream, "limits.'*'.itpm = 1_000").await;
     rig.call().tokens(1_000).send().await.fails(400, "No");
     assert_eq!(rig.call().tokens(1_000).send().await.text, "<h1>Down</h1>");
-    assert_ne!(rig.call().tokens(1_000).send().await.status, 429);
+    rig.call().tokens(1_000).send().await.ok();
 }
 
 #[tokio::test]

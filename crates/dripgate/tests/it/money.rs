@@ -115,7 +115,7 @@ async fn requests_in_flight_hold_their_worst_case_against_the_cap() {
         let call = call.streamed();
         let held = [call.follow().await, call.follow().await];
         let refusal = call.send().await.fails(429, "in flight");
-        assert_ne!(refusal.header("x-should-retry"), Some("false"));
+        assert_eq!(refusal.header("x-should-retry"), Some("true"));
         rig.advance("5s");
         for mut stream in held {
             stream.until("message_stop").await;

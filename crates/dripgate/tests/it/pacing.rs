@@ -22,14 +22,21 @@ async fn callers_wait_for_a_configured_limit() {
     let calls = [(); 9].map(|()| call.spawn());
     rig.log(6).await;
     rig.until_waiting(3).await;
-    for served in 7..=9 {
+    let count_tokens = rig.call().at("/v1/messages/count_tokens");
+    let mut lines = 6;
+    for waiting in [3, 2, 1] {
         rig.advance("9999ms");
-        tokio::task::yield_now().await;
+        // A request to another pool makes the gateway hand out every decision that is due.
+        count_tokens.send().await.ok();
+        assert_eq!(rig.waiting(), waiting, "a caller was let go a millisecond early");
         rig.advance("1ms");
-        rig.log(served).await;
+        lines += 2;
+        rig.log(lines).await;
     }
     assert!(join_all(calls).await.into_iter().all(|reply| reply.unwrap().status == 200));
-    let waits: Vec<u64> = rig.log(9).await.iter().map(|line| number(&line["waited_ms"])).collect();
+    let log = rig.log(lines).await;
+    let messages = log.iter().filter(|line| line["pool"] != "count_tokens");
+    let waits: Vec<u64> = messages.map(|line| number(&line["waited_ms"])).collect();
     assert_eq!(waits, [0, 0, 0, 0, 0, 0, 10_000, 20_000, 30_000]);
 }
 

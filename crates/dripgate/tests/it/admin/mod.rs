@@ -59,7 +59,7 @@ async fn an_organizations_key_sees_it_alone_and_the_top_level_key_sees_all() {
         rig.call().key("b").send().await.ok();
         let report = "usage_report/messages?starting_at=2026-01-01T00:00:00Z";
         assert_eq!(first.list(report).await[0]["results"], json!([]));
-        assert_ne!(rig.admin().list(report).await[0]["results"], json!([]));
+        assert_eq!(rig.admin().list(report).await[0]["results"].as_array().unwrap().len(), 1);
 
         assert_eq!(names(&rig.admin().list("workspaces").await), ["a", "b"]);
         rig.admin().get("me").await.fails(400, "anthropic-organization-id");

@@ -40,8 +40,13 @@ impl Rig {
         gate.reload(config);
     }
 
+    /// The number of requests in its queue.
+    pub fn waiting(&self) -> usize {
+        self.service.gate.waiting()
+    }
+
     pub async fn until_waiting(&self, count: usize) {
-        eventually(async || (self.service.gate.waiting() == count).then_some(())).await;
+        eventually(async || (self.waiting() == count).then_some(())).await;
     }
 
     /// A client of its Admin API, under the key `admin`.
