@@ -10,19 +10,20 @@ use crate::replicas::{
     REQUEST_REFILL, Replicas, THIRTY_REQUESTS, await_fresh_mirrors, served, turn,
 };
 use crate::server::Server;
-use crate::topology::{Topology, Watched};
+use crate::topology::{SentinelGroup, Topology};
 
 async fn lost_replies_count_once(store: Topology) {
     let org = "monthly_spend_usd = 14\nlimits.'*'.rpm = 100_000";
     let fleet = Replicas::start(&store.url, "", org).await;
     store.losses.begin();
     // The last few need the whole cap, and not one replica's share of it.
-    let calls = stream::iter(0..1_370).map(async |turn| fleet.cent(turn).send().await.ok());
+    let calls =
+        stream::iter(0..1_370).map(async |turn| fleet.one_cent_call(turn).send().await.ok());
     calls.buffer_unordered(6).count().await;
     assert!(store.losses.end() >= 50);
     fleet.await_status(|fleet| fleet["failure"].is_null()).await;
     for turn in 0..30 {
-        fleet.cent(turn).send().await.ok();
+        fleet.one_cent_call(turn).send().await.ok();
     }
     assert_eq!(fleet.served_of(3).await, 0);
     fleet.await_spend(1_400).await;
@@ -42,7 +43,7 @@ async fn spend_is_exact_when_replies_are_lost_on_a_cluster() {
 
 async fn holds_last_as_long_as_their_replica(store: Topology) {
     let mut fleet = Replicas::start(&store.url, "", "max_wait = '0s'\nmax_concurrent = 1").await;
-    let held = fleet.cent(2).emulate("hold=1h");
+    let held = fleet.one_cent_call(2).emulate("hold=1h");
     let _held = tokio::spawn(held.request().send());
     eventually(async || store.has("dripgate:1:{acme}:slots:").then_some(())).await;
     tokio::time::sleep(dripgate::fleet::LEASE + Duration::from_secs(1)).await;
@@ -52,7 +53,7 @@ async fn holds_last_as_long_as_their_replica(store: Topology) {
     // Only a request that starts after the lease has to pass, so a slow machine cannot fail this.
     let lapsed = Instant::now() + dripgate::fleet::LEASE + Duration::from_millis(500);
     tokio::time::sleep_until(lapsed.into()).await;
-    fleet.cent(0).send().await.ok();
+    fleet.one_cent_call(0).send().await.ok();
     fleet.await_status(|fleet| fleet["replicas"] == 2).await;
 }
 
@@ -75,7 +76,7 @@ async fn without_the_store_each_has_a_share_and_an_empty_one_grants_no_fresh_bur
     let (_turn, mut store) = (turn().await, Server::start(""));
     let fleet = limited(&store.url()).await;
     store.kill();
-    let first = served((0..30).map(|_| fleet.cent(0))).await;
+    let first = served((0..30).map(|_| fleet.one_cent_call(0))).await;
     fleet.assert_held(first, 10, 3 * REQUEST_REFILL);
     let mut total = first + fleet.served_of(60).await;
     fleet.assert_held(total, 30, REQUEST_REFILL);
@@ -105,7 +106,7 @@ async fn a_shard_that_dies_costs_only_its_own_organizations() {
     let own_shard = store.servers.iter().position(has_acme).unwrap();
     store.servers.iter_mut().find(|server| !has_acme(server)).unwrap().kill();
     await_fresh_mirrors(&store.servers[own_shard]).await;
-    total += served((0..45).map(|_| fleet.cent(0))).await;
+    total += served((0..45).map(|_| fleet.one_cent_call(0))).await;
     fleet.assert_held(total, 30, REQUEST_REFILL);
 }
 
@@ -117,7 +118,7 @@ async fn a_store_that_is_emptied_gets_the_spend_back() {
     store.ask::<()>("FLUSHALL");
     fleet.await_return().await;
     let mut total = 12;
-    while fleet.cent(total).send().await.status == 200 {
+    while fleet.one_cent_call(total).send().await.status == 200 {
         total += 1;
     }
     assert_eq!(total, 20);
@@ -131,11 +132,11 @@ async fn without_the_store_each_has_a_share_of_the_money_that_is_left() {
         Replicas::start(&store.url(), "", "max_wait = '0s'\nmonthly_spend_usd = 0.12").await;
     store.kill();
     for turn in 0..3 {
-        assert_eq!(fleet.cent(turn).served_of(6).await, 4);
+        assert_eq!(fleet.one_cent_call(turn).served_of(6).await, 4);
     }
     store.restart();
     fleet.await_return().await;
-    assert_eq!(fleet.cent(0).send().await.status, 400);
+    assert_eq!(fleet.one_cent_call(0).send().await.status, 400);
 }
 
 #[tokio::test]
@@ -158,7 +159,7 @@ async fn the_strict_choice_refuses_until_the_store_is_back() {
     let fleet = Replicas::start(&store.url(), "on_store_failure = 'refuse'", THIRTY_REQUESTS).await;
     store.kill();
     for turn in 0..3 {
-        let reply = fleet.cent(turn).send().await.fails(503, "store");
+        let reply = fleet.one_cent_call(turn).send().await.fails(503, "store");
         assert_eq!(reply.header("retry-after"), Some("1"));
     }
     store.restart();
@@ -174,12 +175,12 @@ async fn the_strict_choice_blames_the_store_and_not_a_share() {
     let fleet = Replicas::start(&store.url(), "on_store_failure = 'refuse'", &org).await;
     assert_eq!(fleet.served_of(30).await, 30);
     store.kill();
-    fleet.cent(0).send().await.fails(503, "store");
+    fleet.one_cent_call(0).send().await.fails(503, "store");
 }
 
 #[tokio::test]
 async fn a_failover_that_loses_writes_grants_no_fresh_burst() {
-    let (_turn, mut store) = (turn().await, Watched::start().await);
+    let (_turn, mut store) = (turn().await, SentinelGroup::start().await);
     let fleet = limited(&store.url).await;
     let mut total = fleet.served_of(6).await;
     // From here on, the standby hears nothing.

@@ -7,11 +7,11 @@
 #[path = "../it/harness/mod.rs"]
 mod harness;
 
-mod as_one;
 mod differential;
 mod faults;
 mod proxy;
 mod replicas;
 mod server;
+mod shared_limits;
 mod start_up;
 mod topology;

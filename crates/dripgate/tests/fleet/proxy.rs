@@ -10,13 +10,13 @@ use tokio::net::{TcpListener, TcpStream};
 const ONE_IN: u64 = 20;
 
 #[derive(Default)]
-pub struct Losses {
+pub struct ReplyLosses {
     /// None are lost until this is set, so that replicas can start.
     replies: AtomicU64,
     lost: AtomicU64,
 }
 
-impl Losses {
+impl ReplyLosses {
     pub fn begin(&self) {
         self.replies.store(1, Ordering::Relaxed);
     }
@@ -37,13 +37,17 @@ impl Losses {
 }
 
 /// Serves until the test ends.
-pub async fn serve(listener: TcpListener, server_port: u16, losses: Arc<Losses>) {
+pub async fn serve(listener: TcpListener, server_port: u16, losses: Arc<ReplyLosses>) {
     while let Ok((client, _)) = listener.accept().await {
         tokio::spawn(relay(client, server_port, losses.clone()));
     }
 }
 
-async fn relay(mut client: TcpStream, server_port: u16, losses: Arc<Losses>) -> io::Result<()> {
+async fn relay(
+    mut client: TcpStream,
+    server_port: u16,
+    losses: Arc<ReplyLosses>,
+) -> io::Result<()> {
     let mut server = TcpStream::connect(("127.0.0.1", server_port)).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let ((mut asks, mut to_client), (mut replies, mut to_server)) =

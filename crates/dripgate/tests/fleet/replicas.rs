@@ -76,14 +76,14 @@ impl Replicas {
     }
 
     /// A call for $0.01 to each replica in turn.
-    pub fn cent(&self, turn: usize) -> Call {
+    pub fn one_cent_call(&self, turn: usize) -> Call {
         let call = Call::to(&self[turn % self.len()].url).with("model", "claude-haiku-4-5");
         call.emulate("input_tokens=5000, output_tokens=1000")
     }
 
     /// Sends `count` of those at once, and says how many were served.
     pub async fn served_of(&self, count: usize) -> u64 {
-        served((0..count).map(|turn| self.cent(turn))).await
+        served((0..count).map(|turn| self.one_cent_call(turn))).await
     }
 
     /// Fails unless `served` is `burst`, and at most what has been refilled so far.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::net::TcpListener;
 
 use crate::harness::eventually;
-use crate::proxy::{self, Losses};
+use crate::proxy::{self, ReplyLosses};
 use crate::server::{PASSWORD, Server, free_port};
 
 /// A store that replicas reach through proxies. Starting a replica blocks the test's thread, so
@@ -13,10 +13,13 @@ use crate::server::{PASSWORD, Server, free_port};
 pub struct Topology {
     pub url: String,
     pub servers: Vec<Server>,
-    pub losses: Arc<Losses>,
+    pub losses: Arc<ReplyLosses>,
 }
 
-async fn behind_proxy(settings: impl Fn(u16) -> String, losses: &Arc<Losses>) -> (Server, u16) {
+async fn behind_proxy(
+    settings: impl Fn(u16) -> String,
+    losses: &Arc<ReplyLosses>,
+) -> (Server, u16) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let port = listener.local_addr().unwrap().port();
     let server = Server::start(&settings(port));
@@ -72,15 +75,15 @@ impl Topology {
 }
 
 /// A primary and its standby, under one sentinel.
-pub struct Watched {
+pub struct SentinelGroup {
     pub url: String,
     pub primary: Server,
     pub standby: Server,
     _sentinel: Server,
 }
 
-impl Watched {
-    pub async fn start() -> Watched {
+impl SentinelGroup {
+    pub async fn start() -> SentinelGroup {
         let primary = Server::start("repl-diskless-sync-delay 0");
         let port = primary.port;
         let standby = Server::start(&format!("replicaof 127.0.0.1 {port}\nmasterauth {PASSWORD}"));
@@ -96,6 +99,6 @@ impl Watched {
             "redis+sentinel://:{PASSWORD}@127.0.0.1:{}/main?sentinel_password={PASSWORD}",
             sentinel.port
         );
-        Watched { url, primary, standby, _sentinel: sentinel }
+        SentinelGroup { url, primary, standby, _sentinel: sentinel }
     }
 }

@@ -8,22 +8,23 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::harness::{Answer, Call, Process, Rig, Upstream, soon};
+use crate::harness::{Call, Process, ScriptedReply, ScriptedUpstream, TestServer, within_timeout};
 
 /// The status for a request line that is sent as it is spelled. A client would tidy it.
-async fn status_of(rig: &Rig, line: &str) -> String {
-    let mut socket = TcpStream::connect(rig.url.trim_start_matches("http://")).await.unwrap();
+async fn status_of(server: &TestServer, line: &str) -> String {
+    let mut socket = TcpStream::connect(server.url.trim_start_matches("http://")).await.unwrap();
     let head = "host: localhost\r\nx-api-key: test\r\nconnection: close";
     socket.write_all(format!("{line} HTTP/1.1\r\n{head}\r\n\r\n").as_bytes()).await.unwrap();
     let mut reply = String::new();
-    soon(socket.read_to_string(&mut reply)).await.unwrap();
+    within_timeout(socket.read_to_string(&mut reply)).await.unwrap();
     reply.split(' ').nth(1).unwrap().to_owned()
 }
 
 #[tokio::test]
 async fn under_a_shared_key_no_other_route_is_forwarded() {
-    let upstream = Upstream::obliging().await;
-    let rig = Rig::gateway(&upstream.url, "orgs.acme.workspaces.app.keys = ['test']").await;
+    let upstream = ScriptedUpstream::always_ok().await;
+    let server =
+        TestServer::gateway(&upstream.url, "orgs.acme.workspaces.app.keys = ['test']").await;
     for line in [
         "GET /v1/files",
         "POST /v1/messages/batches",
@@ -42,19 +43,20 @@ async fn under_a_shared_key_no_other_route_is_forwarded() {
         "DELETE /v1/models/x",
         "OPTIONS *",
     ] {
-        assert_eq!(status_of(&rig, line).await, "403", "{line}");
+        assert_eq!(status_of(&server, line).await, "403", "{line}");
     }
     assert_eq!(upstream.count(), 0);
-    assert_eq!(status_of(&rig, "GET /v1/models/claude-haiku-4-5?beta=true").await, "200");
+    assert_eq!(status_of(&server, "GET /v1/models/claude-haiku-4-5?beta=true").await, "200");
     assert_eq!(upstream.received()[0].uri(), "/v1/models/claude-haiku-4-5?beta=true");
 }
 
 #[tokio::test]
 async fn with_the_callers_own_credential_every_route_is() {
-    let upstream = Upstream::obliging().await;
-    let rig = Rig::start(Role::Gateway, &format!("upstreams.main.url = '{}'", upstream.url)).await;
+    let upstream = ScriptedUpstream::always_ok().await;
+    let server =
+        TestServer::start(Role::Gateway, &format!("upstreams.main.url = '{}'", upstream.url)).await;
     for path in ["/v1/messages", "/v1/messages/batches?limit=1"] {
-        let call = rig.call().at(path).key("mine").header("anthropic-workspace-id", "wrkspc_1");
+        let call = server.call().at(path).key("mine").header("anthropic-workspace-id", "wrkspc_1");
         call.send().await.ok();
         let seen = upstream.received().pop().unwrap();
         assert_eq!(
@@ -68,8 +70,8 @@ async fn with_the_callers_own_credential_every_route_is() {
 
 #[tokio::test]
 async fn a_keyless_gateway_lends_its_key_to_no_web_page() {
-    let upstream = Upstream::obliging().await;
-    let rig = Rig::gateway(&upstream.url, "").await;
+    let upstream = ScriptedUpstream::always_ok().await;
+    let server = TestServer::gateway(&upstream.url, "").await;
     for (name, value) in [
         ("origin", "https://page.example"),
         ("origin", "null"),
@@ -77,17 +79,25 @@ async fn a_keyless_gateway_lends_its_key_to_no_web_page() {
         ("host", "rebound.example:8787"),
         ("host", "127.0.0.1.rebound.example"),
     ] {
-        rig.call().header(name, value).send().await.fails(403, "web page");
+        server.call().header(name, value).send().await.fails(403, "web page");
     }
     assert_eq!(upstream.count(), 0);
-    rig.call().header("host", "localhost:8787").header("sec-fetch-mode", "cors").send().await.ok();
+    server
+        .call()
+        .header("host", "localhost:8787")
+        .header("sec-fetch-mode", "cors")
+        .send()
+        .await
+        .ok();
 }
 
 #[tokio::test]
 async fn no_key_or_prompt_reaches_a_log_an_error_or_the_disk() {
-    let answers =
-        [Answer::message(json!({ "input_tokens": 9, "output_tokens": 1 })), Answer::Reset];
-    let upstream = Upstream::playing(answers).await;
+    let answers = [
+        ScriptedReply::message(json!({ "input_tokens": 9, "output_tokens": 1 })),
+        ScriptedReply::Reset,
+    ];
+    let upstream = ScriptedUpstream::replying(answers).await;
     let toml = format!(
         "request_log = 'requests.jsonl'
          upstreams.main = {{ url = '{}', key = {{ env = 'UPSTREAM' }} }}

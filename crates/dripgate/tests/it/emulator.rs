@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Call, Process, Reply, Rig};
+use crate::harness::{Call, Process, Reply, TestServer};
 
 fn manual(flags: &[&str]) -> Process {
     Process::start(&[&["emulate", "--clock", "manual"], flags].concat())
@@ -14,8 +14,8 @@ async fn control(emulator: &Process, route: &str, body: &'static str) -> Reply {
 
 #[tokio::test]
 async fn a_directive_sets_the_counts_and_a_wrong_one_is_refused() {
-    let rig = Rig::emulator("").await;
-    let message = rig.call().emulate("input_tokens=1000, output_tokens=300").send().await.json();
+    let server = TestServer::emulator("").await;
+    let message = server.call().emulate("input_tokens=1000, output_tokens=300").send().await.json();
     assert_eq!(message["usage"]["input_tokens"], 1_000);
     assert_eq!(message["usage"]["output_tokens"], 300);
     for (directive, cause) in [
@@ -24,18 +24,18 @@ async fn a_directive_sets_the_counts_and_a_wrong_one_is_refused() {
         ("hold=5", "hold"),
         ("fault=fire", "disconnect"),
     ] {
-        rig.call().emulate(directive).send().await.fails(400, cause);
+        server.call().emulate(directive).send().await.fails(400, cause);
     }
 }
 
 #[tokio::test]
 async fn each_fault_strikes_as_it_would_at_the_provider() {
-    let rig = Rig::emulator("[orgs.acme]\nmax_concurrent = 1").await;
-    let call = |fault| rig.call().emulate(&format!("fault={fault}"));
+    let server = TestServer::emulator("[orgs.acme]\nmax_concurrent = 1").await;
+    let call = |fault| server.call().emulate(&format!("fault={fault}"));
     call("overloaded").streamed().send().await.fails(529, "Overloaded");
     call("api_error").send().await.fails(500, "Internal server error");
     call("overloaded_mid_stream").send().await.fails(529, "Overloaded");
-    for line in rig.log(3).await {
+    for line in server.log(3).await {
         assert!(line["model"] != "" && line["pool"] == "claude-sonnet-4-5", "{line}");
     }
 
@@ -44,16 +44,16 @@ async fn each_fault_strikes_as_it_would_at_the_provider() {
     for stream in [false, true] {
         call("disconnect").with("stream", stream).follow().await.response.text().await.unwrap_err();
     }
-    rig.call().send().await.ok();
+    server.call().send().await.ok();
 }
 
 #[tokio::test]
 async fn what_the_api_would_refuse_is_refused() {
-    let rig = Rig::emulator("").await;
-    rig.call().with("messages", json!([])).send().await.fails(400, "messages");
-    rig.call().with("max_tokens", Value::Null).send().await.fails(400, "max_tokens");
-    rig.call().key("").send().await.fails(401, "x-api-key");
-    rig.call().at("/v1/complete").send().await.fails(404, "Not found");
+    let server = TestServer::emulator("").await;
+    server.call().with("messages", json!([])).send().await.fails(400, "messages");
+    server.call().with("max_tokens", Value::Null).send().await.fails(400, "max_tokens");
+    server.call().key("").send().await.fails(401, "x-api-key");
+    server.call().at("/v1/complete").send().await.fails(404, "Not found");
 }
 
 #[tokio::test]
@@ -109,35 +109,35 @@ async fn a_seed_repeats_the_lengths_of_the_answers() {
 
 #[tokio::test]
 async fn a_prefix_is_cached_for_five_minutes_from_its_last_use() {
-    let rig = Rig::emulator("").await;
+    let server = TestServer::emulator("").await;
     let cache = async |call: &Call| {
         let usage = call.send().await.json()["usage"].take();
         ["creation", "read"]
             .map(|kind| usage[format!("cache_{kind}_input_tokens")].as_u64().unwrap())
     };
-    let call = rig.call().prefix(2_000);
+    let call = server.call().prefix(2_000);
     assert_eq!(cache(&call).await, [2_000, 0]);
     for _ in 0..2 {
-        rig.advance("299s");
+        server.advance("299s");
         assert_eq!(cache(&call).await, [0, 2_000]);
     }
     assert_eq!(cache(&call.clone().key("other")).await, [2_000, 0]);
-    rig.advance("301s");
+    server.advance("301s");
     assert_eq!(cache(&call).await, [2_000, 0]);
     call.clone().at("/dripgate/reset").send().await.ok();
     assert_eq!(cache(&call).await, [2_000, 0]);
-    assert_eq!(cache(&rig.call().prefix(1_023)).await, [0, 0]);
+    assert_eq!(cache(&server.call().prefix(1_023)).await, [0, 0]);
 }
 
 #[tokio::test]
 async fn its_text_is_worth_its_token_count_to_the_gateway() {
     for model in ["claude-sonnet-4-5", "claude-sonnet-5"] {
         for tokens in [40, 300, 5_000] {
-            let rig = Rig::before_emulator("").await;
+            let server = TestServer::before_emulator("").await;
             // This cuts the stream half way, before it has reported any count.
             let directive = format!("output_tokens={}, fault=overloaded_mid_stream", 2 * tokens);
-            rig.call().with("model", model).streamed().emulate(&directive).send().await.ok();
-            let estimate = rig.log(1).await[0]["usage"]["output_tokens"].as_u64().unwrap();
+            server.call().with("model", model).streamed().emulate(&directive).send().await.ok();
+            let estimate = server.log(1).await[0]["usage"]["output_tokens"].as_u64().unwrap();
             assert!(estimate.abs_diff(tokens) <= 3, "{model}: {estimate} for {tokens}");
         }
     }

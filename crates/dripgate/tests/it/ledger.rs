@@ -18,21 +18,23 @@ use rusqlite::Connection;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::harness::{Answer, Call, Process, Rig, Upstream, command, eventually};
+use crate::harness::{
+    Call, Process, ScriptedReply, ScriptedUpstream, TestServer, command, eventually,
+};
 
-const ROOMY: &str = "limits.'*' = { rpm = 1_000_000, itpm = 1_000_000_000 }";
+const HIGH_LIMITS: &str = "limits.'*' = { rpm = 1_000_000, itpm = 1_000_000_000 }";
 
 /// A configuration and its ledger, which outlive the processes that use them.
-struct Home {
+struct ServerFolder {
     dir: TempDir,
     role: Role,
 }
 
-impl Home {
-    fn new(role: Role, toml: &str) -> Home {
-        let home = Home { dir: TempDir::new().unwrap(), role };
-        fs::write(home.config(), toml).unwrap();
-        home
+impl ServerFolder {
+    fn new(role: Role, toml: &str) -> ServerFolder {
+        let folder = ServerFolder { dir: TempDir::new().unwrap(), role };
+        fs::write(folder.config(), toml).unwrap();
+        folder
     }
 
     fn config(&self) -> PathBuf {
@@ -102,26 +104,26 @@ async fn call_until_killed(call: Call, booked: u64) -> u64 {
 async fn kill_at_random(role: Role, upstream: &str) {
     let names: Vec<String> = (0..12).map(|n| format!("w{n}")).collect();
     let workspaces = names.iter().map(|name| format!("workspaces.{name}.keys = ['{name}']\n"));
-    let toml = format!("{upstream}\n[orgs.acme]\n{ROOMY}\n{}", String::from_iter(workspaces));
-    let (home, mut booked) = (Home::new(role, &toml), BTreeMap::<String, Counts>::new());
+    let toml = format!("{upstream}\n[orgs.acme]\n{HIGH_LIMITS}\n{}", String::from_iter(workspaces));
+    let (folder, mut booked) = (ServerFolder::new(role, &toml), BTreeMap::<String, Counts>::new());
     let seed = std::env::var("DRIPGATE_SEED").map_or(0, |seed| seed.parse().unwrap());
     println!("DRIPGATE_SEED={seed}");
     let mut random = ChaCha8Rng::seed_from_u64(seed);
     for _ in 0..6 {
         // Some kills come before the first roll-up, some in it and some after.
         let until_kill = Duration::from_millis(random.random_range(0..1_300));
-        let mut server = home.start();
+        let mut process = folder.start();
         let callers = names.iter().enumerate().map(|(index, name)| {
-            let call = Call::to(&server.url).key(name).with("stream", index % 2 == 0);
+            let call = Call::to(&process.url).key(name).with("stream", index % 2 == 0);
             call_until_killed(call, booked.get(name).map_or(0, |counts| counts.requests))
         });
         let (whole, ()) = tokio::join!(join_all(callers), async {
-            eventually(async || (home.booked().await != booked).then_some(())).await;
+            eventually(async || (folder.booked().await != booked).then_some(())).await;
             tokio::time::sleep(until_kill).await;
-            server.signal(Signal::KILL);
+            process.signal(Signal::KILL);
         });
-        server.exit().await;
-        booked = home.booked().await;
+        process.exit().await;
+        booked = folder.booked().await;
         for (name, whole) in names.iter().zip(whole) {
             let Counts { requests, tokens, .. } = booked.get(name).copied().unwrap_or_default();
             // One may have been booked and then lost its last byte.
@@ -133,7 +135,7 @@ async fn kill_at_random(role: Role, upstream: &str) {
 
 #[tokio::test]
 async fn a_killed_gateway_has_booked_each_whole_reply_once() {
-    let provider = Process::configured("emulate", &format!("[orgs.provider]\n{ROOMY}"), &[]);
+    let provider = Process::configured("emulate", &format!("[orgs.provider]\n{HIGH_LIMITS}"), &[]);
     let upstream = format!("upstreams.main = {{ url = '{}', key = 'made-up' }}", provider.url);
     kill_at_random(Role::Gateway, &upstream).await;
 }
@@ -144,13 +146,13 @@ async fn a_killed_emulator_has_booked_each_whole_reply_once() {
 }
 
 /// An emulator's ledger with one request in it, as a clean stop leaves it.
-async fn used_home() -> Home {
-    let home = Home::new(Role::Emulator, "orgs.acme.workspaces.app.keys = ['test']");
-    let mut server = home.start();
-    Call::to(&server.url).emulate("hold=0s").send().await.ok();
-    server.signal(Signal::TERM);
-    assert!(server.exit().await.success());
-    home
+async fn used_folder() -> ServerFolder {
+    let folder = ServerFolder::new(Role::Emulator, "orgs.acme.workspaces.app.keys = ['test']");
+    let mut process = folder.start();
+    Call::to(&process.url).emulate("hold=0s").send().await.ok();
+    process.signal(Signal::TERM);
+    assert!(process.exit().await.success());
+    folder
 }
 
 /// Runs `sql` and leaves its changes in the write-ahead log, as a killed program would.
@@ -162,45 +164,45 @@ fn write_and_die(path: &Path, sql: &str) {
 
 #[tokio::test]
 async fn a_corrupt_ledger_is_refused_untouched() {
-    let home = used_home().await;
-    let sound = fs::read(home.ledger()).unwrap();
+    let folder = used_folder().await;
+    let sound = fs::read(folder.ledger()).unwrap();
     let mut scribbled = sound.clone();
     scribbled[sound.len() / 2..].fill(0xab);
     for bytes in [&scribbled[..], &sound[..sound.len() / 2], b"Dear accountant, here is my spend."]
     {
-        fs::write(home.ledger(), bytes).unwrap();
-        home.is_refused("corrupt");
+        fs::write(folder.ledger(), bytes).unwrap();
+        folder.is_refused("corrupt");
     }
-    fs::write(home.ledger(), sound).unwrap();
-    write_and_die(&home.ledger(), "UPDATE state SET json = '{'");
-    home.is_refused("corrupt");
+    fs::write(folder.ledger(), sound).unwrap();
+    write_and_die(&folder.ledger(), "UPDATE state SET json = '{'");
+    folder.is_refused("corrupt");
 }
 
 #[tokio::test]
 async fn a_newer_ledger_is_refused_untouched() {
-    let home = used_home().await;
-    write_and_die(&home.ledger(), "PRAGMA user_version = 99");
-    home.is_refused("has format 99, newer than");
+    let folder = used_folder().await;
+    write_and_die(&folder.ledger(), "PRAGMA user_version = 99");
+    folder.is_refused("has format 99, newer than");
 }
 
 #[tokio::test]
 async fn another_programs_database_is_refused_untouched() {
-    let home = used_home().await;
-    fs::remove_file(home.ledger()).unwrap();
-    write_and_die(&home.ledger(), "CREATE TABLE notes (text); PRAGMA user_version = 7");
-    home.is_refused("not a dripgate ledger");
+    let folder = used_folder().await;
+    fs::remove_file(folder.ledger()).unwrap();
+    write_and_die(&folder.ledger(), "CREATE TABLE notes (text); PRAGMA user_version = 7");
+    folder.is_refused("not a dripgate ledger");
 }
 
 #[tokio::test]
 async fn a_ledger_that_another_process_holds_is_refused_untouched() {
-    let home = used_home().await;
-    let holder = home.start();
+    let folder = used_folder().await;
+    let holder = folder.start();
     // Stopped, it holds the file but writes nothing.
     holder.signal(Signal::STOP);
-    home.is_refused("another process holds");
+    folder.is_refused("another process holds");
     holder.signal(Signal::CONT);
     Call::to(&holder.url).emulate("hold=0s").send().await.ok();
-    assert_eq!(home.booked().await["app"].requests, 2);
+    assert_eq!(folder.booked().await["app"].requests, 2);
 }
 
 #[cfg(target_os = "linux")]
@@ -209,24 +211,25 @@ async fn with_a_full_disk_caps_hold_and_the_ledger_catches_up() {
     use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
     let toml = "[orgs.acme]\nmonthly_spend_usd = 4\nworkspaces.app.keys = ['test']";
-    let home = Home::new(Role::Emulator, toml);
-    let path = home.config();
-    let server = Process::start(&["emulate", "--clock=manual", "--config", path.to_str().unwrap()]);
+    let folder = ServerFolder::new(Role::Emulator, toml);
+    let path = folder.config();
+    let process =
+        Process::start(&["emulate", "--clock=manual", "--config", path.to_str().unwrap()]);
     let limit_files = |current| {
-        let (pid, maximum) = (Pid::from_child(&server.child), None);
+        let (pid, maximum) = (Pid::from_child(&process.child), None);
         prlimit(Some(pid), Resource::Fsize, Rlimit { current, maximum }).unwrap();
     };
     // Room for a few lines on standard error, but not for one page of the ledger.
     limit_files(Some(1_024));
-    let call = Call::to(&server.url).emulate("input_tokens=0, output_tokens=100000");
+    let call = Call::to(&process.url).emulate("input_tokens=0, output_tokens=100000");
     assert_eq!(call.served_of(3).await, 3);
     call.send().await.fails(400, "usage limits");
-    eventually(async || server.log().contains("cannot write the ledger").then_some(())).await;
-    assert!(home.booked().await.is_empty());
+    eventually(async || process.log().contains("cannot write the ledger").then_some(())).await;
+    assert!(folder.booked().await.is_empty());
 
     limit_files(None);
-    eventually(async || server.log().contains("has caught up").then_some(())).await;
-    let booked = home.booked().await["app"];
+    eventually(async || process.log().contains("has caught up").then_some(())).await;
+    let booked = folder.booked().await["app"];
     assert_eq!((booked.requests, booked.cost.to_string().as_str()), (3, "4.50"));
 }
 
@@ -234,53 +237,55 @@ async fn with_a_full_disk_caps_hold_and_the_ledger_catches_up() {
 async fn a_restart_refills_only_for_the_time_that_has_passed() {
     let toml = "[orgs.acme]\nmax_wait = '0s'\nlimits.'*'.itpm = 60_000\n\
                 workspaces.a = { keys = ['a'], limits.'*'.rpm = 2 }\nworkspaces.b.keys = ['b']";
-    for rig in [Rig::emulator(toml).await, Rig::before_emulator(toml).await] {
-        assert_eq!(rig.call().key("a").tokens(30_000).served_of(2).await, 2);
+    for server in [TestServer::emulator(toml).await, TestServer::before_emulator(toml).await] {
+        assert_eq!(server.call().key("a").tokens(30_000).served_of(2).await, 2);
         // Twice, since a run that served nothing must pass the levels on.
-        let rig = rig.restart().await.down_until("2026-01-01T00:00:03Z").await;
-        rig.call().key("a").send().await.fails(429, "workspace a of 2 requests");
-        rig.call().key("b").tokens(3_001).send().await.fails(429, "60,000 input tokens");
-        rig.call().key("b").tokens(3_000).send().await.ok();
+        let server = server.restart().await.down_until("2026-01-01T00:00:03Z").await;
+        server.call().key("a").send().await.fails(429, "workspace a of 2 requests");
+        server.call().key("b").tokens(3_001).send().await.fails(429, "60,000 input tokens");
+        server.call().key("b").tokens(3_000).send().await.ok();
     }
 }
 
 #[tokio::test]
 async fn a_killed_process_has_saved_its_levels() {
-    let home = Home::new(Role::Emulator, "orgs.acme.limits.'*'.otpm = 1_000");
-    let server = home.start();
-    Call::to(&server.url).emulate("output_tokens=900000, hold=0s").send().await.ok();
-    let db = Connection::open(home.ledger()).unwrap();
+    let folder = ServerFolder::new(Role::Emulator, "orgs.acme.limits.'*'.otpm = 1_000");
+    let process = folder.start();
+    Call::to(&process.url).emulate("output_tokens=900000, hold=0s").send().await.ok();
+    let db = Connection::open(folder.ledger()).unwrap();
     let saved = "SELECT 1 FROM state WHERE json ->> '$.buckets[2].level' < -800000";
     eventually(async || db.query_row(saved, [], |_| Ok(())).ok()).await;
-    drop(server);
-    let server = home.start();
-    Call::to(&server.url).send().await.fails(429, "1,000 output tokens");
+    drop(process);
+    let process = folder.start();
+    Call::to(&process.url).send().await.fails(429, "1,000 output tokens");
 }
 
 #[tokio::test]
 async fn a_restart_keeps_the_ramp() {
     let toml = "[orgs.acme]\nmax_wait = '0s'\nramp = true\nlimits.'*'.itpm = 100_000";
-    for rig in [Rig::emulator(toml).await, Rig::before_emulator(toml).await] {
-        rig.call().tokens(30_000).send().await.ok();
-        let rig = rig.restart().await;
-        rig.call().tokens(1_000).send().await.fails(429, "current limit is 30,000");
-        let rig = rig.down_until("2026-01-01T00:01:00Z").await;
-        assert_eq!(rig.call().tokens(20_000).served_of(4).await, 3);
+    for server in [TestServer::emulator(toml).await, TestServer::before_emulator(toml).await] {
+        server.call().tokens(30_000).send().await.ok();
+        let server = server.restart().await;
+        server.call().tokens(1_000).send().await.fails(429, "current limit is 30,000");
+        let server = server.down_until("2026-01-01T00:01:00Z").await;
+        assert_eq!(server.call().tokens(20_000).served_of(4).await, 3);
     }
 }
 
 #[tokio::test]
 async fn a_restart_keeps_what_was_learned_of_the_upstream() {
-    let upstream = Upstream::playing([Answer::message(serde_json::json!({ "input_tokens": 9 }))
-        .header("anthropic-ratelimit-requests-limit", "6")
-        .header("anthropic-ratelimit-requests-remaining", "0")
-        .header("anthropic-ratelimit-requests-reset", "2026-01-01T00:01:00Z")
-        .header("date", "Thu, 01 Jan 2026 00:00:00 GMT")])
+    let upstream = ScriptedUpstream::replying([ScriptedReply::message(
+        serde_json::json!({ "input_tokens": 9 }),
+    )
+    .header("anthropic-ratelimit-requests-limit", "6")
+    .header("anthropic-ratelimit-requests-remaining", "0")
+    .header("anthropic-ratelimit-requests-reset", "2026-01-01T00:01:00Z")
+    .header("date", "Thu, 01 Jan 2026 00:00:00 GMT")])
     .await;
-    let rig = Rig::gateway(&upstream.url, "orgs.acme.max_wait = '1s'").await;
-    rig.call().send().await.ok();
-    let rig = rig.restart().await;
-    rig.call().send().await.fails(429, "upstream's rate limit of 6 requests");
+    let server = TestServer::gateway(&upstream.url, "orgs.acme.max_wait = '1s'").await;
+    server.call().send().await.ok();
+    let server = server.restart().await;
+    server.call().send().await.fails(429, "upstream's rate limit of 6 requests");
     assert_eq!(upstream.received().len(), 1);
 }
 

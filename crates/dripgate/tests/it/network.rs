@@ -9,10 +9,12 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::harness::{Answer, Call, Process, Upstream, events, eventually, soon};
+use crate::harness::{
+    Call, Process, ScriptedReply, ScriptedUpstream, events, eventually, within_timeout,
+};
 
 /// A name that the gateway does not take for loopback, so that proxy variables apply to it.
-const FAR: &str = "upstream.localhost";
+const REMOTE_HOST: &str = "upstream.localhost";
 
 fn gateway(url: &str, env: &[(&str, &str)]) -> Process {
     let toml =
@@ -35,7 +37,7 @@ fn secure_emulator(dir: &TempDir) -> (Process, PathBuf) {
     issue("-subj /CN=authority -keyout ca.key -out ca.pem");
     issue(&format!(
         "-subj /CN=server -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
-         -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1,DNS:{FAR}"
+         -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1,DNS:{REMOTE_HOST}"
     ));
     let [cert, key, authority] =
         ["cert.pem", "key.pem", "ca.pem"].map(|name| dir.path().join(name));
@@ -69,15 +71,15 @@ async fn https_goes_through_a_tunnel_of_the_proxy() {
     let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let proxy_url = format!("http://{}", proxy.local_addr().unwrap());
     let env = [("HTTPS_PROXY", proxy_url.as_str()), ("SSL_CERT_FILE", authority.to_str().unwrap())];
-    let gateway = gateway(&emulator.url.replace("127.0.0.1", FAR), &env);
+    let gateway = gateway(&emulator.url.replace("127.0.0.1", REMOTE_HOST), &env);
     let reply = call(&gateway).spawn();
 
     let (mut near, mut head) =
-        (BufReader::new(soon(proxy.accept()).await.unwrap().0), String::new());
+        (BufReader::new(within_timeout(proxy.accept()).await.unwrap().0), String::new());
     while !head.ends_with("\r\n\r\n") {
         assert_ne!(near.read_line(&mut head).await.unwrap(), 0);
     }
-    assert!(head.starts_with(&format!("CONNECT {FAR}:")), "{head}");
+    assert!(head.starts_with(&format!("CONNECT {REMOTE_HOST}:")), "{head}");
     near.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
     let mut far = TcpStream::connect(emulator.url.trim_start_matches("https://")).await.unwrap();
     tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
@@ -86,12 +88,13 @@ async fn https_goes_through_a_tunnel_of_the_proxy() {
 
 #[tokio::test]
 async fn http_goes_through_the_proxy_unless_it_is_for_loopback() {
-    let proxy = Upstream::playing([Answer::message(json!({ "output_tokens": 1 }))]).await;
+    let proxy =
+        ScriptedUpstream::replying([ScriptedReply::message(json!({ "output_tokens": 1 }))]).await;
     let (emulator, env) = (Process::start(&["emulate"]), [("http_proxy", proxy.url.as_str())]);
     call(&gateway(&emulator.url, &env)).send().await.ok();
     assert_eq!(proxy.count(), 0);
 
-    let far = emulator.url.replace("127.0.0.1", FAR);
+    let far = emulator.url.replace("127.0.0.1", REMOTE_HOST);
     call(&gateway(&far, &env)).send().await.ok();
     assert_eq!(proxy.received()[0].uri().to_string(), format!("{far}/v1/messages"));
 }
@@ -99,8 +102,8 @@ async fn http_goes_through_the_proxy_unless_it_is_for_loopback() {
 #[tokio::test]
 async fn a_signal_lets_streams_finish_and_a_second_cuts_them() {
     for is_patient in [true, false] {
-        let (answer, feed) = Answer::live();
-        let upstream = Upstream::playing([answer]).await;
+        let (answer, feed) = ScriptedReply::live();
+        let upstream = ScriptedUpstream::replying([answer]).await;
         let mut gateway = gateway(&upstream.url, &[]);
         feed.send(events::start(json!({ "input_tokens": 9 })));
         let stream = call(&gateway).streamed().follow().await;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use crate::harness::{Answer, Call, Process, Rig, SSE, Upstream};
+use crate::harness::{Call, Process, SSE, ScriptedReply, ScriptedUpstream, TestServer};
 
 const COUNTS: [&str; 4] =
     ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens"];
@@ -50,11 +50,12 @@ async fn every_recorded_stream_is_relayed_and_metered_byte_by_byte() {
     assert!(all.len() > 30);
     for (name, expected) in all {
         let body = recording(&format!("streams/{name}"));
-        let upstream = Upstream::playing([Answer::in_pieces(SSE, body.as_bytes(), 1)]).await;
-        let rig = Rig::gateway(&upstream.url, "orgs.acme.max_wait = '0s'").await;
-        assert!(rig.call().streamed().send().await.text == body, "{name}");
+        let upstream =
+            ScriptedUpstream::replying([ScriptedReply::in_pieces(SSE, body.as_bytes(), 1)]).await;
+        let server = TestServer::gateway(&upstream.url, "orgs.acme.max_wait = '0s'").await;
+        assert!(server.call().streamed().send().await.text == body, "{name}");
 
-        let (line, usage) = (&rig.log(1).await[0], &expected["usage"]);
+        let (line, usage) = (&server.log(1).await[0], &expected["usage"]);
         let passes = usage["iterations"].as_array().map_or(slice::from_ref(usage), Vec::as_slice);
         let summed =
             COUNTS.map(|key| passes.iter().filter_map(|pass| pass[key].as_u64()).sum::<u64>());

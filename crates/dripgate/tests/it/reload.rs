@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::harness::{Call, Process, Rig, eventually, soon};
+use crate::harness::{Call, Process, TestServer, eventually, within_timeout};
 
 fn limited_to(rpm: u32, max_wait: &str, keys: &str) -> String {
     format!(
@@ -17,56 +17,58 @@ fn limited_to(rpm: u32, max_wait: &str, keys: &str) -> String {
 #[tokio::test]
 async fn a_raised_limit_keeps_the_level_and_open_streams() {
     let toml = |rpm| limited_to(rpm, "0s", "['test']");
-    for rig in [Rig::emulator(&toml(60)).await, Rig::before_emulator(&toml(60)).await] {
-        let mut stream = rig.call().streamed().emulate("hold=10s").follow().await;
-        assert_eq!(rig.call().served_of(60).await, 59);
-        rig.reload(&toml(120));
-        let refusal = rig.call().send().await.fails(429, "120 requests per minute");
+    for server in
+        [TestServer::emulator(&toml(60)).await, TestServer::before_emulator(&toml(60)).await]
+    {
+        let mut stream = server.call().streamed().emulate("hold=10s").follow().await;
+        assert_eq!(server.call().served_of(60).await, 59);
+        server.reload(&toml(120));
+        let refusal = server.call().send().await.fails(429, "120 requests per minute");
         assert_eq!(refusal.limit("requests-remaining"), "0");
-        rig.advance("499ms");
-        assert_eq!(rig.call().served_of(1).await, 0);
-        rig.advance("1ms");
-        assert_eq!(rig.call().served_of(2).await, 1);
-        rig.advance("10s");
+        server.advance("499ms");
+        assert_eq!(server.call().served_of(1).await, 0);
+        server.advance("1ms");
+        assert_eq!(server.call().served_of(2).await, 1);
+        server.advance("10s");
         stream.until("message_stop").await;
     }
 }
 
 #[tokio::test]
 async fn a_waiter_keeps_its_place_unless_its_key_is_revoked() {
-    let rig = Rig::before_emulator(&limited_to(2, "5m", "['kept', 'revoked']")).await;
-    assert_eq!(rig.call().key("kept").served_of(2).await, 2);
-    let [kept, revoked] = ["kept", "revoked"].map(|key| rig.call().key(key).spawn());
-    rig.until_waiting(2).await;
+    let server = TestServer::before_emulator(&limited_to(2, "5m", "['kept', 'revoked']")).await;
+    assert_eq!(server.call().key("kept").served_of(2).await, 2);
+    let [kept, revoked] = ["kept", "revoked"].map(|key| server.call().key(key).spawn());
+    server.until_waiting(2).await;
 
-    rig.reload(&limited_to(60, "5m", "['kept']"));
+    server.reload(&limited_to(60, "5m", "['kept']"));
     revoked.await.unwrap().fails(401, "invalid x-api-key");
-    rig.call().key("revoked").send().await.fails(401, "invalid x-api-key");
+    server.call().key("revoked").send().await.fails(401, "invalid x-api-key");
     assert!(!kept.is_finished());
-    rig.advance("1s");
+    server.advance("1s");
     kept.await.unwrap().ok();
-    assert_eq!(rig.provider.unwrap().log(3).await.len(), 3);
+    assert_eq!(server.provider.unwrap().log(3).await.len(), 3);
 }
 
 #[tokio::test]
 async fn a_key_that_is_revoked_during_an_upload_is_refused() {
-    let rig = Rig::before_emulator(&limited_to(1, "0s", "['revoked']")).await;
-    let body = rig.call().body.to_string();
+    let server = TestServer::before_emulator(&limited_to(1, "0s", "['revoked']")).await;
+    let body = server.call().body.to_string();
     let head = format!(
         "POST /v1/messages HTTP/1.1\r\nhost: localhost\r\nx-api-key: revoked\r\n\
          expect: 100-continue\r\nconnection: close\r\ncontent-length: {}\r\n\r\n",
         body.len()
     );
-    let mut socket = TcpStream::connect(rig.url.trim_start_matches("http://")).await.unwrap();
+    let mut socket = TcpStream::connect(server.url.trim_start_matches("http://")).await.unwrap();
     socket.write_all(head.as_bytes()).await.unwrap();
     // The body is asked for once the key has been accepted.
-    soon(socket.peek(&mut [0])).await.unwrap();
-    rig.reload(&limited_to(1, "0s", "['test']"));
+    within_timeout(socket.peek(&mut [0])).await.unwrap();
+    server.reload(&limited_to(1, "0s", "['test']"));
     socket.write_all(body.as_bytes()).await.unwrap();
     let mut replies = String::new();
-    soon(socket.read_to_string(&mut replies)).await.unwrap();
+    within_timeout(socket.read_to_string(&mut replies)).await.unwrap();
     assert!(replies.starts_with("HTTP/1.1 100") && replies.contains("HTTP/1.1 401"), "{replies}");
-    rig.call().send().await.ok();
+    server.call().send().await.ok();
 }
 
 #[tokio::test]
@@ -74,34 +76,34 @@ async fn spend_stays_when_a_workspace_leaves_the_file_and_returns() {
     let toml = |name: &str| {
         format!("orgs.acme.workspaces.{name} = {{ keys = ['test'], monthly_spend_usd = 1 }}")
     };
-    let rig = Rig::emulator(&toml("first")).await;
-    assert_eq!(rig.call().output(100_000).served_of(2).await, 1);
-    rig.reload(&toml("second"));
-    rig.call().send().await.ok();
-    rig.reload(&toml("first"));
-    rig.call().send().await.fails(400, "workspace API usage limits");
+    let server = TestServer::emulator(&toml("first")).await;
+    assert_eq!(server.call().output(100_000).served_of(2).await, 1);
+    server.reload(&toml("second"));
+    server.call().send().await.ok();
+    server.reload(&toml("first"));
+    server.call().send().await.fails(400, "workspace API usage limits");
 }
 
-async fn status_under(server: &Process, key: &str) -> u16 {
-    Call::to(&server.url).key(key).at("/v1/messages/count_tokens").send().await.status
+async fn status_under(process: &Process, key: &str) -> u16 {
+    Call::to(&process.url).key(key).at("/v1/messages/count_tokens").send().await.status
 }
 
-async fn until_logged(server: &Process, words: &str) {
-    eventually(async || server.log().contains(words).then_some(())).await;
+async fn until_logged(process: &Process, words: &str) {
+    eventually(async || process.log().contains(words).then_some(())).await;
 }
 
 #[tokio::test]
 async fn a_changed_file_is_loaded_though_its_size_and_time_are_the_same() {
-    let server = Process::configured("emulate", &limited_to(60, "0s", "['old']"), &[]);
-    let (path, draft) = (server.dir().join("dripgate.toml"), server.dir().join("draft"));
+    let process = Process::configured("emulate", &limited_to(60, "0s", "['old']"), &[]);
+    let (path, draft) = (process.dir().join("dripgate.toml"), process.dir().join("draft"));
     fs::write(&draft, limited_to(60, "0s", "['new']")).unwrap();
     let modified = path.metadata().unwrap().modified().unwrap();
     File::options().write(true).open(&draft).unwrap().set_modified(modified).unwrap();
     fs::rename(draft, path).unwrap();
 
-    until_logged(&server, "reloaded").await;
+    until_logged(&process, "reloaded").await;
     assert_eq!(
-        [status_under(&server, "old").await, status_under(&server, "new").await],
+        [status_under(&process, "old").await, status_under(&process, "new").await],
         [401, 200]
     );
 }
@@ -111,38 +113,38 @@ async fn a_hangup_reads_secret_files_again() {
     let secret = tempfile::NamedTempFile::new().unwrap();
     fs::write(&secret, "old").unwrap();
     let keys = format!("[{{ file = '{}' }}]", secret.path().display());
-    let server = Process::configured("emulate", &limited_to(60, "0s", &keys), &[]);
+    let process = Process::configured("emulate", &limited_to(60, "0s", &keys), &[]);
     fs::write(&secret, "new").unwrap();
-    assert_eq!(status_under(&server, "old").await, 200);
+    assert_eq!(status_under(&process, "old").await, 200);
 
-    server.signal(Signal::HUP);
-    until_logged(&server, "reloaded").await;
+    process.signal(Signal::HUP);
+    until_logged(&process, "reloaded").await;
     assert_eq!(
-        [status_under(&server, "old").await, status_under(&server, "new").await],
+        [status_under(&process, "old").await, status_under(&process, "new").await],
         [401, 200]
     );
 }
 
 #[tokio::test]
 async fn a_bad_or_missing_file_is_reported_and_the_old_one_stays() {
-    let server = Process::configured("emulate", &limited_to(60, "0s", "['old']"), &[]);
-    let path = server.dir().join("dripgate.toml");
+    let process = Process::configured("emulate", &limited_to(60, "0s", "['old']"), &[]);
+    let path = process.dir().join("dripgate.toml");
     let save = |toml: String| {
         fs::write(path.with_extension("draft"), toml).unwrap();
         fs::rename(path.with_extension("draft"), &path).unwrap();
     };
     save(limited_to(60, "soon", "['new']"));
-    until_logged(&server, "expected a duration").await;
+    until_logged(&process, "expected a duration").await;
     fs::remove_file(&path).unwrap();
-    until_logged(&server, "cannot read").await;
-    assert!(server.log().contains("the old configuration stays"));
+    until_logged(&process, "cannot read").await;
+    assert!(process.log().contains("the old configuration stays"));
     assert_eq!(
-        [status_under(&server, "old").await, status_under(&server, "new").await],
+        [status_under(&process, "old").await, status_under(&process, "new").await],
         [200, 401]
     );
 
     save(format!("data_dir = 'other'\n{}", limited_to(60, "0s", "['new']")));
-    until_logged(&server, "reloaded").await;
-    assert!(server.log().contains("`data_dir` has changed, which takes a restart"));
-    assert_eq!(status_under(&server, "new").await, 200);
+    until_logged(&process, "reloaded").await;
+    assert!(process.log().contains("`data_dir` has changed, which takes a restart"));
+    assert_eq!(status_under(&process, "new").await, 200);
 }

@@ -22,7 +22,8 @@ fn the_starter_is_valid() {
 fn make_certificate(folder: &Folder) -> reqwest::Client {
     let arguments = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \
                      -keyout key.pem -out cert.pem -subj /CN=dripgate \
-                     -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
+                     -addext subjectAltName=IP:127.0.0.1 \
+                     -addext basicConstraints=critical,CA:FALSE";
     let mut openssl = Command::new("openssl");
     let made = openssl.current_dir(folder.path("")).args(arguments.split(' ')).output().unwrap();
     assert!(made.status.success(), "{made:?}");

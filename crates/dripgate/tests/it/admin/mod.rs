@@ -8,7 +8,9 @@ use dripgate::config::Role;
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::harness::{Admin, Answer, Call, Process, Reply, Rig, Upstream};
+use crate::harness::{
+    AdminClient, Call, Process, Reply, ScriptedReply, ScriptedUpstream, TestServer,
+};
 
 const ACME: &str = "
     admin_key = 'admin'
@@ -19,8 +21,8 @@ const ACME: &str = "
     workspaces.chat.keys = ['test']
     workspaces.batch = { keys = ['batch'], limits.claude-sonnet-4-5 = { rpm = 5, itpm = '40%' } }";
 
-async fn both(toml: &str) -> [Rig; 2] {
-    [Rig::emulator(toml).await, Rig::before_emulator(toml).await]
+async fn both(toml: &str) -> [TestServer; 2] {
+    [TestServer::emulator(toml).await, TestServer::before_emulator(toml).await]
 }
 
 fn names(page: &[Value]) -> Vec<&str> {
@@ -29,19 +31,19 @@ fn names(page: &[Value]) -> Vec<&str> {
 
 #[tokio::test]
 async fn a_workspace_key_gets_nothing_and_an_admin_key_no_messages() {
-    for rig in both(ACME).await {
-        let path = rig.admin().limits_path("batch", "claude-sonnet-4-5").await;
+    for server in both(ACME).await {
+        let path = server.admin().limits_path("batch", "claude-sonnet-4-5").await;
         let raise = json!({ "limits": [{ "type": "requests_per_minute", "value": 999 }] });
         for (key, status) in [("batch", 403), ("guess", 401)] {
-            let caller = Admin::new(&rig.url, key);
+            let caller = AdminClient::new(&server.url, key);
             for route in ["me", "rate_limits", "workspaces", "cost_report", "api_keys"] {
                 caller.get(route).await.fails(status, "key");
             }
             caller.post(&path, raise.clone()).await.fails(status, "key");
         }
-        assert!(rig.service.gate.overrides().is_empty());
-        rig.call().key("admin").send().await.fails(401, "invalid x-api-key");
-        rig.admin().get("api_keys").await.fails(404, "no such route");
+        assert!(server.service.gate.overrides().is_empty());
+        server.call().key("admin").send().await.fails(401, "invalid x-api-key");
+        server.admin().get("api_keys").await.fails(404, "no such route");
     }
 }
 
@@ -51,47 +53,49 @@ async fn an_organizations_key_sees_it_alone_and_the_top_level_key_sees_all() {
         admin_key = 'admin'
         orgs.one = { admin_key = 'first', workspaces.a.keys = ['a'] }
         orgs.two = { admin_key = 'second', workspaces.b.keys = ['b'] }";
-    for rig in both(toml).await {
-        let [first, second] = ["first", "second"].map(|key| Admin::new(&rig.url, key));
+    for server in both(toml).await {
+        let [first, second] = ["first", "second"].map(|key| AdminClient::new(&server.url, key));
         assert_eq!(names(&first.list("workspaces").await), ["a"]);
         let theirs = second.limits_path("b", "claude-sonnet-4-5").await;
         first.post(&theirs, json!({ "limits": [] })).await.fails(404, "workspace_id");
-        rig.call().key("b").send().await.ok();
+        server.call().key("b").send().await.ok();
         let report = "usage_report/messages?starting_at=2026-01-01T00:00:00Z";
         assert_eq!(first.list(report).await[0]["results"], json!([]));
-        assert_eq!(rig.admin().list(report).await[0]["results"].as_array().unwrap().len(), 1);
+        assert_eq!(server.admin().list(report).await[0]["results"].as_array().unwrap().len(), 1);
 
-        assert_eq!(names(&rig.admin().list("workspaces").await), ["a", "b"]);
-        rig.admin().get("me").await.fails(400, "anthropic-organization-id");
-        let naming_two = async |admin: Admin| {
+        assert_eq!(names(&server.admin().list("workspaces").await), ["a", "b"]);
+        server.admin().get("me").await.fails(400, "anthropic-organization-id");
+        let naming_two = async |admin: AdminClient| {
             let request =
                 admin.request(Method::GET, "me").header("anthropic-organization-id", "two");
             Reply::read(request.send().await.unwrap()).await
         };
-        assert_eq!(naming_two(rig.admin()).await.ok().json(), second.get("me").await.json());
+        assert_eq!(naming_two(server.admin()).await.ok().json(), second.get("me").await.json());
         naming_two(first).await.fails(404, "no such organization");
     }
 }
 
 #[tokio::test]
 async fn with_no_admin_key_a_gateway_treats_these_routes_as_any_other() {
-    let upstream = Upstream::playing([Answer::error(401, "authentication_error", "theirs")]).await;
+    let upstream =
+        ScriptedUpstream::replying([ScriptedReply::error(401, "authentication_error", "theirs")])
+            .await;
     let toml = format!("upstreams.main.url = '{}'", upstream.url);
-    let open = Rig::start(Role::Gateway, &toml).await;
-    Admin::new(&open.url, "own").get("me").await.fails(401, "theirs");
+    let open = TestServer::start(Role::Gateway, &toml).await;
+    AdminClient::new(&open.url, "own").get("me").await.fails(401, "theirs");
     assert_eq!(upstream.received()[0].headers()["authorization"], "Bearer own");
 
-    for rig in both("orgs.acme.workspaces.app.keys = ['test']").await {
-        assert_eq!(Admin::new(&rig.url, "test").get("me").await.status, 403);
+    for server in both("orgs.acme.workspaces.app.keys = ['test']").await {
+        assert_eq!(AdminClient::new(&server.url, "test").get("me").await.status, 403);
     }
 }
 
 #[tokio::test]
 async fn a_bare_emulator_answers_each_key_for_its_own_organization() {
-    let server = Process::start(&["emulate", "--clock=manual", "--rpm=7"]);
-    let call = Call::to(&server.url).key("mine");
+    let process = Process::start(&["emulate", "--clock=manual", "--rpm=7"]);
+    let call = Call::to(&process.url).key("mine");
     let reply = call.clone().output(12).send().await.ok();
-    let [mine, other] = ["mine", "other"].map(|key| Admin::new(&server.url, key));
+    let [mine, other] = ["mine", "other"].map(|key| AdminClient::new(&process.url, key));
     assert_eq!(
         mine.get("me").await.json()["id"].as_str(),
         reply.header("anthropic-organization-id")
@@ -107,14 +111,14 @@ async fn a_bare_emulator_answers_each_key_for_its_own_organization() {
 
 #[tokio::test]
 async fn an_emulated_cloud_platform_has_no_admin_api() {
-    let server = Process::start(&["emulate", "--platform=foundry"]);
-    assert_eq!(Admin::new(&server.url, "any").get("rate_limits").await.status, 404);
+    let process = Process::start(&["emulate", "--platform=foundry"]);
+    assert_eq!(AdminClient::new(&process.url, "any").get("rate_limits").await.status, 404);
 }
 
 #[tokio::test]
 async fn workspaces_are_listed_in_pages() {
-    let rig = Rig::emulator(ACME).await;
-    let admin = rig.admin();
+    let server = TestServer::emulator(ACME).await;
+    let admin = server.admin();
     assert_eq!(names(&admin.list("workspaces").await), ["batch", "chat"]);
     let first = admin.get("workspaces?limit=2&include_default=true").await.json();
     assert_eq!(first["has_more"], true);

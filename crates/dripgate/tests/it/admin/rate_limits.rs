@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{ACME, both};
-use crate::harness::Rig;
+use crate::harness::TestServer;
 
 const RPM: &str = "requests_per_minute";
 const CACHE_AWARE: &str = "input_tokens_per_minute_cache_aware";
@@ -16,8 +16,8 @@ fn limits(entry: &Value) -> Value {
 
 #[tokio::test]
 async fn an_organizations_limits_are_filtered_and_paged() {
-    for rig in both(ACME).await {
-        let admin = rig.admin();
+    for server in both(ACME).await {
+        let admin = server.admin();
         let sonnet = &admin.list("rate_limits?model=claude-sonnet-4-6").await[0];
         assert_eq!(
             sonnet["limits"],
@@ -46,8 +46,8 @@ async fn an_organizations_limits_are_filtered_and_paged() {
 
 #[tokio::test]
 async fn a_workspace_lists_its_own_limits_and_on_request_the_inherited() {
-    for rig in both(ACME).await {
-        let admin = rig.admin();
+    for server in both(ACME).await {
+        let admin = server.admin();
         let path = format!("workspaces/{}/rate_limits", admin.workspace_id("batch").await);
         let own = admin.list(&path).await;
         let (rpm, itpm) = (
@@ -69,43 +69,43 @@ async fn a_workspace_lists_its_own_limits_and_on_request_the_inherited() {
 
 #[tokio::test]
 async fn an_override_holds_at_once_and_over_the_file_until_it_is_cleared() {
-    for rig in both(ACME).await {
-        let in_force = async |rig: &Rig| {
-            rig.call().key("batch").send().await.limit("requests-limit").to_owned()
+    for server in both(ACME).await {
+        let in_force = async |server: &TestServer| {
+            server.call().key("batch").send().await.limit("requests-limit").to_owned()
         };
-        let entry = rig.admin().set("batch", RPM, Some(2)).await;
+        let entry = server.admin().set("batch", RPM, Some(2)).await;
         assert_eq!(limits(&entry)[0], json!([RPM, 2, 1_000, "workspace"]));
-        assert_eq!(rig.call().key("batch").served_of(3).await, 2);
-        assert_eq!(rig.call().served_of(3).await, 3);
+        assert_eq!(server.call().key("batch").served_of(3).await, 2);
+        assert_eq!(server.call().served_of(3).await, 3);
 
-        rig.reload(&ACME.replace("rpm = 5", "rpm = 9"));
-        assert_eq!(in_force(&rig).await, "2");
-        let rig = rig.restart().await;
-        assert_eq!(in_force(&rig).await, "2");
-        rig.admin().set("batch", RPM, None).await;
-        assert_eq!(in_force(&rig).await, "9");
-        assert_eq!(in_force(&rig.restart().await).await, "9");
+        server.reload(&ACME.replace("rpm = 5", "rpm = 9"));
+        assert_eq!(in_force(&server).await, "2");
+        let server = server.restart().await;
+        assert_eq!(in_force(&server).await, "2");
+        server.admin().set("batch", RPM, None).await;
+        assert_eq!(in_force(&server).await, "9");
+        assert_eq!(in_force(&server.restart().await).await, "9");
     }
 }
 
 #[tokio::test]
 async fn a_raised_limit_lets_a_waiter_go_sooner() {
-    let rig = Rig::before_emulator(&ACME.replace("'0s'", "'1m'")).await;
-    assert_eq!(rig.call().key("batch").served_of(5).await, 5);
-    let waiter = rig.call().key("batch").spawn();
-    rig.until_waiting(1).await;
-    rig.admin().set("batch", RPM, Some(60)).await;
-    rig.advance("1s");
+    let server = TestServer::before_emulator(&ACME.replace("'0s'", "'1m'")).await;
+    assert_eq!(server.call().key("batch").served_of(5).await, 5);
+    let waiter = server.call().key("batch").spawn();
+    server.until_waiting(1).await;
+    server.admin().set("batch", RPM, Some(60)).await;
+    server.advance("1s");
     waiter.await.unwrap().ok();
 }
 
 #[tokio::test]
 async fn only_the_plain_input_limiter_counts_cache_reads() {
     for (limiter, served) in [(CACHE_AWARE, 5), ("input_tokens_per_minute", 1)] {
-        for rig in both(ACME).await {
-            let call = rig.call().prefix(8_000).tokens(10_000);
+        for server in both(ACME).await {
+            let call = server.call().prefix(8_000).tokens(10_000);
             call.send().await.ok();
-            rig.admin().set("chat", limiter, Some(10_000)).await;
+            server.admin().set("chat", limiter, Some(10_000)).await;
             assert_eq!(call.served_of(6).await, served, "{limiter}");
         }
     }
@@ -113,10 +113,10 @@ async fn only_the_plain_input_limiter_counts_cache_reads() {
 
 #[tokio::test]
 async fn fast_mode_has_its_own_token_limits_and_does_not_escape_the_request_limit() {
-    for rig in both(ACME).await {
-        let admin = rig.admin();
+    for server in both(ACME).await {
+        let admin = server.admin();
         let path = admin.limits_path("chat", "claude-opus-5-5").await;
-        let standard = rig.call().with("model", "claude-opus-5-5");
+        let standard = server.call().with("model", "claude-opus-5-5");
         let fast = standard.clone().with("speed", "fast");
         admin.post(&path, json!({ "limits": [{ "type": "fast_itpmca", "value": 0 }] })).await.ok();
         fast.send().await.fails(429, "0 fast mode input tokens");
@@ -131,8 +131,8 @@ async fn fast_mode_has_its_own_token_limits_and_does_not_escape_the_request_limi
 
 #[tokio::test]
 async fn a_bad_change_changes_nothing() {
-    let rig = Rig::emulator(ACME).await;
-    let path = rig.admin().limits_path("chat", "claude-sonnet-4-5").await;
+    let server = TestServer::emulator(ACME).await;
+    let path = server.admin().limits_path("chat", "claude-sonnet-4-5").await;
     for (bad, words) in [
         (json!({ "type": "tokens_per_day", "value": 1 }), "this group has only"),
         (json!({ "type": "fast_otpm", "value": 1 }), "this group has only"),
@@ -142,29 +142,30 @@ async fn a_bad_change_changes_nothing() {
         (json!({ "type": CACHE_AWARE }), "missing field `value`"),
     ] {
         let body = json!({ "limits": [{ "type": RPM, "value": 1 }, bad] });
-        rig.admin().post(&path, body).await.fails(400, words);
+        server.admin().post(&path, body).await.fails(400, words);
     }
-    rig.admin()
+    server
+        .admin()
         .post(&format!("{path}0"), json!({ "limits": [] }))
         .await
         .fails(404, "rate_limit_id");
-    assert!(rig.service.gate.overrides().is_empty());
+    assert!(server.service.gate.overrides().is_empty());
 }
 
 #[tokio::test]
 async fn an_emulators_reset_clears_overrides_for_good() {
-    let rig = Rig::emulator(ACME).await;
-    rig.admin().set("chat", RPM, Some(0)).await;
-    rig.call().at("/dripgate/reset").send().await.ok();
-    rig.call().send().await.ok();
-    rig.restart().await.call().send().await.ok();
+    let server = TestServer::emulator(ACME).await;
+    server.admin().set("chat", RPM, Some(0)).await;
+    server.call().at("/dripgate/reset").send().await.ok();
+    server.call().send().await.ok();
+    server.restart().await.call().send().await.ok();
 }
 
 #[tokio::test]
 async fn in_an_emulator_with_only_an_admin_key_overrides_hold_for_every_caller() {
-    let rig = Rig::emulator("admin_key = 'admin'\n[orgs.acme.workspaces.app]").await;
-    rig.call().key("early").send().await.ok();
-    rig.admin().set("app", RPM, Some(1)).await;
-    assert_eq!(rig.call().key("early").served_of(2).await, 1);
-    assert_eq!(rig.call().key("late").served_of(2).await, 1);
+    let server = TestServer::emulator("admin_key = 'admin'\n[orgs.acme.workspaces.app]").await;
+    server.call().key("early").send().await.ok();
+    server.admin().set("app", RPM, Some(1)).await;
+    assert_eq!(server.call().key("early").served_of(2).await, 1);
+    assert_eq!(server.call().key("late").served_of(2).await, 1);
 }

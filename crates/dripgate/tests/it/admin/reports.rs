@@ -3,27 +3,27 @@
 use serde_json::{Value, json};
 
 use super::ACME;
-use crate::harness::{Answer, Rig, Upstream};
+use crate::harness::{ScriptedReply, ScriptedUpstream, TestServer};
 
 const USAGE: &str = "usage_report/messages?starting_at=2026-01-01T00:00:30Z";
 const COST: &str = "cost_report?starting_at=2026-01-01T00:00:00Z";
 
 /// Three alike requests: by `chat` in the first minute, and by `batch` and `default` in the third.
-async fn busy() -> Rig {
-    let upstream = Upstream::start(|_| {
-        Answer::message(json!({
+async fn busy() -> TestServer {
+    let upstream = ScriptedUpstream::start(|_| {
+        ScriptedReply::message(json!({
             "input_tokens": 1_000, "output_tokens": 200, "cache_read_input_tokens": 4_000,
             "cache_creation_input_tokens": 30, "cache_creation": { "ephemeral_1h_input_tokens": 10 },
             "server_tool_use": { "web_search_requests": 1 } }))
     })
     .await;
-    let rig = Rig::gateway(&upstream.url, ACME).await;
-    rig.call().send().await.ok();
+    let server = TestServer::gateway(&upstream.url, ACME).await;
+    server.call().send().await.ok();
     // So that the first is in the roll-ups, and the others most likely are not.
-    let rig = rig.down_until("2026-01-01T00:02:10Z").await;
-    rig.call().key("batch").send().await.ok();
-    rig.call().key("plain").with("model", "claude-haiku-4-5").send().await.ok();
-    rig
+    let server = server.down_until("2026-01-01T00:02:10Z").await;
+    server.call().key("batch").send().await.ok();
+    server.call().key("plain").with("model", "claude-haiku-4-5").send().await.ok();
+    server
 }
 
 /// For each bucket, these fields of each result.
@@ -36,8 +36,8 @@ fn columns(buckets: &[Value], fields: &[&str]) -> Value {
 
 #[tokio::test]
 async fn usage_is_summed_grouped_and_filtered() {
-    let rig = busy().await;
-    let admin = rig.admin();
+    let server = busy().await;
+    let admin = server.admin();
     let days = admin.list(USAGE).await;
     assert_eq!(
         [&days[0]["starting_at"], &days[0]["ending_at"]],
@@ -69,8 +69,8 @@ async fn usage_is_summed_grouped_and_filtered() {
 
 #[tokio::test]
 async fn buckets_come_in_pages_up_to_the_end_that_was_asked_for() {
-    let rig = busy().await;
-    let (admin, minutes) = (rig.admin(), format!("{USAGE}&bucket_width=1m"));
+    let server = busy().await;
+    let (admin, minutes) = (server.admin(), format!("{USAGE}&bucket_width=1m"));
     let first = admin.get(&format!("{minutes}&limit=2")).await.ok().json();
     assert_eq!((first["data"].as_array().unwrap().len(), &first["has_more"]), (2, &json!(true)));
     let page = first["next_page"].as_str().unwrap();
@@ -83,12 +83,12 @@ async fn buckets_come_in_pages_up_to_the_end_that_was_asked_for() {
 
 #[tokio::test]
 async fn cost_is_in_exact_cents() {
-    let rig = busy().await;
+    let server = busy().await;
     assert_eq!(
-        columns(&rig.admin().list(COST).await, &["amount", "currency"]),
+        columns(&server.admin().list(COST).await, &["amount", "currency"]),
         json!([[["4.7115", "USD"]]])
     );
-    let described = rig.admin().list(&format!("{COST}&group_by[]=description")).await;
+    let described = server.admin().list(&format!("{COST}&group_by[]=description")).await;
     assert_eq!(
         columns(&described, &["description", "cost_type", "amount"]),
         json!([[
@@ -101,8 +101,8 @@ async fn cost_is_in_exact_cents() {
 
 #[tokio::test]
 async fn what_cannot_be_answered_truly_is_refused() {
-    let rig = Rig::emulator(ACME).await;
-    rig.set_clock("2026-01-10T00:00:00Z");
+    let server = TestServer::emulator(ACME).await;
+    server.set_clock("2026-01-10T00:00:00Z");
     for (path, words) in [
         ("cost_report".into(), "starting_at: Field required"),
         ("cost_report?starting_at=2026-01-01".into(), "a time such as"),
@@ -113,6 +113,6 @@ async fn what_cannot_be_answered_truly_is_refused() {
         (format!("{USAGE}&group_by[]=colour"), "group_by"),
         (format!("{USAGE}&bucket_width=1m"), "kept for 2 days, so from 2026-01-08T00:00:00Z"),
     ] {
-        rig.admin().get(&path).await.fails(400, words);
+        server.admin().get(&path).await.fails(400, words);
     }
 }

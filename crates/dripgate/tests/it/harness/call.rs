@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
 pub fn client() -> reqwest::Client {
-    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(super::PATIENCE);
+    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(super::TIMEOUT);
     builder.redirect(reqwest::redirect::Policy::none()).build().unwrap()
 }
 

@@ -1,13 +1,14 @@
 //! Servers to test, and a caller to test them with.
 
-mod answer;
+mod admin_client;
 mod call;
+mod lifecycle;
 mod process;
 mod prompt;
-mod rig;
+mod scripted_reply;
+mod scripted_upstream;
 mod stream;
-mod upkeep;
-mod upstream;
+mod test_server;
 
 use std::io::Write;
 use std::time::Duration;
@@ -15,15 +16,15 @@ use std::time::Duration;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-pub use answer::{Answer, JSON, SSE, events};
+pub use admin_client::AdminClient;
 pub use call::{Call, Reply, client};
 pub use process::{Process, command};
-pub use rig::{Rig, UPSTREAM_KEY};
-pub use upkeep::Admin;
-pub use upstream::Upstream;
+pub use scripted_reply::{JSON, SSE, ScriptedReply, events};
+pub use scripted_upstream::ScriptedUpstream;
+pub use test_server::{TestServer, UPSTREAM_KEY};
 
 /// Only a test that has hung gets this far, however busy the machine.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
@@ -32,13 +33,13 @@ pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
 }
 
 /// Fails if `work` hangs.
-pub async fn soon<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, work).await.expect("it never happened")
+pub async fn within_timeout<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(TIMEOUT, work).await.expect("it never happened")
 }
 
 /// Looks again and again, until `look` finds something.
 pub async fn eventually<T>(mut look: impl AsyncFnMut() -> Option<T>) -> T {
-    soon(async {
+    within_timeout(async {
         loop {
             if let Some(found) = look().await {
                 return found;

@@ -3,17 +3,17 @@
 use serde_json::json;
 
 use super::{emulator, failing, gateway, upstream};
-use crate::harness::{Process, Rig};
+use crate::harness::{Process, TestServer};
 
 /// A gateway that prefers the upstream `first`, and else goes to an emulated Vertex.
-async fn before(first: &str) -> (Rig, Process) {
+async fn before(first: &str) -> (TestServer, Process) {
     let second = emulator("vertex", &[]);
     let spare = upstream("second", "vertex", &second.url);
     (gateway(&format!("orgs.a.upstreams = ['first', 'second']{first}{spare}")).await, second)
 }
 
 /// Sends a request for each model in turn, and tells who served it.
-async fn served_by(gateway: &Rig, models: &[&str]) -> Vec<String> {
+async fn served_by(gateway: &TestServer, models: &[&str]) -> Vec<String> {
     for model in models {
         gateway.call().with("model", *model).send().await.ok();
     }

@@ -9,7 +9,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::{CLOUDS, emulator, failing, gateway, upstream};
-use crate::harness::{Answer, Upstream, command};
+use crate::harness::{ScriptedReply, ScriptedUpstream, command};
 
 const EVENT_STREAM: &str = "application/vnd.amazon.eventstream";
 const NO_WAIT: &str = "orgs.a.max_wait = '0s'";
@@ -105,7 +105,8 @@ async fn a_broken_frame_ends_the_stream_with_an_error_and_settles_what_was_seen(
     flipped[frames(START).len() + 40] ^= 1;
     let cut = flipped[..frames(START).len() + 20].to_vec();
     for body in [flipped, cut] {
-        let cloud = Upstream::playing([Answer::in_pieces(EVENT_STREAM, &body, 7)]).await;
+        let cloud =
+            ScriptedUpstream::replying([ScriptedReply::in_pieces(EVENT_STREAM, &body, 7)]).await;
         let gateway = gateway(&upstream("u", "bedrock-runtime", &cloud.url)).await;
         let reply = gateway.call().streamed().send().await;
         let error = reply.text.strip_prefix(START).expect(&reply.text);
@@ -122,8 +123,8 @@ async fn a_broken_frame_ends_the_stream_with_an_error_and_settles_what_was_seen(
 async fn a_throttle_in_the_first_frame_is_retried() {
     let throttled = frames(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "Too many").event(""));
     let whole = frames(format!("{START}{END}"));
-    let answers = [throttled, whole].map(|body| Answer::in_pieces(EVENT_STREAM, &body, 7));
-    let cloud = Upstream::playing(answers).await;
+    let answers = [throttled, whole].map(|body| ScriptedReply::in_pieces(EVENT_STREAM, &body, 7));
+    let cloud = ScriptedUpstream::replying(answers).await;
     let gateway = gateway(&upstream("u", "bedrock-runtime", &cloud.url)).await;
     let reply = gateway.finish(gateway.call().streamed().send()).await;
     assert_eq!((reply.text, cloud.received().len()), (format!("{START}{END}"), 2));

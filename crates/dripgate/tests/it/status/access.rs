@@ -3,17 +3,17 @@
 use dripgate::config::Config;
 
 use super::{get, request, send, status_url};
-use crate::harness::{Reply, Rig, client, eventually};
+use crate::harness::{Reply, TestServer, client, eventually};
 
 const PRIVATE: [&str; 5] = ["/", "/status", "/metrics", "/dashboard/extras", "/dashboard/main.js"];
 const KEY: &str = "status_key = 'open:sesame'";
 
 /// Access follows the configured address, so no test has to listen beyond loopback.
-async fn as_if_public(toml: &str) -> Rig {
-    let rig = Rig::emulator(toml).await;
-    let config = Config::clone(&rig.service.gate.directory().config);
-    rig.service.gate.reload(Config { status_listen: "0.0.0.0:8788".parse().unwrap(), ..config });
-    rig
+async fn as_if_public(toml: &str) -> TestServer {
+    let server = TestServer::emulator(toml).await;
+    let config = Config::clone(&server.service.gate.directory().config);
+    server.service.gate.reload(Config { status_listen: "0.0.0.0:8788".parse().unwrap(), ..config });
+    server
 }
 
 #[track_caller]
@@ -24,11 +24,11 @@ fn refused(reply: Reply, status: u16, words: &str) -> Reply {
 
 #[tokio::test]
 async fn loopback_is_open_but_not_under_a_foreign_name() {
-    let rig = Rig::emulator(KEY).await;
+    let server = TestServer::emulator(KEY).await;
     for path in PRIVATE {
-        get(&rig, path).await.ok();
-        send(request(&rig, path).header("host", "localhost:1")).await.ok();
-        let foreign = || request(&rig, path).header("host", "example.com");
+        get(&server, path).await.ok();
+        send(request(&server, path).header("host", "localhost:1")).await.ok();
+        let foreign = || request(&server, path).header("host", "example.com");
         refused(send(foreign()).await, 403, "loopback");
         // As a proxy in front of it would call.
         send(foreign().bearer_auth("open:sesame")).await.ok();
@@ -37,51 +37,51 @@ async fn loopback_is_open_but_not_under_a_foreign_name() {
 
 #[tokio::test]
 async fn anywhere_else_takes_the_key_as_a_token_or_a_password() {
-    let rig = as_if_public(KEY).await;
+    let server = as_if_public(KEY).await;
     for path in PRIVATE {
-        let refusal = refused(get(&rig, path).await, 401, "status_key");
+        let refusal = refused(get(&server, path).await, 401, "status_key");
         assert_eq!(refusal.header("www-authenticate"), Some("Basic realm=\"dripgate\""));
-        refused(send(request(&rig, path).bearer_auth("open")).await, 401, "status_key");
+        refused(send(request(&server, path).bearer_auth("open")).await, 401, "status_key");
         refused(
-            send(request(&rig, path).basic_auth("open", Some("sesame"))).await,
+            send(request(&server, path).basic_auth("open", Some("sesame"))).await,
             401,
             "status_key",
         );
-        send(request(&rig, path).bearer_auth("open:sesame")).await.ok();
-        send(request(&rig, path).basic_auth("anyone", Some("open:sesame"))).await.ok();
+        send(request(&server, path).bearer_auth("open:sesame")).await.ok();
+        send(request(&server, path).basic_auth("anyone", Some("open:sesame"))).await.ok();
     }
 }
 
 #[tokio::test]
 async fn with_no_key_only_the_health_routes_are_public() {
-    let rig = as_if_public("").await;
+    let server = as_if_public("").await;
     for path in PRIVATE {
-        refused(send(request(&rig, path).bearer_auth("")).await, 403, "needs a status_key");
+        refused(send(request(&server, path).bearer_auth("")).await, 403, "needs a status_key");
     }
     for path in ["/healthz", "/readyz"] {
-        send(request(&rig, path).header("host", "example.com")).await.ok();
+        send(request(&server, path).header("host", "example.com")).await.ok();
     }
 }
 
 #[tokio::test]
 async fn the_page_runs_only_its_own_files_and_nothing_can_be_written() {
-    let rig = Rig::emulator("").await;
-    let page = get(&rig, "/").await.ok();
+    let server = TestServer::emulator("").await;
+    let page = get(&server, "/").await.ok();
     let policy = page.header("content-security-policy").unwrap();
     assert!(policy.starts_with("default-src 'none'") && !policy.contains("unsafe"), "{policy}");
-    refused(get(&rig, "/dashboard/%2e%2e%2fmod.rs").await, 404, "not found");
-    refused(send(client().post(format!("{}/status", status_url(&rig)))).await, 405, "read-only");
+    refused(get(&server, "/dashboard/%2e%2e%2fmod.rs").await, 404, "not found");
+    refused(send(client().post(format!("{}/status", status_url(&server)))).await, 405, "read-only");
 }
 
 #[tokio::test]
 async fn readiness_fails_while_a_stream_drains() {
-    let rig = Rig::emulator("").await;
-    let _stream = rig.call().streamed().emulate("hold=1m").open().await;
-    let [ready, health] = ["/readyz", "/healthz"].map(|path| request(&rig, path));
+    let server = TestServer::emulator("").await;
+    let _stream = server.call().streamed().emulate("hold=1m").open().await;
+    let [ready, health] = ["/readyz", "/healthz"].map(|path| request(&server, path));
     let probe = async {
         let is_draining = async || send(ready.try_clone().unwrap()).await.status == 503;
         eventually(async || is_draining().await.then_some(())).await;
         send(health).await.ok();
     };
-    rig.service.stop(probe).await;
+    server.service.stop(probe).await;
 }

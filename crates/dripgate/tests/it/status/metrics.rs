@@ -6,7 +6,7 @@ use std::fs;
 use regex_lite::Regex;
 
 use super::{busy_gateway, get, request, send, status_after};
-use crate::harness::Rig;
+use crate::harness::TestServer;
 
 const SMALL: &str = r#"org="acme",workspace="small",pool="claude-sonnet-4-5""#;
 
@@ -37,38 +37,39 @@ async fn requests_tokens_and_levels_are_exact() {
 
 #[tokio::test]
 async fn openmetrics_is_for_those_who_ask() {
-    let rig = Rig::emulator("").await;
+    let server = TestServer::emulator("").await;
     let accept = "application/openmetrics-text;version=1.0.0,text/plain;version=0.0.4;q=0.5";
-    let open = send(request(&rig, "/metrics").header("accept", accept)).await;
+    let open = send(request(&server, "/metrics").header("accept", accept)).await;
     assert!(open.header("content-type").unwrap().starts_with("application/openmetrics-text"));
     assert!(open.text.ends_with("# EOF\n"));
-    let classic = get(&rig, "/metrics").await;
+    let classic = get(&server, "/metrics").await;
     assert!(classic.header("content-type").unwrap().starts_with("text/plain"));
 }
 
 #[tokio::test]
 async fn callers_cannot_add_series_without_end() {
-    let rig =
-        Rig::before_emulator("orgs.acme.workspaces.app = { keys = ['test'], max_wait = '0s' }")
-            .await;
+    let server = TestServer::before_emulator(
+        "orgs.acme.workspaces.app = { keys = ['test'], max_wait = '0s' }",
+    )
+    .await;
     let mut lines = Vec::new();
     for round in 1..=2 {
         for number in 0..40 {
             let name = format!("made-up \"{round}\"\n{number}");
-            rig.call().with("model", name.as_str()).send().await.ok();
-            rig.call().key(&format!("{round}-{number}")).send().await.fails(401, "x-api-key");
+            server.call().with("model", name.as_str()).send().await.ok();
+            server.call().key(&format!("{round}-{number}")).send().await.fails(401, "x-api-key");
         }
-        status_after(&rig, 40 * round).await;
-        lines.push(get(&rig, "/metrics").await.text.lines().count());
+        status_after(&server, 40 * round).await;
+        lines.push(get(&server, "/metrics").await.text.lines().count());
     }
     assert_eq!(lines[0], lines[1]);
-    let metrics = get(&rig, "/metrics").await.text;
+    let metrics = get(&server, "/metrics").await.text;
     assert!(metrics.contains(r#"made-up \"1\"\n0"#), "{metrics}");
 }
 
 #[tokio::test]
 async fn the_rules_the_grafana_queries_and_the_manual_name_only_real_metrics() {
-    let metrics = get(&Rig::emulator("").await, "/metrics").await.text;
+    let metrics = get(&TestServer::emulator("").await, "/metrics").await.text;
     let types = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
     let real: BTreeSet<&str> = types.map(|(name, _)| name).collect();
     let pattern = Regex::new(r"\b(dripgate_[a-z_]+?)(?:_bucket|_sum|_count)?\b").unwrap();

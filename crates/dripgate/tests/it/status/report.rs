@@ -5,8 +5,8 @@ use std::fs;
 use dripgate::config::{Config, Role};
 use serde_json::{Value, json};
 
-use super::{TEAMS, busy_gateway, get, status_after};
-use crate::harness::{Answer, Call, Process, Rig, Upstream, eventually};
+use super::{WORKSPACES, busy_gateway, get, status_after};
+use crate::harness::{Call, Process, ScriptedReply, ScriptedUpstream, TestServer, eventually};
 
 fn bucket<'a>(pool: &'a Value, scope: &str, limit: &str) -> &'a Value {
     let mut buckets = pool["buckets"].as_array().unwrap().iter();
@@ -31,8 +31,8 @@ async fn configured_limits_stand_beside_learned_ones() {
 
 #[tokio::test]
 async fn a_workspace_shows_its_use_its_spend_and_its_throttles() {
-    let rig = busy_gateway().await;
-    let status = status_after(&rig, 3).await;
+    let server = busy_gateway().await;
+    let status = status_after(&server, 3).await;
     let small = &status["workspaces"][1];
     let allocation = json!({
         "pool": "claude-sonnet-4-5", "limit": "itpm", "scope": "workspace",
@@ -47,18 +47,20 @@ async fn a_workspace_shows_its_use_its_spend_and_its_throttles() {
     assert_eq!(seen, ["small", "workspace", "itpm", "gateway", "refused"]);
     assert!(throttle["advice"].as_str().unwrap().starts_with("Raise this workspace's limit"));
 
-    rig.advance("1m");
-    assert_eq!(status_after(&rig, 0).await["throttles"][0]["count"], 1);
-    rig.advance("15m");
-    assert_eq!(status_after(&rig, 0).await["throttles"], json!([]));
+    server.advance("1m");
+    assert_eq!(status_after(&server, 0).await["throttles"][0]["count"], 1);
+    server.advance("15m");
+    assert_eq!(status_after(&server, 0).await["throttles"], json!([]));
 }
 
 #[tokio::test]
 async fn an_upstreams_throttle_is_counted_once() {
-    let upstream = Upstream::start(|_| Answer::error(529, "overloaded_error", "Overloaded")).await;
-    let rig = Rig::gateway(&upstream.url, "orgs.acme.max_wait = '0s'").await;
-    rig.call().send().await.fails(529, "Overloaded");
-    let throttles = &status_after(&rig, 1).await["throttles"];
+    let upstream =
+        ScriptedUpstream::start(|_| ScriptedReply::error(529, "overloaded_error", "Overloaded"))
+            .await;
+    let server = TestServer::gateway(&upstream.url, "orgs.acme.max_wait = '0s'").await;
+    server.call().send().await.fails(529, "Overloaded");
+    let throttles = &status_after(&server, 1).await["throttles"];
     let seen = json!([throttles[0]["cause"], throttles[0]["origin"], throttles[0]["count"]]);
     assert_eq!((seen, &throttles[1]), (json!(["overloaded", "upstream", 1]), &Value::Null));
 }
@@ -68,10 +70,10 @@ async fn a_quota_that_reserves_shows_what_it_holds() {
     let cloud = Process::start(&["emulate", "--clock", "manual", "--platform", "bedrock-runtime"]);
     let site = "platform = 'bedrock-runtime'\nregion = 'us-east-1'\nkey = 'fake'";
     let toml = format!("[upstreams.aws]\n{site}\nurl = '{}'\nquota.'*'.itpm = 100_000", cloud.url);
-    let rig = Rig::start(Role::Gateway, &toml).await;
-    let call = rig.call().with("max_tokens", 30_000).tokens(1_000).streamed();
+    let server = TestServer::start(Role::Gateway, &toml).await;
+    let call = server.call().with("max_tokens", 30_000).tokens(1_000).streamed();
     let _held = call.emulate("hold=1m, output_tokens=0").open().await;
-    let status = status_after(&rig, 0).await;
+    let status = status_after(&server, 0).await;
     let quota = bucket(&status["pools"][0], "upstream", "tpm");
     let seen = json!([quota["learned"], quota["reserved"], quota["remaining"]]);
     assert_eq!(seen, json!([false, 30_000, 69_000]));
@@ -79,23 +81,24 @@ async fn a_quota_that_reserves_shows_what_it_holds() {
 
 #[tokio::test]
 async fn a_fast_quota_from_the_file_is_not_shown_as_learned() {
-    let upstream = Upstream::start(|_| Answer::message(json!({ "output_tokens": 1 }))).await;
+    let upstream =
+        ScriptedUpstream::start(|_| ScriptedReply::message(json!({ "output_tokens": 1 }))).await;
     let quota = "quota.claude-opus-5-5-fast.rpm = 7";
     let toml = format!("[upstreams.main]\nurl = '{}'\nkey = 'fake'\n{quota}", upstream.url);
-    let rig = Rig::start(Role::Gateway, &toml).await;
-    rig.call().with("model", "claude-opus-5-5").with("speed", "fast").send().await.ok();
-    let status = status_after(&rig, 1).await;
+    let server = TestServer::start(Role::Gateway, &toml).await;
+    server.call().with("model", "claude-opus-5-5").with("speed", "fast").send().await.ok();
+    let status = status_after(&server, 1).await;
     let quota = bucket(&status["pools"][0], "upstream", "rpm");
     assert_eq!(json!([quota["learned"], quota["per_minute"]]), json!([false, 7]));
 }
 
 #[tokio::test]
 async fn the_emulator_shows_each_key_as_an_organization() {
-    let rig = Rig::emulator("").await;
+    let server = TestServer::emulator("").await;
     for key in ["one", "two"] {
-        rig.call().key(key).send().await.ok();
+        server.call().key(key).send().await.ok();
     }
-    let status = status_after(&rig, 2).await;
+    let status = status_after(&server, 2).await;
     assert_eq!(status["role"], "emulator");
     assert_eq!(status["pools"].as_array().unwrap().len(), 2);
     assert_ne!(status["pools"][0]["org"], status["pools"][1]["org"]);
@@ -103,16 +106,16 @@ async fn the_emulator_shows_each_key_as_an_organization() {
 
 #[tokio::test]
 async fn what_a_reload_removes_is_forgotten() {
-    let rig = busy_gateway().await;
-    let kept: Vec<&str> = TEAMS.lines().filter(|line| !line.contains("small")).collect();
+    let server = busy_gateway().await;
+    let kept: Vec<&str> = WORKSPACES.lines().filter(|line| !line.contains("small")).collect();
     let toml = format!("upstreams.other.platform = 'emulator'\n{}", kept.join("\n"));
-    let path = rig.dir.path().join("dripgate.toml");
+    let path = server.dir.path().join("dripgate.toml");
     let config = Config::parse(&toml, &path, Role::Gateway).unwrap();
-    rig.service.gate.reload(config);
+    server.service.gate.reload(config);
 
-    let status = status_after(&rig, 1).await;
+    let status = status_after(&server, 1).await;
     assert_eq!(status["pools"][0]["buckets"].as_array().unwrap().len(), 1, "{status}");
-    let metrics = get(&rig, "/metrics").await.text;
+    let metrics = get(&server, "/metrics").await.text;
     assert!(metrics.contains("\"chat\"") && !metrics.contains("\"small\""), "{metrics}");
     assert!(!metrics.contains("\"main\""), "{metrics}");
 }

@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use super::{busy_gateway, status_after, status_url};
-use crate::harness::{Answer, Rig, Upstream, command};
+use crate::harness::{ScriptedReply, ScriptedUpstream, TestServer, command};
 
 /// The exit status, and all that it printed. It runs beside the servers of this thread.
 async fn status(url: &str, key: &str) -> (Option<i32>, String) {
@@ -21,8 +21,8 @@ async fn status(url: &str, key: &str) -> (Option<i32>, String) {
 
 #[tokio::test]
 async fn it_prints_the_pools_the_workspaces_and_the_advice() {
-    let rig = busy_gateway().await;
-    let (code, text) = status(status_url(&rig).trim_start_matches("http://"), "").await;
+    let server = busy_gateway().await;
+    let (code, text) = status(status_url(&server).trim_start_matches("http://"), "").await;
     assert_eq!(code, Some(0), "{text}");
     let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
     for expected in [
@@ -38,30 +38,32 @@ async fn it_prints_the_pools_the_workspaces_and_the_advice() {
 #[tokio::test]
 async fn a_shadow_refusal_is_put_in_words() {
     let toml = "orgs.acme = { shadow = true, limits.'*'.rpm = 1 }";
-    let rig = Rig::before_emulator(toml).await;
-    assert_eq!(rig.call().served_of(2).await, 2);
-    status_after(&rig, 2).await;
-    let (_, text) = status(status_url(&rig), "").await;
+    let server = TestServer::before_emulator(toml).await;
+    assert_eq!(server.call().served_of(2).await, 2);
+    status_after(&server, 2).await;
+    let (_, text) = status(status_url(&server), "").await;
     assert!(text.contains("1 request would be refused by the gateway"), "{text}");
 }
 
 #[tokio::test]
 async fn a_callers_escape_codes_do_not_reach_the_terminal() {
-    let rig = Rig::before_emulator("orgs.acme = { max_wait = '0s', limits.'*'.rpm = 1 }").await;
-    assert_eq!(rig.call().with("model", "red\u{1b}[31m").served_of(2).await, 1);
-    status_after(&rig, 2).await;
-    let (_, text) = status(status_url(&rig), "").await;
+    let server =
+        TestServer::before_emulator("orgs.acme = { max_wait = '0s', limits.'*'.rpm = 1 }").await;
+    assert_eq!(server.call().with("model", "red\u{1b}[31m").served_of(2).await, 1);
+    status_after(&server, 2).await;
+    let (_, text) = status(status_url(&server), "").await;
     assert!(text.contains("red\u{fffd}[31m") && !text.contains('\u{1b}'), "{text}");
 }
 
 #[tokio::test]
 async fn each_mistake_is_named() {
-    let guarded = Upstream::start(|_| Answer::error(401, "authentication_error", "No")).await;
+    let guarded =
+        ScriptedUpstream::start(|_| ScriptedReply::error(401, "authentication_error", "No")).await;
     let (code, text) = status(&guarded.url, "secret").await;
     assert!(code == Some(1) && text.contains("DRIPGATE_STATUS_KEY"), "{text}");
     assert_eq!(guarded.received()[0].headers()["authorization"], "Bearer secret");
 
-    let api = Rig::emulator("").await;
+    let api = TestServer::emulator("").await;
     let (code, text) = status(&api.url, "secret").await;
     assert!(code == Some(1) && text.contains("is that the status listener?"), "{text}");
 

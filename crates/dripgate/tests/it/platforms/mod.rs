@@ -8,7 +8,7 @@ use dripgate::config::Role;
 use dripgate::server::reply;
 use serde_json::json;
 
-use crate::harness::{Answer, JSON, Process, Rig, Upstream};
+use crate::harness::{JSON, Process, ScriptedReply, ScriptedUpstream, TestServer};
 
 const CLOUDS: [&str; 5] = ["aws", "bedrock-mantle", "bedrock-runtime", "vertex", "foundry"];
 
@@ -28,12 +28,13 @@ fn upstream(name: &str, platform: &str, url: &str) -> String {
     format!("\n[upstreams.{name}]\nplatform = '{platform}'\nurl = '{url}'\nkey = 'fake'\n{site}\n")
 }
 
-async fn gateway(config: &str) -> Rig {
-    Rig::start(Role::Gateway, config).await
+async fn gateway(config: &str) -> TestServer {
+    TestServer::start(Role::Gateway, config).await
 }
 
 /// An upstream that answers every request with an error in Bedrock's shape.
-async fn failing(status: u16, message: &'static str) -> Upstream {
+async fn failing(status: u16, message: &'static str) -> ScriptedUpstream {
     let body = json!({ "message": message }).to_string();
-    Upstream::start(move |_| Answer::of(status, JSON, reply::whole(body.clone()))).await
+    ScriptedUpstream::start(move |_| ScriptedReply::of(status, JSON, reply::whole(body.clone())))
+        .await
 }

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 pub const JSON: &str = "application/json";
 pub const SSE: &str = "text/event-stream; charset=utf-8";
 
-pub enum Answer {
+pub enum ScriptedReply {
     Reply(Response),
     /// The connection stays open, and nothing comes.
     Silence,
@@ -20,43 +20,47 @@ pub enum Answer {
     Reset,
 }
 
-/// The body of a [live](Answer::live) stream, which ends when this is dropped.
-pub struct Feed(mpsc::UnboundedSender<io::Result<Bytes>>);
+/// The body of a [live](ScriptedReply::live) stream, which ends when this is dropped.
+pub struct StreamSender(mpsc::UnboundedSender<io::Result<Bytes>>);
 
-impl Answer {
+impl ScriptedReply {
     /// A whole message that reports `usage`.
-    pub fn message(usage: Value) -> Answer {
-        Answer::of(200, JSON, reply::whole(events::message(usage).to_string()))
+    pub fn message(usage: Value) -> ScriptedReply {
+        ScriptedReply::of(200, JSON, reply::whole(events::message(usage).to_string()))
     }
 
     /// A whole stream.
-    pub fn stream(events: impl Into<Bytes>) -> Answer {
-        Answer::of(200, SSE, reply::whole(events))
+    pub fn stream(events: impl Into<Bytes>) -> ScriptedReply {
+        ScriptedReply::of(200, SSE, reply::whole(events))
     }
 
-    pub fn live() -> (Answer, Feed) {
+    pub fn live() -> (ScriptedReply, StreamSender) {
         let (feed, mut chunks) = mpsc::unbounded_channel();
         let body = reply::streamed(stream::poll_fn(move |context| chunks.poll_recv(context)));
-        (Answer::of(200, SSE, body), Feed(feed))
+        (ScriptedReply::of(200, SSE, body), StreamSender(feed))
     }
 
     /// `body` in HTTP chunks of `size` bytes.
-    pub fn in_pieces(content_type: &'static str, body: &[u8], size: usize) -> Answer {
+    pub fn in_pieces(content_type: &'static str, body: &[u8], size: usize) -> ScriptedReply {
         let pieces: Vec<Bytes> = body.chunks(size).map(Bytes::copy_from_slice).collect();
-        Answer::of(200, content_type, reply::streamed(stream::iter(pieces).map(Ok)))
+        ScriptedReply::of(200, content_type, reply::streamed(stream::iter(pieces).map(Ok)))
     }
 
-    pub fn error(status: u16, kind: &str, message: &str) -> Answer {
+    pub fn error(status: u16, kind: &str, message: &str) -> ScriptedReply {
         let body = json!({ "type": "error", "error": { "type": kind, "message": message } });
-        Answer::of(status, JSON, reply::whole(body.to_string()))
+        ScriptedReply::of(status, JSON, reply::whole(body.to_string()))
     }
 
-    pub fn of(status: u16, content_type: &'static str, body: Body) -> Answer {
-        Answer::Reply(reply::typed(StatusCode::from_u16(status).unwrap(), content_type, body))
+    pub fn of(status: u16, content_type: &'static str, body: Body) -> ScriptedReply {
+        ScriptedReply::Reply(reply::typed(
+            StatusCode::from_u16(status).unwrap(),
+            content_type,
+            body,
+        ))
     }
 
-    pub fn header(mut self, name: &'static str, value: &str) -> Answer {
-        if let Answer::Reply(response) = &mut self {
+    pub fn header(mut self, name: &'static str, value: &str) -> ScriptedReply {
+        if let ScriptedReply::Reply(response) = &mut self {
             response.headers_mut().insert(name, value.parse().unwrap());
         }
         self
@@ -64,14 +68,14 @@ impl Answer {
 
     pub(super) async fn give(self) -> io::Result<Response> {
         match self {
-            Answer::Reply(response) => Ok(response),
-            Answer::Silence => std::future::pending().await,
-            Answer::Reset => Err(io::ErrorKind::ConnectionReset.into()),
+            ScriptedReply::Reply(response) => Ok(response),
+            ScriptedReply::Silence => std::future::pending().await,
+            ScriptedReply::Reset => Err(io::ErrorKind::ConnectionReset.into()),
         }
     }
 }
 
-impl Feed {
+impl StreamSender {
     pub fn send(&self, text: impl Into<Bytes>) {
         self.0.send(Ok(text.into())).unwrap();
     }
@@ -83,7 +87,7 @@ impl Feed {
 
     /// Returns once the gateway has hung up.
     pub async fn closed(&self) {
-        super::soon(self.0.closed()).await;
+        super::within_timeout(self.0.closed()).await;
     }
 }
 

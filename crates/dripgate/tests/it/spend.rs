@@ -4,16 +4,16 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Answer, Call, Rig, Upstream, command, events};
+use crate::harness::{Call, ScriptedReply, ScriptedUpstream, TestServer, command, events};
 
 /// $55.69 at Opus 4.5's $25 for a million.
 const OUTPUT_OF_55_69: u64 = 2_227_600;
-const ROOMY: &str = "limits.'*' = { itpm = 1_000_000_000, otpm = 1_000_000_000 }";
+const HIGH_LIMITS: &str = "limits.'*' = { itpm = 1_000_000_000, otpm = 1_000_000_000 }";
 
 /// `toml` describes one organization.
-async fn both(toml: &str) -> [Rig; 2] {
-    let toml = format!("[orgs.acme]\nmax_wait = '0s'\n{ROOMY}\n{toml}");
-    [Rig::emulator(&toml).await, Rig::before_emulator(&toml).await]
+async fn both(toml: &str) -> [TestServer; 2] {
+    let toml = format!("[orgs.acme]\nmax_wait = '0s'\n{HIGH_LIMITS}\n{toml}");
+    [TestServer::emulator(&toml).await, TestServer::before_emulator(&toml).await]
 }
 
 async fn spend_55_69(call: Call) {
@@ -21,17 +21,17 @@ async fn spend_55_69(call: Call) {
     call.with("model", "claude-opus-4-5").emulate(&directive).send().await.ok();
 }
 
-/// Runs `dripgate usage` for January on the ledger of `rig`, which was started with `toml`.
-fn usage(rig: &Rig, toml: &str, flags: &[&str]) -> String {
-    fs::write(rig.dir.path().join("dripgate.toml"), toml).unwrap();
-    let mut command = command(rig.dir.path());
+/// Runs `dripgate usage` for January on the ledger of `server`, which was started with `toml`.
+fn usage(server: &TestServer, toml: &str, flags: &[&str]) -> String {
+    fs::write(server.dir.path().join("dripgate.toml"), toml).unwrap();
+    let mut command = command(server.dir.path());
     let output = command.args(["usage", "--month", "2026-01"]).args(flags).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn spent(rig: &Rig) -> Value {
-    let json = usage(rig, "upstreams.main.key.env = 'NOT_SET'", &["--json"]);
+fn spent(server: &TestServer) -> Value {
+    let json = usage(server, "upstreams.main.key.env = 'NOT_SET'", &["--json"]);
     serde_json::from_str::<Value>(&json).unwrap()["orgs"][0].clone()
 }
 
@@ -42,14 +42,18 @@ async fn one_hour_cache_writes_cost_twice_the_base_price() {
     // Only a stream's first event says for how long the writes are kept.
     let last = json!({ "cache_creation_input_tokens": 344_139, "output_tokens": 0 });
     let stream = events::start(written.clone()) + &events::end(last);
-    let upstream = Upstream::playing([Answer::message(written), Answer::stream(stream)]).await;
-    let rig = Rig::gateway(&upstream.url, "").await;
-    let call = rig.call().with("model", "claude-opus-4-5");
+    let upstream = ScriptedUpstream::replying([
+        ScriptedReply::message(written),
+        ScriptedReply::stream(stream),
+    ])
+    .await;
+    let server = TestServer::gateway(&upstream.url, "").await;
+    let call = server.call().with("model", "claude-opus-4-5");
     call.send().await.ok();
-    assert_eq!(spent(&rig)["cost_usd"], "3.44139");
+    assert_eq!(spent(&server)["cost_usd"], "3.44139");
     call.streamed().send().await.ok();
-    assert_eq!(spent(&rig)["cost_usd"], "6.88278");
-    assert!(rig.log(2).await.iter().all(|line| line["cost_usd"] == "3.44139"));
+    assert_eq!(spent(&server)["cost_usd"], "6.88278");
+    assert!(server.log(2).await.iter().all(|line| line["cost_usd"] == "3.44139"));
 }
 
 #[tokio::test]
@@ -58,36 +62,36 @@ async fn each_pass_is_booked_under_its_own_model_with_the_modifiers_served() {
         "speed": "fast", "inference_geo": "us", "server_tool_use": { "web_search_requests": 2 },
         "iterations": [{ "output_tokens": 1_000_000 },
                        { "input_tokens": 1_000_000, "model": "claude-haiku-4-5" }] });
-    let upstream = Upstream::playing([Answer::message(usage)]).await;
-    let rig = Rig::gateway(&upstream.url, "").await;
-    rig.call().with("model", "claude-opus-5-5").with("speed", "fast").send().await.ok();
+    let upstream = ScriptedUpstream::replying([ScriptedReply::message(usage)]).await;
+    let server = TestServer::gateway(&upstream.url, "").await;
+    server.call().with("model", "claude-opus-5-5").with("speed", "fast").send().await.ok();
 
-    let org = spent(&rig);
+    let org = spent(&server);
     assert_eq!((&org["requests"], &org["cost_usd"]), (&json!(1), &json!("45.02")));
     let models = &org["workspaces"][0]["models"];
     assert_eq!([&models[0]["cost_usd"], &models[1]["cost_usd"]], ["1.00", "44.02"]);
-    assert_eq!(rig.log(1).await[0]["cost_usd"], "45.02");
+    assert_eq!(server.log(1).await[0]["cost_usd"], "45.02");
 }
 
 #[tokio::test]
 async fn a_self_set_cap_answers_400_and_says_when_access_returns() {
-    for rig in both("monthly_spend_usd = 50").await {
-        spend_55_69(rig.call()).await;
+    for server in both("monthly_spend_usd = 50").await {
+        spend_55_69(server.call()).await;
         let refusal =
-            rig.call().send().await.fails(400, "regain access on 2026-02-01 at 00:00 UTC");
+            server.call().send().await.fails(400, "regain access on 2026-02-01 at 00:00 UTC");
         assert_eq!(refusal.header("retry-after"), None);
-        assert_eq!(refusal.header("x-should-retry"), rig.provider.as_ref().map(|_| "false"));
-        rig.call().at("/v1/messages/count_tokens").send().await.ok();
+        assert_eq!(refusal.header("x-should-retry"), server.provider.as_ref().map(|_| "false"));
+        server.call().at("/v1/messages/count_tokens").send().await.ok();
     }
 }
 
 #[tokio::test]
 async fn a_tiers_cap_answers_429_with_its_code() {
-    for rig in both("tier = 'start'").await {
+    for server in both("tier = 'start'").await {
         for _ in 0..9 {
-            spend_55_69(rig.call()).await;
+            spend_55_69(server.call()).await;
         }
-        let refusal = rig.call().send().await.fails(429, "regain access on 2026-02-01");
+        let refusal = server.call().send().await.fails(429, "regain access on 2026-02-01");
         assert_eq!(
             refusal.json()["error"]["details"]["error_code"],
             "enforced_spend_limit_reached"
@@ -99,71 +103,71 @@ async fn a_tiers_cap_answers_429_with_its_code() {
 #[tokio::test]
 async fn a_workspaces_cap_stops_no_other_and_holds_after_a_restart() {
     let toml = "workspaces.a = { keys = ['a'], monthly_spend_usd = 50 }\nworkspaces.b.keys = ['b']";
-    for rig in both(toml).await {
-        spend_55_69(rig.call().key("a")).await;
-        let rig = rig.restart().await;
-        rig.call().key("a").send().await.fails(400, "workspace API usage limits");
-        rig.call().key("b").send().await.ok();
+    for server in both(toml).await {
+        spend_55_69(server.call().key("a")).await;
+        let server = server.restart().await;
+        server.call().key("a").send().await.fails(400, "workspace API usage limits");
+        server.call().key("b").send().await.ok();
     }
 }
 
 #[tokio::test]
 async fn requests_in_flight_hold_their_worst_case_against_the_cap() {
-    for rig in both("monthly_spend_usd = 1").await {
+    for server in both("monthly_spend_usd = 1").await {
         // 64,000 tokens at $15 for a million could come to $0.96.
-        let call = rig.call().with("max_tokens", 64_000).emulate("output_tokens=9, hold=5s");
+        let call = server.call().with("max_tokens", 64_000).emulate("output_tokens=9, hold=5s");
         let call = call.streamed();
         let held = [call.follow().await, call.follow().await];
         let refusal = call.send().await.fails(429, "in flight");
         assert_eq!(refusal.header("x-should-retry"), Some("true"));
-        rig.advance("5s");
+        server.advance("5s");
         for mut stream in held {
             stream.until("message_stop").await;
         }
-        rig.call().send().await.ok();
+        server.call().send().await.ok();
     }
 }
 
 #[tokio::test]
 async fn the_month_turns_at_midnight_in_the_organizations_zone() {
-    for rig in both("monthly_spend_usd = 50\ntime_zone = 'Asia/Tokyo'").await {
-        rig.set_clock("2026-07-10T00:00:00Z");
-        spend_55_69(rig.call()).await;
-        rig.set_clock("2026-07-31T14:59:59Z");
-        rig.call().send().await.fails(400, "2026-07-31 at 15:00 UTC");
-        rig.set_clock("2026-07-31T15:00:00Z");
-        spend_55_69(rig.call()).await;
+    for server in both("monthly_spend_usd = 50\ntime_zone = 'Asia/Tokyo'").await {
+        server.set_clock("2026-07-10T00:00:00Z");
+        spend_55_69(server.call()).await;
+        server.set_clock("2026-07-31T14:59:59Z");
+        server.call().send().await.fails(400, "2026-07-31 at 15:00 UTC");
+        server.set_clock("2026-07-31T15:00:00Z");
+        spend_55_69(server.call()).await;
         // In UTC it is still July, but that was August's money.
-        let rig = rig.down_until("2026-08-15T00:00:00Z").await;
-        rig.call().send().await.fails(400, "2026-08-31 at 15:00 UTC");
+        let server = server.down_until("2026-08-15T00:00:00Z").await;
+        server.call().send().await.fails(400, "2026-08-31 at 15:00 UTC");
     }
 }
 
 #[tokio::test]
 async fn spend_outlives_a_restart_but_not_its_month() {
-    for rig in both("monthly_spend_usd = 50").await {
-        rig.set_clock("2026-05-20T00:00:00Z");
-        spend_55_69(rig.call()).await;
-        let rig = rig.down_until("2026-05-31T23:59:00Z").await;
-        rig.call().send().await.fails(400, "2026-06-01");
-        let rig = rig.down_until("2026-06-01T00:01:00Z").await;
-        rig.call().send().await.ok();
+    for server in both("monthly_spend_usd = 50").await {
+        server.set_clock("2026-05-20T00:00:00Z");
+        spend_55_69(server.call()).await;
+        let server = server.down_until("2026-05-31T23:59:00Z").await;
+        server.call().send().await.fails(400, "2026-06-01");
+        let server = server.down_until("2026-06-01T00:01:00Z").await;
+        server.call().send().await.ok();
     }
 }
 
 #[tokio::test]
 async fn usage_shows_spend_against_the_caps_and_keeps_names_as_text() {
     let toml = format!(
-        "[orgs.acme]\n{ROOMY}\nmonthly_spend_usd = 400\n\
+        "[orgs.acme]\n{HIGH_LIMITS}\nmonthly_spend_usd = 400\n\
          workspaces.chat = {{ keys = ['test'], monthly_spend_usd = 100 }}\n\
          workspaces.idle.keys = ['idle']"
     );
-    let rig = Rig::emulator(&toml).await;
-    spend_55_69(rig.call()).await;
-    let odd = rig.call().with("model", "=1+1;=2,\u{1b}[2J\n");
+    let server = TestServer::emulator(&toml).await;
+    spend_55_69(server.call()).await;
+    let odd = server.call().with("model", "=1+1;=2,\u{1b}[2J\n");
     odd.emulate("input_tokens=0, output_tokens=1000").send().await.ok();
 
-    let table = usage(&rig, &toml, &[]);
+    let table = usage(&server, &toml, &[]);
     let rows = table.lines().map(|row| Vec::from_iter(row.split_whitespace()).join(" "));
     assert_eq!(
         rows.skip(1).collect::<Vec<_>>(),
@@ -176,7 +180,7 @@ async fn usage_shows_spend_against_the_caps_and_keeps_names_as_text() {
         ]
     );
     assert_eq!(
-        usage(&rig, &toml, &["--csv"]).lines().skip(1).collect::<Vec<_>>(),
+        usage(&server, &toml, &["--csv"]).lines().skip(1).collect::<Vec<_>>(),
         [
             r#"2026-01,acme,chat,"'=1+1;'=2,\u{1b}[2J\n",1,0,0,0,1000,0,0.075,100.00,400.00"#,
             "2026-01,acme,chat,claude-opus-4-5-20251101,1,0,0,0,2227600,0,55.69,100.00,400.00",

@@ -13,29 +13,34 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use super::Answer;
+use super::ScriptedReply;
 
 pub type Received = http::Request<Bytes>;
 
 /// It serves until the test ends.
-pub struct Upstream {
+pub struct ScriptedUpstream {
     pub url: String,
     received: Arc<Mutex<Vec<Received>>>,
 }
 
-impl Upstream {
+impl ScriptedUpstream {
     /// Gives these answers in turn, and then resets every connection.
-    pub async fn playing(answers: impl IntoIterator<Item = Answer>) -> Upstream {
+    pub async fn replying(answers: impl IntoIterator<Item = ScriptedReply>) -> ScriptedUpstream {
         let mut answers = Vec::from_iter(answers).into_iter();
-        Upstream::start(move |_| answers.next().unwrap_or(Answer::Reset)).await
+        ScriptedUpstream::start(move |_| answers.next().unwrap_or(ScriptedReply::Reset)).await
     }
 
     /// Answers every request with a small message.
-    pub async fn obliging() -> Upstream {
-        Upstream::start(|_| Answer::message(json!({ "input_tokens": 9, "output_tokens": 1 }))).await
+    pub async fn always_ok() -> ScriptedUpstream {
+        ScriptedUpstream::start(|_| {
+            ScriptedReply::message(json!({ "input_tokens": 9, "output_tokens": 1 }))
+        })
+        .await
     }
 
-    pub async fn start(script: impl FnMut(&Received) -> Answer + Send + 'static) -> Upstream {
+    pub async fn start(
+        script: impl FnMut(&Received) -> ScriptedReply + Send + 'static,
+    ) -> ScriptedUpstream {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let (script, received) = (Arc::new(Mutex::new(script)), Arc::new(Mutex::new(Vec::new())));
@@ -58,7 +63,7 @@ impl Upstream {
                 tokio::spawn(http1::Builder::new().serve_connection(socket, service.clone()));
             }
         });
-        Upstream { url, received }
+        ScriptedUpstream { url, received }
     }
 
     pub fn count(&self) -> usize {

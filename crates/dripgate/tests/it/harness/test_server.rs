@@ -11,46 +11,49 @@ use tempfile::TempDir;
 
 use super::{Call, eventually};
 
-/// What [`Rig::gateway`] sends to its upstream.
+/// What [`TestServer::gateway`] sends to its upstream.
 pub const UPSTREAM_KEY: &str = "sk-made-up-for-the-upstream";
-const ROOMY: &str =
+const HIGH_LIMITS: &str =
     "orgs.provider.limits.'*' = { rpm = 1_000_000, itpm = 1_000_000_000, otpm = 1_000_000_000 }";
 
-pub struct Rig {
+pub struct TestServer {
     pub service: Service,
     pub url: String,
     /// The emulator that it stands before, on the same clock.
-    pub provider: Option<Box<Rig>>,
+    pub provider: Option<Box<TestServer>>,
     pub dir: TempDir,
 }
 
-impl Rig {
+impl TestServer {
     /// Serves the configuration `toml` on free ports, with a request log.
-    pub async fn start(role: Role, toml: &str) -> Rig {
-        Rig::start_on(Clock::manual(), role, toml).await
+    pub async fn start(role: Role, toml: &str) -> TestServer {
+        TestServer::start_on(Clock::manual(), role, toml).await
     }
 
-    pub async fn emulator(toml: &str) -> Rig {
-        Rig::start(Role::Emulator, toml).await
+    pub async fn emulator(toml: &str) -> TestServer {
+        TestServer::start(Role::Emulator, toml).await
     }
 
     /// A gateway whose upstream, `main`, is at `url`. `toml` is the rest of its configuration.
-    pub async fn gateway(url: &str, toml: &str) -> Rig {
-        Rig::start(Role::Gateway, &with_upstream(url, toml)).await
+    pub async fn gateway(url: &str, toml: &str) -> TestServer {
+        TestServer::start(Role::Gateway, &with_upstream(url, toml)).await
     }
 
     /// A gateway before an emulator whose limits are out of the way.
-    pub async fn before_emulator(toml: &str) -> Rig {
-        Rig::before(Rig::emulator(ROOMY).await, toml).await
+    pub async fn before_emulator(toml: &str) -> TestServer {
+        TestServer::before(TestServer::emulator(HIGH_LIMITS).await, toml).await
     }
 
-    pub async fn before(provider: Rig, toml: &str) -> Rig {
+    pub async fn before(provider: TestServer, toml: &str) -> TestServer {
         let Clock::Manual(time) = &provider.service.gate.clock else { unreachable!() };
         let (clock, toml) = (Clock::Manual(time.clone()), with_upstream(&provider.url, toml));
-        Rig { provider: Some(provider.into()), ..Rig::start_on(clock, Role::Gateway, &toml).await }
+        TestServer {
+            provider: Some(provider.into()),
+            ..TestServer::start_on(clock, Role::Gateway, &toml).await
+        }
     }
 
-    async fn start_on(clock: Clock, role: Role, toml: &str) -> Rig {
+    async fn start_on(clock: Clock, role: Role, toml: &str) -> TestServer {
         // Both ends of hundreds of connections are in this process.
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
@@ -62,7 +65,7 @@ impl Rig {
         config.request_log = Some(LogTarget::File(dir.path().join("requests.jsonl")));
         let service =
             Service::start(config, Options { clock, ..Options::new(role) }).await.unwrap();
-        Rig { url: service.url.clone(), service, provider: None, dir }
+        TestServer { url: service.url.clone(), service, provider: None, dir }
     }
 
     pub fn call(&self) -> Call {
@@ -82,6 +85,15 @@ impl Rig {
             None
         });
         tokio::select! { done = work => done, never = ticking => never }
+    }
+
+    /// The number of requests in its queue.
+    pub fn waiting(&self) -> usize {
+        self.service.gate.waiting()
+    }
+
+    pub async fn until_waiting(&self, count: usize) {
+        eventually(async || (self.waiting() == count).then_some(())).await;
     }
 
     /// The request log, once it has at least `count` lines.

@@ -46,10 +46,10 @@ async fn a_slot_that_one_replica_frees_is_free_at_the_next_at_once() {
     let org = "max_wait = '0s'\nmax_concurrent = 1\nmonthly_spend_usd = 0.30";
     let fleet = Replicas::start(&store.url(), "", org).await;
     for turn in 0..30 {
-        fleet.cent(turn).send().await.ok();
+        fleet.one_cent_call(turn).send().await.ok();
     }
     for turn in 0..3 {
-        assert_eq!(fleet.cent(turn).send().await.status, 400);
+        assert_eq!(fleet.one_cent_call(turn).send().await.status, 400);
     }
 }
 
@@ -69,7 +69,7 @@ async fn waiters_at_every_replica_share_one_refill() {
     let org = "max_wait = '1h'\nlimits.'*' = { rpm = 1, burst = '10m' }";
     let fleet = Replicas::start(&store.url(), "", org).await;
     assert_eq!(fleet.served_of(10).await, 10);
-    let waiters: Vec<_> = (0..9).map(|turn| fleet.cent(turn).spawn()).collect();
+    let waiters: Vec<_> = (0..9).map(|turn| fleet.one_cent_call(turn).spawn()).collect();
     for replica in 0..3 {
         fleet.await_waiting(replica, 3).await;
     }
@@ -94,13 +94,13 @@ async fn a_backlog_at_one_replica_leaves_a_slot_for_chat_at_another() {
                workspaces.chat = { keys = ['chat'], priority = 'high' }
                workspaces.batch = { keys = ['test'], priority = 'low' }";
     let fleet = Replicas::start(&store.url(), "", org).await;
-    let batch = |_| tokio::spawn(fleet.cent(0).emulate("hold=1h").request().send());
+    let batch = |_| tokio::spawn(fleet.one_cent_call(0).emulate("hold=1h").request().send());
     let running = [0, 1].map(batch);
     let part = |key| store.ask::<Vec<String>>(&format!("HVALS dripgate:1:{{acme}}:{key}")).concat();
     eventually(async || part("slots:").starts_with("2 ").then_some(())).await;
     let _backlog = [2, 3].map(batch);
     fleet.await_waiting(0, 2).await;
-    let chat = fleet.cent(1).key("chat").spawn();
+    let chat = fleet.one_cent_call(1).key("chat").spawn();
     eventually(async || part("present:high").starts_with("1 ").then_some(())).await;
     // With nothing more to arrive, the first replica calls the store only on its beat, which reads
     // who is present. A second call shows that it has taken in the answer to the first.
@@ -117,8 +117,8 @@ async fn waiters_do_not_poll_the_store() {
     let (_turn, store) = (turn().await, Server::start(""));
     let org = "max_wait = '1h'\nlimits.'*' = { rpm = 1, burst = '1s' }";
     let fleet = Replicas::start(&store.url(), "", org).await;
-    fleet.cent(0).send().await.ok();
-    let waiters: Vec<_> = (0..45).map(|turn| fleet.cent(turn).spawn()).collect();
+    fleet.one_cent_call(0).send().await.ok();
+    let waiters: Vec<_> = (0..45).map(|turn| fleet.one_cent_call(turn).spawn()).collect();
     for replica in 0..3 {
         fleet.await_waiting(replica, 15).await;
     }
@@ -147,7 +147,7 @@ async fn replicas_come_and_go_with_no_fresh_burst_and_no_lost_spend() {
     eventually(async || (roll() == 2).then_some(())).await;
     fleet.kill(2);
     let newcomer = Process::configured("serve", &fleet.toml, &[]);
-    let call = Call { url: Call::to(&newcomer.url).url, ..fleet.cent(0) };
+    let call = Call { url: Call::to(&newcomer.url).url, ..fleet.one_cent_call(0) };
     total += call.served_of(5).await as u64;
     fleet.assert_held(total, 30, REQUEST_REFILL);
     fleet.await_spend(total).await;

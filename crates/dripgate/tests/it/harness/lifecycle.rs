@@ -1,0 +1,41 @@
+//! Restarting and reloading a [`TestServer`], and setting its clock.
+
+use dripgate::clock::{Clock, time_of};
+use dripgate::config::Config;
+use dripgate::service::{Options, Service};
+
+use super::TestServer;
+use super::test_server::with_upstream;
+
+impl TestServer {
+    /// `time` is in RFC 3339.
+    pub fn set_clock(&self, time: &str) {
+        self.service.gate.clock.move_to(time_of(time.parse().unwrap()));
+    }
+
+    pub async fn restart(self) -> TestServer {
+        self.down_until("1970-01-01T00:00:00Z").await
+    }
+
+    /// Stops it, and starts it again on the same ledger at `time`.
+    pub async fn down_until(self, time: &str) -> TestServer {
+        let gate = self.service.gate.clone();
+        self.service.stop(async {}).await;
+        gate.clock.move_to(time_of(time.parse().unwrap()));
+        let Clock::Manual(time) = &gate.clock else { unreachable!() };
+        let options = Options { clock: Clock::Manual(time.clone()), ..Options::new(gate.role) };
+        let config = Config::clone(&gate.directory().config);
+        let service = Service::start(config, options).await.unwrap();
+        TestServer { url: service.url.clone(), service, ..self }
+    }
+
+    /// Puts `toml` in the place of what it was started with.
+    pub fn reload(&self, toml: &str) {
+        let (gate, path) = (&self.service.gate, self.dir.path().join("dripgate.toml"));
+        let toml = self.provider.as_ref().map_or(toml.into(), |it| with_upstream(&it.url, toml));
+        let mut config = Config::parse(&toml, &path, gate.role).unwrap();
+        let running = gate.directory().config.clone();
+        (config.listen, config.status_listen) = (running.listen, running.status_listen);
+        gate.reload(config);
+    }
+}
