@@ -4,7 +4,7 @@
 
 use dripgate_wire::classify::classify;
 use dripgate_wire::headers;
-use dripgate_wire::platform::lacks_model;
+use dripgate_wire::platform::Platform;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 fn header(line: &[u8]) -> Option<(HeaderName, HeaderValue)> {
@@ -26,6 +26,6 @@ libfuzzer_sys::fuzz_target!(|reply: &[u8]| {
     }
     for status in [400, 403, 404, 429, 503, 529].into_iter().flat_map(StatusCode::from_u16) {
         classify(status, &head, body.trim_ascii_start());
-        lacks_model(status, &head, body.trim_ascii_start());
+        Platform::Anthropic.provider().lacks_model(status, &head, body.trim_ascii_start());
     }
 });

@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, StatusCode};
-use serde::Serialize;
 
 use crate::headers;
-use crate::refusal::Speaker;
 
 pub(crate) const RAMP_CODE: &str = "ramp_limit_exceeded";
 pub(crate) const TIER_SPEND_CODE: &str = "enforced_spend_limit_reached";
@@ -16,6 +14,13 @@ pub(crate) const OVERLOADED: StatusCode = match StatusCode::from_u16(529) {
     Ok(status) => status,
     Err(_) => unreachable!(),
 };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Speaker {
+    /// The emulator, which answers as the real API would.
+    Provider,
+    Gateway,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -51,19 +56,6 @@ impl ApiError {
             head.insert("x-should-retry", value);
         }
     }
-
-    /// The JSON envelope.
-    pub fn body(&self, request_id: &str) -> Vec<u8> {
-        let details = self.code.map(|error_code| Details { error_code });
-        let error = Fault { kind: self.kind, message: &self.message, details };
-        // Writing strings to memory cannot fail.
-        serde_json::to_vec(&Envelope { error, request_id }).unwrap_or_default()
-    }
-
-    /// The envelope as a server-sent event, for a stream that has already begun.
-    pub fn event(&self, request_id: &str) -> Vec<u8> {
-        [b"event: error\ndata: ", self.body(request_id).as_slice(), b"\n\n"].concat()
-    }
 }
 
 fn kind_of(status: StatusCode) -> &'static str {
@@ -82,51 +74,9 @@ fn kind_of(status: StatusCode) -> &'static str {
     }
 }
 
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "error")]
-struct Envelope<'a> {
-    error: Fault<'a>,
-    request_id: &'a str,
-}
-
-#[derive(Serialize)]
-struct Fault<'a> {
-    #[serde(rename = "type")]
-    kind: &'a str,
-    message: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    details: Option<Details<'a>>,
-}
-
-#[derive(Serialize)]
-struct Details<'a> {
-    error_code: &'a str,
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
-
     use super::*;
-
-    #[test]
-    fn the_body_is_the_envelope_of_the_api() {
-        let plain = ApiError::new(StatusCode::TOO_MANY_REQUESTS, "a \"b\"\n");
-        let body = ApiError { code: Some("some_code"), ..plain }.body("req_1");
-        let error = json!({"type": "rate_limit_error", "message": "a \"b\"\n",
-                           "details": {"error_code": "some_code"}});
-        assert_eq!(
-            serde_json::from_slice::<Value>(&body).unwrap(),
-            json!({"type": "error", "error": error, "request_id": "req_1"})
-        );
-    }
-
-    #[test]
-    fn an_event_wraps_the_body() {
-        let data = r#"{"type":"error","error":{"type":"overloaded_error","message":"Overloaded"},"request_id":"r"}"#;
-        let expected = format!("event: error\ndata: {data}\n\n");
-        assert_eq!(ApiError::overloaded().event("r"), expected.as_bytes());
-    }
 
     #[test]
     fn statuses_without_a_type_of_their_own_take_that_of_their_class() {

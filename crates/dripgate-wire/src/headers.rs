@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use jiff::Timestamp;
 use jiff::fmt::{rfc2822, temporal};
 
+pub(crate) const REQUEST_ID: &str = "request-id";
 const RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
 
 /// Longer spans are cut to this, so that adding one to any clock is safe.

@@ -6,16 +6,10 @@
 use dripgate_core::{Cause, Limit, Meter, Obstacle, Rule, ScopeKind, SpendCap, Time};
 use http::StatusCode;
 
+pub use crate::error::Speaker;
 use crate::error::{ApiError, RAMP_CODE, TIER_SPEND_CODE};
 use crate::format::grouped;
 use crate::headers::timestamp;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Speaker {
-    /// The emulator, which answers as the real API would.
-    Provider,
-    Gateway,
-}
 
 /// Whose request is refused, and by whom.
 #[derive(Clone, Copy, Debug)]

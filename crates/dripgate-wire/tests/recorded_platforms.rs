@@ -24,7 +24,7 @@ fn metered<'a>(
     mut headers: HeaderMap,
     pieces: impl IntoIterator<Item = &'a [u8]>,
 ) -> [u64; 4] {
-    let mut decoder = platform.plain_headers(&mut headers);
+    let mut decoder = platform.provider().decode_reply_headers(&mut headers);
     let mut tap = Tap::new(&headers, Tokenizer::Older);
     for piece in pieces {
         match &mut decoder {

@@ -14,6 +14,7 @@ mod request_log;
 pub mod server;
 pub mod service;
 mod status;
+mod transport;
 mod usage_report;
 
 pub use dripgate_config as config;

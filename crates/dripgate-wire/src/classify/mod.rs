@@ -3,19 +3,13 @@
 //! Status, type and code decide first. Wording has changed several times, so it comes second, and
 //! the headers speak only when the message does not.
 
-use std::io::Read;
-
 use dripgate_core::{Cause, Level, Limit, Snapshot, Throttle, Time};
-use flate2::read::MultiGzDecoder;
 use http::{HeaderMap, StatusCode};
 use serde_json::Value;
 
 use crate::error::{OVERLOADED, RAMP_CODE, TIER_SPEND_CODE};
 use crate::headers;
-use crate::tap::Encoding;
-
-/// No more of an error body is read. Real ones are under 1 KiB.
-const MAX_BODY: usize = 64 << 10;
+use crate::short_reply::{self, number_after};
 
 /// How a message begins when money has run out.
 const SPENT: [&str; 5] = [
@@ -114,8 +108,8 @@ fn rate_limited(error: &ErrorBody, headers: &HeaderMap) -> Throttle {
     match cause {
         Some(Cause::Acceleration) => Throttle {
             limit: named,
-            stated: figure_after("current limit is ", &error.message),
-            next: figure_after("increase to ", &error.message),
+            stated: number_after("current limit is ", &error.message),
+            next: number_after("increase to ", &error.message),
             ..because(Cause::Acceleration)
         },
         Some(Cause::Workspace) => bucket_refused(Cause::Workspace, named, claim, headers),
@@ -139,7 +133,7 @@ fn bucket_refused(
 ) -> Throttle {
     let shown = headers::read(headers);
     let limit = named.or_else(|| drained(&shown)).or_else(|| drained(&headers::read_fast(headers)));
-    let stated = figure_after(" of ", claim).filter(|_| named.is_some_and(|n| n != Limit::Other));
+    let stated = number_after(" of ", claim).filter(|_| named.is_some_and(|n| n != Limit::Other));
     // Before the API had `x-should-retry: false` for a request over the whole limit, it asked for
     // a retry while showing that very bucket full and never drawn on.
     let untouched = stated.map(|limit| Level { limit, remaining: limit, full_at: Time::EPOCH });
@@ -172,24 +166,6 @@ fn first_match<T: Copy>(phrases: &[(&str, T)], text: &str) -> Option<T> {
     phrases.iter().find(|(phrase, _)| text.contains(phrase)).map(|&(_, meaning)| meaning)
 }
 
-/// The last number, such as `58,276`, that follows `lead`. Names come before figures, and may
-/// look like them.
-pub(crate) fn figure_after(lead: &str, text: &str) -> Option<u64> {
-    text.rmatch_indices(lead).find_map(|(at, _)| {
-        let mut words = text[at + lead.len()..].split(|c: char| !c.is_ascii_digit() && c != ',');
-        words.next()?.replace(',', "").parse().ok()
-    })
-}
-
-/// The JSON of a short reply, such as an error. What cannot be read is null.
-pub(crate) fn small_json(headers: &HeaderMap, body: &[u8]) -> Value {
-    let parsed = match Encoding::of(headers) {
-        Encoding::Gzip => serde_json::from_reader(MultiGzDecoder::new(body).take(MAX_BODY as u64)),
-        _ => serde_json::from_slice(&body[..body.len().min(MAX_BODY)]),
-    };
-    parsed.unwrap_or_default()
-}
-
 /// In lower case, and with spaces in the snake-case names of Vertex's limits.
 fn plain(message: &str) -> String {
     message.to_ascii_lowercase().replace('_', " ")
@@ -209,10 +185,8 @@ struct ErrorBody {
 
 impl ErrorBody {
     fn read(headers: &HeaderMap, body: &[u8]) -> ErrorBody {
-        let json = small_json(headers, body);
-        // Vertex sometimes wraps the envelope in an array, and Bedrock has no envelope.
-        let envelope = json.get(0).unwrap_or(&json);
-        let error = envelope.get("error").unwrap_or(envelope);
+        let json = short_reply::parse(headers, body);
+        let error = short_reply::error_object(&json);
         let text = |value: &Value| value.as_str().unwrap_or_default().to_ascii_lowercase();
         ErrorBody {
             kind: text(&error["type"]),

@@ -1,129 +1,136 @@
-//! Where Claude is served. A platform is a dialect (routes, credentials, framing, errors) plus an
-//! accounting rule. Nothing outside this module matches on one.
+//! The places where Claude is served.
 //!
-//! The gateway and the emulator work in the Claude API's *plain* dialect and translate at their
-//! edges: the gateway with `outbound` and `replies`, the emulator with `inbound` and `native`.
+//! A [`Platform`] is the name that users write, and its [`Provider`] is the implementation. Each
+//! provider has a file in this folder, and no other code asks which one it is dealing with: it
+//! calls the provider, or reads its [`Capabilities`].
+//!
+//! To add a provider, implement [`Provider`] in a new file, declare the module below, and give it a
+//! line in `platforms!`. If it publishes default quotas, they go in `data/platforms.toml`.
 
-mod accounting;
-mod events;
-mod frames;
-mod inbound;
-mod names;
-mod native;
+// These modules are the providers.
+mod anthropic;
+mod aws;
+mod bedrock_mantle;
+mod bedrock_runtime;
+mod foundry;
+mod vertex;
+
+// These modules are the trait, and the parts that providers are built from.
+mod event_stream;
+mod model_names;
 mod object;
-mod outbound;
+mod provider;
+mod quotas;
 mod replies;
-mod site;
+mod requests;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
 use std::str::FromStr;
 
+use bytes::Bytes;
+use dripgate_core::{RateLimits, Reservation};
+use http::{HeaderMap, Response};
 use serde::Deserialize;
 
-pub use events::{EventsToSse, SseToEvents};
-pub use inbound::Inbound;
-pub use names::plain_model_name;
-pub use outbound::Outbound;
-pub use replies::lacks_model;
-pub use site::{CredentialChain, Site};
+use crate::catalog::Model;
+pub use event_stream::{EventsToSse, SseToEvents};
+pub use model_names::{canonical_model_name, canonical_model_name as plain_model_name};
+pub use provider::{
+    AccountAddress, AccountAddress as Site, Capabilities, CredentialChain, Provider, Vocabulary,
+};
+pub use requests::{InboundRoute, OutboundRequest};
 
-const EVENT_STREAM: &str = "application/vnd.amazon.eventstream";
-const REQUEST_ID: &str = "request-id";
-const VERSION: &str = "anthropic-version";
-const WORKSPACE_ID: &str = "anthropic-workspace-id";
-
-/// What a request asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Call {
-    Message,
-    Stream,
-    Count,
-}
-
-impl Call {
-    fn plain_path(self) -> &'static str {
-        if self == Call::Count { "/v1/messages/count_tokens" } else { "/v1/messages" }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
-#[serde(try_from = "String")]
-pub enum Platform {
-    /// The Claude API.
-    #[default]
-    Anthropic,
-    /// Claude Platform on AWS.
-    Aws,
-    BedrockMantle,
-    BedrockRuntime,
-    Vertex,
-    Foundry,
-}
-
-/// What a provider supports.
-#[derive(Clone, Copy, Debug)]
-pub struct Capabilities {
-    /// The provider speaks the Claude API's own dialect, so nothing needs translating.
-    pub claude_api_dialect: bool,
-    /// Replies have `anthropic-ratelimit-*` headers.
-    pub limit_headers: bool,
-    /// Accounts have the Claude API's usage tiers, with their ramp limit and spend caps.
-    pub tiers: bool,
-    pub workspace_limits: bool,
-    /// The provider has the Rate Limits API.
-    pub admin_api: bool,
-    pub models_route: bool,
-    pub fast_mode: bool,
-    /// The provider takes `cache_control` at the top level of a request.
-    pub automatic_caching: bool,
-    /// The largest request body, in bytes.
-    pub max_body: u64,
-}
-
-impl Platform {
-    pub const ALL: [Platform; 6] = [
-        Platform::Anthropic,
-        Platform::Aws,
-        Platform::BedrockMantle,
-        Platform::BedrockRuntime,
-        Platform::Vertex,
-        Platform::Foundry,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Platform::Anthropic => "anthropic",
-            Platform::Aws => "aws",
-            Platform::BedrockMantle => "bedrock-mantle",
-            Platform::BedrockRuntime => "bedrock-runtime",
-            Platform::Vertex => "vertex",
-            Platform::Foundry => "foundry",
+/// Declares the enum, its list and its dispatch from one table, so that they cannot disagree.
+macro_rules! platforms {
+    ($($(#[$attribute:meta])* $variant:ident => $provider:path,)*) => {
+        /// A provider, as the configuration and the command line name it.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+        #[serde(try_from = "String")]
+        pub enum Platform {
+            $($(#[$attribute])* $variant,)*
         }
+
+        impl Platform {
+            pub const ALL: [Platform; [$(Platform::$variant),*].len()] = [$(Platform::$variant),*];
+
+            pub fn provider(self) -> &'static dyn Provider {
+                match self {
+                    $(Platform::$variant => &$provider,)*
+                }
+            }
+        }
+    };
+}
+
+platforms! {
+    #[default]
+    Anthropic => anthropic::Anthropic,
+    Aws => aws::Aws,
+    BedrockMantle => bedrock_mantle::BedrockMantle,
+    BedrockRuntime => bedrock_runtime::BedrockRuntime,
+    Vertex => vertex::Vertex,
+    Foundry => foundry::Foundry,
+}
+
+/// These are shorthands for methods of [`Provider`], where they are documented.
+impl Platform {
+    pub fn name(self) -> &'static str {
+        self.provider().name()
     }
 
     pub fn capabilities(self) -> Capabilities {
-        Capabilities {
-            claude_api_dialect: self == Platform::Anthropic,
-            limit_headers: matches!(self, Platform::Anthropic | Platform::Aws),
-            tiers: matches!(self, Platform::Anthropic | Platform::Aws),
-            workspace_limits: self == Platform::Anthropic,
-            admin_api: self == Platform::Anthropic,
-            models_route: matches!(self, Platform::Anthropic | Platform::Aws),
-            fast_mode: matches!(self, Platform::Anthropic | Platform::Vertex | Platform::Foundry),
-            automatic_caching: self != Platform::BedrockRuntime,
-            max_body: match self {
-                Platform::BedrockMantle | Platform::BedrockRuntime => 20 << 20,
-                Platform::Vertex => 30 << 20,
-                _ => 128 << 20,
-            },
-        }
+        self.provider().capabilities()
     }
 
-    /// What stands before the Claude API's paths, on a platform that keeps them.
-    fn prefix(self) -> &'static str {
-        if matches!(self, Platform::BedrockMantle | Platform::Foundry) { "/anthropic" } else { "" }
+    pub fn required_keys(self) -> &'static [&'static str] {
+        self.provider().required_keys()
+    }
+
+    pub fn origin(self, region: Option<&str>) -> Option<String> {
+        self.provider().origin(region)
+    }
+
+    pub fn credential_chain(self) -> Option<CredentialChain> {
+        self.provider().credential_chain()
+    }
+
+    pub fn model_id(self, id: &str, region: Option<&str>) -> String {
+        self.provider().model_id(id, region)
+    }
+
+    pub fn reservation(self, model: &Model) -> Reservation {
+        self.provider().reservation(model)
+    }
+
+    pub fn quota_pool(self, model: &Model, fast: bool, region: Option<&str>) -> String {
+        self.provider().quota_pool(model, fast, region)
+    }
+
+    pub fn default_quota(self, model: &Model, region: Option<&str>) -> RateLimits {
+        self.provider().default_quota(model, region)
+    }
+
+    pub fn locations(self) -> impl Iterator<Item = &'static str> {
+        self.provider().locations().iter().copied()
+    }
+
+    pub fn plain_reply(self, reply: &mut Response<Bytes>) {
+        self.provider().decode_reply(reply);
+    }
+
+    pub fn native_reply(
+        self,
+        reply: &mut Response<Bytes>,
+        route: Option<&InboundRoute>,
+        quota: &str,
+    ) {
+        self.provider().encode_reply(reply, route, quota);
+    }
+
+    pub fn native_headers(self, headers: &mut HeaderMap) -> Option<SseToEvents> {
+        self.provider().encode_reply_headers(headers)
     }
 }
 
@@ -137,9 +144,9 @@ impl FromStr for Platform {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Platform, String> {
-        let named = |platform: &Platform| text.trim().eq_ignore_ascii_case(platform.name());
+        let is_named = |platform: &Platform| text.trim().eq_ignore_ascii_case(platform.name());
         let expected = || format!("expected one of {}", Self::ALL.map(Self::name).join(", "));
-        Platform::ALL.into_iter().find(named).ok_or_else(expected)
+        Platform::ALL.into_iter().find(is_named).ok_or_else(expected)
     }
 }
 

@@ -9,10 +9,12 @@ use http::{HeaderMap, Response, StatusCode};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
+use super::requests::{VERSION, WORKSPACE_ID};
 use super::*;
 use crate::classify::classify;
 use crate::error::ApiError;
 use crate::headers::from_pairs;
+use crate::protocol::Operation;
 
 const CLOUDS: [Platform; 4] =
     [Platform::BedrockMantle, Platform::BedrockRuntime, Platform::Vertex, Platform::Foundry];
@@ -21,22 +23,28 @@ const EVENTS: &str = "event: message_start\ndata: {\"type\":\"message_start\"}\n
     event: content_block_delta\ndata: {\"type\":\"content_block_delta\",\"text\":\"é\\n\"}\n\n\
     event: message_stop\ndata: {\"type\":\"message_stop\"}\n\n";
 
-/// The path, headers and body for a request to Haiku 4.5.
-fn sent(
-    platform: Platform,
-    call: Call,
-    head: &HeaderMap,
-    body: &str,
-) -> (String, HeaderMap, Bytes) {
-    let [region, project, workspace_id] = ["eu", "p", "wrkspc_1"].map(|part| Some(part.to_owned()));
-    let (site, model) = (&Site { region, project, workspace_id }, &platform.model_id(MODEL, None));
-    let outbound = Outbound { platform, site, call, model, fast: body.contains("fast") };
-    let body = outbound.body(head, body.as_bytes()).unwrap();
-    (
-        outbound.uri(Some("beta=true")).unwrap().to_string(),
-        platform.request_headers(site, head),
-        body,
-    )
+/// A request as the gateway sends it.
+struct Sent {
+    path: String,
+    headers: HeaderMap,
+    body: Bytes,
+}
+
+/// Encodes a request to Haiku 4.5.
+fn sent(platform: Platform, operation: Operation, head: &HeaderMap, body: &str) -> Sent {
+    let address = &AccountAddress {
+        region: Some("eu".into()),
+        project: Some("p".into()),
+        workspace_id: Some("wrkspc_1".into()),
+    };
+    let provider = platform.provider();
+    let model = &provider.model_id(MODEL, None);
+    let request = OutboundRequest { address, operation, model, fast: body.contains("fast") };
+    Sent {
+        path: provider.encode_path(&request, Some("beta=true")),
+        headers: provider.encode_request_headers(address, head),
+        body: provider.encode_request_body(&request, head, body.as_bytes()).unwrap(),
+    }
 }
 
 fn json(body: &[u8]) -> Value {
@@ -60,7 +68,7 @@ fn decoded<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> String {
 
 #[test]
 fn each_platform_has_its_routes() {
-    let paths = Platform::ALL.map(|p| sent(p, Call::Stream, &HeaderMap::new(), "{}").0);
+    let paths = Platform::ALL.map(|p| sent(p, Operation::Stream, &HeaderMap::new(), "{}").path);
     let expected = [
         "/v1/messages?beta=true",
         "/v1/messages?beta=true",
@@ -75,26 +83,33 @@ fn each_platform_has_its_routes() {
 
 #[test]
 fn a_model_name_stays_one_segment_of_the_path() {
-    let (platform, site) = (Platform::BedrockRuntime, &Site::default());
-    let outbound = Outbound { platform, site, call: Call::Message, model: "a/../b?#", fast: false };
-    assert_eq!(outbound.uri(None).unwrap(), "/model/a%2F..%2Fb%3F%23/invoke");
+    let address = &AccountAddress::default();
+    let operation = Operation::Message;
+    let request = OutboundRequest { address, operation, model: "a/../b?#", fast: false };
+    let path = Platform::BedrockRuntime.provider().encode_path(&request, None);
+    assert_eq!(path, "/model/a%2F..%2Fb%3F%23/invoke");
 }
 
 #[test]
 fn the_emulator_reads_what_the_gateway_writes() {
     for platform in Platform::ALL {
-        for call in [Call::Message, Call::Stream, Call::Count] {
-            let mut plain = json!({"model": "alias", "messages": [{"content": "hi"}]});
-            if call == Call::Stream {
-                plain["stream"] = true.into();
+        for operation in [Operation::Message, Operation::Stream, Operation::CountTokens] {
+            let mut original = json!({"model": "alias", "messages": [{"content": "hi"}]});
+            if operation == Operation::Stream {
+                original["stream"] = true.into();
             }
-            let (path, headers, body) = sent(platform, call, &HeaderMap::new(), &plain.to_string());
-            let route = platform.inbound(path.split('?').next().unwrap()).unwrap();
-            let read = json(&route.plain_body(&headers, body).unwrap());
-            assert_eq!(route.call == Call::Count, call == Call::Count);
+            let Sent { path, headers, body } =
+                sent(platform, operation, &HeaderMap::new(), &original.to_string());
+            let route = platform.provider().decode_path(path.split('?').next().unwrap()).unwrap();
+            let read =
+                json(&platform.provider().decode_request_body(&route, &headers, body).unwrap());
+            assert_eq!(
+                route.operation == Operation::CountTokens,
+                operation == Operation::CountTokens
+            );
             assert_eq!(
                 (&read["messages"], &read["stream"]),
-                (&plain["messages"], &plain["stream"])
+                (&original["messages"], &original["stream"])
             );
             assert!(read["model"].as_str().unwrap().starts_with("claude-haiku-4-5"), "{read}");
         }
@@ -105,7 +120,8 @@ fn the_emulator_reads_what_the_gateway_writes() {
 fn a_prompt_is_copied_as_it_was_spelled() {
     let members = r#""messages":[ {"model":"\ud83d \u0041", "n":1.50e0} ],"\ud83d":null"#;
     let body = format!(r#" {{ "mod\u0065l" : "m", {members}, "stream":true }}"#);
-    let (.., body) = sent(Platform::BedrockRuntime, Call::Stream, &HeaderMap::new(), &body);
+    let Sent { body, .. } =
+        sent(Platform::BedrockRuntime, Operation::Stream, &HeaderMap::new(), &body);
     assert_eq!(body, format!(r#"{{{members},"anthropic_version":"bedrock-2023-05-31"}}"#));
 }
 
@@ -118,72 +134,89 @@ fn versions_and_betas_go_where_the_platform_reads_them() {
         ("x-amzn-bedrock-service-tier", "priority"),
         ("x-api-key", "secret"),
     ]);
-    let (_, headers, body) =
-        sent(Platform::BedrockRuntime, Call::Message, &head, r#"{"anthropic_beta":["c","a"]}"#);
+    let Sent { headers, body, .. } = sent(
+        Platform::BedrockRuntime,
+        Operation::Message,
+        &head,
+        r#"{"anthropic_beta":["c","a"]}"#,
+    );
     let expected = json!({"anthropic_version": "2026-10-21", "anthropic_beta": ["a", "b", "c"]});
     assert_eq!(json(&body), expected);
     let names: Vec<_> = headers.keys().map(|name| name.as_str()).collect();
     assert_eq!(names, ["content-type", "accept", "accept-encoding"]);
 
-    assert_eq!(sent(Platform::Aws, Call::Message, &head, "{}").1[WORKSPACE_ID], "wrkspc_1");
+    assert_eq!(
+        sent(Platform::Aws, Operation::Message, &head, "{}").headers[WORKSPACE_ID],
+        "wrkspc_1"
+    );
 
     head.insert(VERSION, "2023-06-01".parse().unwrap());
-    let (_, headers, body) = sent(Platform::Vertex, Call::Message, &head, "{}");
+    let Sent { headers, body, .. } = sent(Platform::Vertex, Operation::Message, &head, "{}");
     assert_eq!(json(&body), json!({"anthropic_version": "vertex-2023-10-16"}));
     assert!(headers["anthropic-beta"] == "b, a" && !headers.contains_key(VERSION));
 }
 
 #[test]
 fn fast_mode_is_a_deployment_on_foundry() {
-    let (_, headers, body) =
-        sent(Platform::Foundry, Call::Message, &HeaderMap::new(), r#"{"speed":"fast"}"#);
+    let Sent { headers, body, .. } =
+        sent(Platform::Foundry, Operation::Message, &HeaderMap::new(), r#"{"speed":"fast"}"#);
     assert_eq!(json(&body), json!({"model": "claude-haiku-4-5-fast"}));
-    let route = Platform::Foundry.inbound("/anthropic/v1/messages").unwrap();
-    let read = json(&route.plain_body(&headers, body).unwrap());
+    let route = Platform::Foundry.provider().decode_path("/anthropic/v1/messages").unwrap();
+    let read =
+        json(&Platform::Foundry.provider().decode_request_body(&route, &headers, body).unwrap());
     assert_eq!(read, json!({"model": "claude-haiku-4-5", "speed": "fast"}));
 }
 
 #[test]
 fn bedrock_counts_a_wrapped_invocation() {
     let (platform, body) = (Platform::BedrockRuntime, r#"{"thinking":{"budget_tokens":2000}}"#);
-    let (path, _, body) = sent(platform, Call::Count, &HeaderMap::new(), body);
+    let Sent { path, body, .. } = sent(platform, Operation::CountTokens, &HeaderMap::new(), body);
     assert_eq!(path, "/model/anthropic.claude-haiku-4-5-20251001-v1:0/count-tokens");
     let inner =
         BASE64_STANDARD.decode(json(&body)["input"]["invokeModel"]["body"].as_str().unwrap());
     assert_eq!(json(&inner.unwrap())["max_tokens"], 2_001);
 
     let mut count = reply(200, json!({"input_tokens": 7}));
-    platform.native_reply(&mut count, None, "");
+    platform.provider().encode_reply(&mut count, None, "");
     assert_eq!(count.body(), r#"{"inputTokens":7}"#);
-    platform.plain_reply(&mut count);
+    platform.provider().decode_reply(&mut count);
     assert_eq!(count.body(), r#"{"input_tokens":7}"#);
 }
 
 #[test]
 fn the_emulator_refuses_what_the_platform_would() {
     let refusal = |platform: Platform, path: &str, body: &'static str| {
-        let route = platform.inbound(path).unwrap();
-        route.plain_body(&HeaderMap::new(), body.into()).unwrap_err().message
+        let route = platform.provider().decode_path(path).unwrap();
+        platform
+            .provider()
+            .decode_request_body(&route, &HeaderMap::new(), body.into())
+            .unwrap_err()
+            .message
     };
     let invoke = |body| refusal(Platform::BedrockRuntime, "/model/m/invoke", body);
     assert!(invoke("{}").starts_with("anthropic_version"));
     assert!(invoke(r#"{"anthropic_version":"v","stream":true}"#).starts_with("stream"));
     assert!(invoke("[]").contains("JSON object"));
     assert!(refusal(Platform::Aws, "/v1/messages", "{}").contains(WORKSPACE_ID));
-    assert!(CLOUDS.iter().all(|platform| platform.inbound("/v1/messages").is_none()));
+    assert!(
+        CLOUDS.iter().all(|platform| platform.provider().decode_path("/v1/messages").is_none())
+    );
 }
 
 #[test]
 fn keys_are_presented_as_each_platform_wants() {
     let signed = "AWS4-HMAC-SHA256 Credential=AKID/20260101/us-east-1/bedrock/aws4_request, S=1";
     let signed = from_pairs(&[("authorization", signed)]);
-    assert_eq!(Platform::BedrockRuntime.presented_key(&signed), Some("AKID"));
+    assert_eq!(Platform::BedrockRuntime.provider().presented_key(&signed), Some("AKID"));
     let with_key = |platform: Platform, key| {
         let mut headers = HeaderMap::new();
-        platform.set_key(&mut headers, key);
+        platform.provider().set_key(&mut headers, key);
         headers
     };
-    assert_eq!(Platform::Foundry.presented_key(&with_key(Platform::Foundry, "k")), Some("k"));
+    assert_eq!(
+        Platform::Foundry.provider().presented_key(&with_key(Platform::Foundry, "k")),
+        Some("k")
+    );
     assert_eq!(with_key(Platform::Foundry, "eyJa.b.c")["authorization"], "Bearer eyJa.b.c");
     assert_eq!(with_key(Platform::Vertex, "Bearer t")["authorization"], "Bearer t");
 }
@@ -197,11 +230,11 @@ fn a_throttle_names_its_limit_after_both_translations() {
         let body = ApiError::new(StatusCode::TOO_MANY_REQUESTS, message).body("req_1");
         let mut refusal = reply(429, String::from_utf8(body).unwrap());
         refusal.headers_mut().insert("retry-after", 46.into());
-        platform.native_reply(&mut refusal, None, "claude-opus");
-        platform.native_headers(refusal.headers_mut());
+        platform.provider().encode_reply(&mut refusal, None, "claude-opus");
+        platform.provider().encode_reply_headers(refusal.headers_mut());
         assert!(!refusal.headers().contains_key("retry-after"));
 
-        platform.plain_reply(&mut refusal);
+        platform.provider().decode_reply(&mut refusal);
         assert_eq!(json(refusal.body())["error"]["type"], "rate_limit_error");
         let throttle = classify(refusal.status(), refusal.headers(), refusal.body()).unwrap();
         let is_combined = platform == Platform::BedrockRuntime && limit != Limit::Rpm;
@@ -214,21 +247,21 @@ fn a_throttle_names_its_limit_after_both_translations() {
 
 #[test]
 fn errors_take_the_claude_apis_statuses_and_envelope() {
-    let plain = |status, body: &str| {
+    let translated = |status, body: &str| {
         let mut reply = reply(status, body);
-        Platform::Vertex.plain_reply(&mut reply);
+        Platform::Vertex.provider().decode_reply(&mut reply);
         let error = &json(reply.body())["error"];
         format!("{} {} {}", reply.status().as_u16(), error["type"], error["message"])
     };
-    assert_eq!(plain(503, r#"{"message":"Busy"}"#), r#"529 "overloaded_error" "Busy""#);
-    assert_eq!(plain(404, r#"[{"error":{"message":"No"}}]"#), r#"404 "not_found_error" "No""#);
-    assert!(plain(502, "<html>").ends_with(r#"(vertex) answered 502 Bad Gateway.""#));
+    assert_eq!(translated(503, r#"{"message":"Busy"}"#), r#"529 "overloaded_error" "Busy""#);
+    assert_eq!(translated(404, r#"[{"error":{"message":"No"}}]"#), r#"404 "not_found_error" "No""#);
+    assert!(translated(502, "<html>").ends_with(r#"(vertex) answered 502 Bad Gateway.""#));
     let mismatch = r#"{"message":"No match.\n\nx-amz-security-token:secret"}"#;
-    assert_eq!(plain(403, mismatch), r#"403 "permission_error" "No match.""#);
+    assert_eq!(translated(403, mismatch), r#"403 "permission_error" "No match.""#);
 
     let theirs = r#"{"type":"error","error":{"type":"x","message":"m"}   }"#;
     let mut untouched = reply(400, theirs);
-    Platform::Vertex.plain_reply(&mut untouched);
+    Platform::Vertex.provider().decode_reply(&mut untouched);
     assert_eq!(untouched.body(), theirs);
 }
 
@@ -236,7 +269,11 @@ fn errors_take_the_claude_apis_statuses_and_envelope() {
 fn a_missing_model_is_told_from_other_errors() {
     let lacks = |status: u16, message: &str| {
         let body = json!({"error": {"message": message}}).to_string();
-        lacks_model(status.try_into().unwrap(), &HeaderMap::new(), body.as_bytes())
+        Platform::Anthropic.provider().lacks_model(
+            status.try_into().unwrap(),
+            &HeaderMap::new(),
+            body.as_bytes(),
+        )
     };
     assert!(lacks(404, "model: claude-next"));
     assert!(lacks(404, "Publisher Model `projects/p/models/m` was not found."));
@@ -290,7 +327,7 @@ proptest! {
         for kind in ["event", &header] {
             let mut frame = Vec::new();
             let headers = [(":message-type", kind), (":event-type", "chunk")];
-            super::frames::write(&mut frame, &headers, payload.as_bytes());
+            event_stream::frames::write(&mut frame, &headers, payload.as_bytes());
             prop_assert_eq!(decoded([&frame[..]]).matches("\n\n").count(), 1);
         }
     }

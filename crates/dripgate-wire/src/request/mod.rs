@@ -16,6 +16,9 @@ use crate::catalog::{Model, UNKNOWN_POOL};
 use crate::estimate::{Prompt, Tally};
 use layout::Layout;
 
+/// The Claude API refuses a request whose body is larger than this, before or after decoding.
+pub const MAX_BODY_BYTES: usize = 128 << 20;
+
 /// Why a body cannot be metered. The message is meant for the caller, and quotes none of the body.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ScanError {

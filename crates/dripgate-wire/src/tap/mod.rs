@@ -12,9 +12,10 @@ use std::mem;
 
 use flate2::write::MultiGzDecoder;
 use http::HeaderMap;
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use http::header::CONTENT_TYPE;
 
 use crate::catalog::Tokenizer;
+use crate::encoding::Encoding;
 use crate::headers;
 use crate::usage::Usage;
 pub use output::text_length;
@@ -48,10 +49,10 @@ impl Tap {
         let body = |format| Body { format, reading: Reading::new(tokenizer) };
         let format = Format::of(headers);
         let is_stream = matches!(format, Format::Events(_));
-        let decoder = match Encoding::of(headers) {
+        let decoder = match Encoding::of_reply(headers) {
             Encoding::Identity => Decoder::Identity(body(format)),
             Encoding::Gzip => Decoder::Gzip(Box::new(MultiGzDecoder::new(body(format)))),
-            Encoding::Other => Decoder::Identity(body(Format::Closed)),
+            Encoding::Deflate | Encoding::Other => Decoder::Identity(body(Format::Closed)),
         };
         Tap { decoder, is_stream }
     }
@@ -116,23 +117,6 @@ impl Tap {
         match &self.decoder {
             Decoder::Identity(body) => &body.reading,
             Decoder::Gzip(gzip) => &gzip.get_ref().reading,
-        }
-    }
-}
-
-pub(crate) enum Encoding {
-    Identity,
-    Gzip,
-    Other,
-}
-
-impl Encoding {
-    pub(crate) fn of(headers: &HeaderMap) -> Encoding {
-        let name = headers::text(headers, CONTENT_ENCODING).unwrap_or_default();
-        match name.to_ascii_lowercase().as_str() {
-            "" | "identity" => Encoding::Identity,
-            "gzip" | "x-gzip" => Encoding::Gzip,
-            _ => Encoding::Other,
         }
     }
 }

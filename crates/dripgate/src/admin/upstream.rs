@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use dripgate_core::{Meter, PerMeter, Tokens};
+use dripgate_core::{Meter, PerMeter, RateLimits, Tokens};
 use futures_util::future::join_all;
 use http::HeaderValue;
 use http_body_util::{BodyExt, Limited};
@@ -15,7 +15,8 @@ use tokio::task::JoinSet;
 
 use super::groups::{LIMITERS, MODEL_GROUP, TOKEN_COUNT};
 use crate::gate::{Gate, Quota};
-use crate::gateway::Transport;
+use crate::server::reply;
+use crate::transport::Transport;
 use dripgate_config::{Target, Upstream};
 
 /// Start-up waits this long for the answers. Later ones are still used...
@@ -94,7 +95,7 @@ async fn read(
         let request = http::Request::get(format!("{}rate_limits{query}", super::PREFIX))
             .header("x-api-key", key.clone())
             .header("anthropic-version", "2023-06-01")
-            .body(Vec::new().into())?;
+            .body(reply::whole(""))?;
         let response = transport.send(upstream, request).await.map_err(|f| f.error(upstream))?;
         ensure!(response.status().is_success(), "it answered {}", response.status());
         let body = Limited::new(response.into_body(), LARGEST_PAGE_BYTES).collect().await;
@@ -137,6 +138,7 @@ impl Entry {
         };
         // Older answers give an organization's usual input limit under the plain name.
         let input = figure(Meter::Input).or(figure(Meter::TotalInput));
-        [figure(Meter::Requests), input, figure(Meter::Output)].into()
+        RateLimits { rpm: figure(Meter::Requests), itpm: input, otpm: figure(Meter::Output) }
+            .per_meter()
     }
 }

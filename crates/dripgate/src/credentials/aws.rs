@@ -1,4 +1,4 @@
-//! SigV4, with the credentials of AWS's default chain.
+//! Signs requests with SigV4, with the credentials of AWS's default chain.
 
 use std::time::{Duration, SystemTime};
 
@@ -9,34 +9,50 @@ use aws_credential_types::provider::ProvideCredentials;
 use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
+use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Body, Request};
 use tokio::sync::{Mutex, OnceCell};
 
-/// Credentials are renewed this long before they expire. Those that never do are read again
-/// this often, because a profile may be rewritten.
-const MARGIN: Duration = Duration::from_mins(5);
-/// The least time between two calls to the chain while the old credentials still work.
-const PAUSE: Duration = Duration::from_secs(10);
+use super::{Authorizer, UnsignedRequest};
 
-pub struct Signer {
+/// Credentials are renewed this long before they expire. Credentials that never expire are read
+/// again this often, because a profile may be rewritten.
+const RENEWAL_MARGIN: Duration = Duration::from_mins(5);
+/// While the old credentials still work, the chain is asked no more often than this.
+const MIN_RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(super) struct Signer {
     service: &'static str,
     region: String,
     chain: OnceCell<SharedCredentialsProvider>,
-    /// The chain keeps nothing itself. These are its last answer, and when to ask again.
-    held: Mutex<Option<(Credentials, SystemTime)>>,
+    /// The chain caches nothing itself, so its last answer is kept here.
+    cached: Mutex<Option<CachedCredentials>>,
+}
+
+struct CachedCredentials {
+    credentials: Credentials,
+    renew_at: SystemTime,
+}
+
+impl Authorizer for Signer {
+    fn headers<'a>(
+        &'a self,
+        request: UnsignedRequest<'a>,
+    ) -> BoxFuture<'a, anyhow::Result<HeaderMap>> {
+        Box::pin(self.sign_at(SystemTime::now(), request))
+    }
 }
 
 impl Signer {
-    pub(super) fn new(service: &'static str, region: String) -> Signer {
-        Signer { service, region, chain: OnceCell::new(), held: Mutex::default() }
+    pub fn new(service: &'static str, region: String) -> Signer {
+        Signer { service, region, chain: OnceCell::new(), cached: Mutex::default() }
     }
 
-    pub(super) async fn sign(&self, request: &Request) -> anyhow::Result<HeaderMap> {
-        self.sign_at(SystemTime::now(), request).await
-    }
-
-    async fn sign_at(&self, now: SystemTime, request: &Request) -> anyhow::Result<HeaderMap> {
+    async fn sign_at(
+        &self,
+        now: SystemTime,
+        request: UnsignedRequest<'_>,
+    ) -> anyhow::Result<HeaderMap> {
         let identity = self.credentials(now).await?.into();
         let params = SigningParams::builder()
             .identity(&identity)
@@ -45,48 +61,66 @@ impl Signer {
             .time(now)
             .settings(SigningSettings::default())
             .build()?;
-        // A proxy on the way may rewrite the others.
-        let is_signed = |name: &str| name == "content-type" || name.starts_with("anthropic-");
-        let texts = request
-            .headers()
+        // Other headers are left unsigned, because a proxy on the way may rewrite them.
+        let signed_headers = request
+            .headers
             .iter()
-            .filter_map(|(n, value)| Some((n.as_str(), value.to_str().ok()?)));
-        let signed = texts.filter(|(name, _)| is_signed(name));
-        let body = SignableBody::Bytes(request.body().and_then(Body::as_bytes).unwrap_or_default());
-        let request =
-            SignableRequest::new(request.method().as_str(), request.url().as_str(), signed, body)?;
-        let (instructions, _) = sign(request, &params.into())?.into_parts();
-        let header = |(name, value): (&str, &str)| {
+            .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)))
+            .filter(|&(name, _)| name == "content-type" || name.starts_with("anthropic-"));
+        let signable = SignableRequest::new(
+            request.method.as_str(),
+            request.url.as_str(),
+            signed_headers,
+            SignableBody::Bytes(request.body),
+        )?;
+        let (instructions, _signature) = sign(signable, &params.into())?.into_parts();
+        let mut headers = HeaderMap::new();
+        for (name, value) in instructions.headers() {
             let mut value = HeaderValue::try_from(value)?;
             value.set_sensitive(true);
-            Ok((HeaderName::try_from(name)?, value))
-        };
-        instructions.headers().map(header).collect()
+            headers.append(HeaderName::try_from(name)?, value);
+        }
+        Ok(headers)
     }
 
+    /// Returns credentials that have not expired. If a renewal fails, the old ones serve on.
     async fn credentials(&self, now: SystemTime) -> anyhow::Result<Credentials> {
-        let mut held = self.held.lock().await;
-        held.take_if(|(old, _)| old.expiry().is_some_and(|expiry| expiry <= now));
-        if let Some((credentials, renew_at)) = held.as_mut() {
-            if now < *renew_at {
-                return Ok(credentials.clone());
-            }
-            // Set first, so that a renewal that hangs holds up one round of requests only.
-            *renew_at = now + PAUSE;
+        let mut cached = self.cached.lock().await;
+        let expiry = cached.as_ref().and_then(|old| old.credentials.expiry());
+        if expiry.is_some_and(|expiry| expiry <= now) {
+            *cached = None;
         }
-        let chain = self.chain.get_or_init(|| async {
-            let builder =
-                DefaultCredentialsChain::builder().region(Region::new(self.region.clone()));
-            SharedCredentialsProvider::new(builder.build().await)
-        });
-        match (chain.await.provide_credentials().await, held.as_ref()) {
-            (Ok(fresh), _) => {
-                let renew_at = fresh.expiry().map_or(now + MARGIN, |expiry| expiry - MARGIN);
-                Ok(held.insert((fresh, renew_at.max(now + PAUSE))).0.clone())
+        if let Some(old) = cached.as_mut() {
+            if now < old.renew_at {
+                return Ok(old.credentials.clone());
             }
-            (Err(_), Some((old, _))) => Ok(old.clone()),
-            (Err(error), None) => Err(error.into()),
+            // The time is set first, so that a renewal that hangs holds up one round of requests.
+            old.renew_at = now + MIN_RENEWAL_INTERVAL;
         }
+        match self.chain().await.provide_credentials().await {
+            Ok(fresh) => {
+                let due = match fresh.expiry() {
+                    Some(expiry) => expiry - RENEWAL_MARGIN,
+                    None => now + RENEWAL_MARGIN,
+                };
+                let renew_at = due.max(now + MIN_RENEWAL_INTERVAL);
+                *cached = Some(CachedCredentials { credentials: fresh.clone(), renew_at });
+                Ok(fresh)
+            }
+            Err(error) => match cached.as_ref() {
+                Some(old) => Ok(old.credentials.clone()),
+                None => Err(error.into()),
+            },
+        }
+    }
+
+    async fn chain(&self) -> &SharedCredentialsProvider {
+        let build = || async {
+            let region = Region::new(self.region.clone());
+            let chain = DefaultCredentialsChain::builder().region(region).build().await;
+            SharedCredentialsProvider::new(chain)
+        };
+        self.chain.get_or_init(build).await
     }
 }
 
@@ -114,10 +148,13 @@ mod tests {
         let headers = [("content-type", "application/json"), ("anthropic-beta", "a,  b")];
         let headers = headers.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
         let new_year = UNIX_EPOCH + Duration::from_secs(1_767_225_600);
-        let mut request = Request::new(http::Method::POST, url.parse().unwrap());
-        *request.headers_mut() = HeaderMap::from_iter(headers);
-        *request.body_mut() = Some(r#"{"max_tokens":1}"#.into());
-        let proof = signer.sign_at(new_year, &request).await.unwrap();
+        let request = UnsignedRequest {
+            method: &http::Method::POST,
+            url: &url.parse().unwrap(),
+            headers: &HeaderMap::from_iter(headers),
+            body: br#"{"max_tokens":1}"#,
+        };
+        let proof = signer.sign_at(new_year, request).await.unwrap();
         let expected = "AWS4-HMAC-SHA256 Credential=AKIDFAKE/20260101/us-east-1/bedrock/aws4_request, \
             SignedHeaders=anthropic-beta;content-type;host;x-amz-date;x-amz-security-token, \
             Signature=66ed1344b9db801c03e83aab61b8063083784219d824cf00c315b0e78b2e3060";

@@ -11,19 +11,19 @@ use std::sync::Arc;
 
 use dripgate_wire::error::ApiError;
 use dripgate_wire::headers::http_date;
-use dripgate_wire::platform;
+use dripgate_wire::protocol::{Endpoint, Operation, Route};
 use http::header::DATE;
-use http::{HeaderMap, HeaderName, Method, StatusCode};
+use http::{HeaderMap, HeaderName, StatusCode};
 use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
 
 use self::answer::Answer;
-use self::dialect::Occasion;
+use self::dialect::Translator;
 use self::directive::{Directive, Fault};
 use crate::gate::{Call, Caller, Gate, Record};
-use crate::server::{Endpoint, Payload, Request, Response, Upload, caller, reply};
+use crate::server::{Payload, Request, Response, Upload, caller, reply};
 
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 const ORGANIZATION_ID: HeaderName = HeaderName::from_static("anthropic-organization-id");
@@ -42,24 +42,24 @@ impl Emulator {
     }
 
     pub async fn handle(&self, mut request: Request) -> Response {
-        let platform = self.gate.directory().config.platform;
-        if let Some(key) = platform.presented_key(request.headers()).map(str::to_owned) {
+        let provider = self.gate.directory().config.platform.provider();
+        if let Some(key) = provider.presented_key(request.headers()).map(str::to_owned) {
             reply::set_text(request.headers_mut(), API_KEY, &key);
         }
         let path = request.uri().path();
         let mut response = if path.starts_with("/dripgate/") {
             control::handle(&self.gate, request).await
         } else {
-            let route = platform.inbound(path).filter(|_| request.method() == Method::POST);
-            let mut occasion = Occasion { platform, route, quota: String::new() };
-            let response = self.serve(request, &mut occasion).await;
-            occasion.translate(response, &self.gate).await
+            let mut translator = Translator::new(provider, request.method(), path);
+            let response = self.serve(request, &mut translator).await;
+            let gate = self.gate.clone();
+            translator.encode_response(response, move || gate.clock.now())
         };
         response.headers_mut().insert(DATE, http_date(self.gate.clock.now()));
         response
     }
 
-    async fn serve(&self, request: Request, occasion: &mut Occasion) -> Response {
+    async fn serve(&self, request: Request, translator: &mut Translator) -> Response {
         let mut record = Record::new(self.gate.clock.now());
         let (head, upload) = request.into_parts();
         let mut caller = match self.gate.identify(caller::keys(&head.headers)) {
@@ -67,15 +67,17 @@ impl Emulator {
             Err(error) => return self.gate.turn_away(record, error),
         };
         let tenant = record.tenant.insert(caller.tenant.clone()).clone();
-        caller.location = occasion.route.as_ref().and_then(|route| route.location);
-        let mut response = match Endpoint::of(&head.method, head.uri.path()) {
-            _ if occasion.route.is_some() => {
-                match read(&head.headers, upload, &caller, occasion).await {
+        caller.location = translator.route.as_ref().and_then(|route| route.location);
+        let mut response = match Route::find(&head.method, head.uri.path()) {
+            _ if translator.route.is_some() => {
+                match read(&head.headers, upload, &caller, translator).await {
                     Ok((call, directive)) => self.answer(caller, call, directive, record).await,
                     Err(error) => self.gate.turn_away(record, error),
                 }
             }
-            Endpoint::Models(id) if occasion.platform.capabilities().models_route => {
+            Some(Route { endpoint: Endpoint::Models(id), .. })
+                if translator.provider.capabilities().models_route =>
+            {
                 let query = head.uri.query().unwrap_or_default();
                 self.gate.conclude(record, models::describe(&tenant.config.catalog, id, query))
             }
@@ -124,21 +126,21 @@ async fn read(
     headers: &HeaderMap,
     upload: Upload,
     caller: &Caller,
-    occasion: &mut Occasion,
+    translator: &mut Translator,
 ) -> Result<(Call, Directive), ApiError> {
     let invalid = |message: String| ApiError::new(StatusCode::BAD_REQUEST, message);
     let directive = Directive::of(headers).map_err(invalid)?;
-    let route = occasion.route.as_ref().ok_or_else(not_found)?;
+    let route = translator.route.as_ref().ok_or_else(not_found)?;
     let mut payload = Payload::read(upload, headers, &caller.tenant.allowance).await?;
-    payload.plain = route.plain_body(headers, payload.plain)?;
-    let only_counts = route.call == platform::Call::Count;
+    payload.plain = translator.decode_body(headers, payload.plain)?;
+    let only_counts = route.operation == Operation::CountTokens;
     let mut call = Call::read(&payload, &caller.tenant, only_counts).await?;
     if let Some(flaw) = call.flaw {
         return Err(invalid(flaw.into()));
     }
     let model = caller.tenant.config.catalog.model_or_unknown(&call.model);
-    call.reservation = route.platform.reservation(model);
-    occasion.quota = route.platform.quota_pool(model, call.modifiers.fast, route.location);
+    call.reservation = translator.provider.reservation(model);
+    translator.quota = translator.provider.quota_pool(model, call.modifiers.fast, route.location);
     if let Some(tokens) = directive.input_tokens {
         call.prompt = call.prompt.scaled_to(tokens);
     }

@@ -3,19 +3,19 @@
 use std::time::Duration;
 
 use dripgate_core::{AttemptFailure, Origin, ReadAt, Snapshot};
-use dripgate_wire::classify::classify;
 use dripgate_wire::error::ApiError;
 use dripgate_wire::headers;
-use dripgate_wire::platform::lacks_model;
+use dripgate_wire::platform::Provider;
+use dripgate_wire::protocol::{Operation, Protocol};
 use http::header::{CONTENT_LENGTH, RETRY_AFTER};
 use http_body_util::{BodyExt, Limited};
 
-use super::dialect;
+use super::dialect::{self, UpstreamCall};
 use super::outbound::Outbound;
 use super::relay::{Opening, Relay};
-use super::transport::{Failure, Transport, root_cause};
 use crate::gate::Pass;
 use crate::server::{Payload, Response, reply};
+use crate::transport::{Failure, Transport, root_cause};
 
 const LARGEST_ERROR: usize = 1 << 20;
 /// A connection that breaks this soon, with no reply, has generated nothing.
@@ -32,6 +32,7 @@ enum Attempt {
 
 pub(super) async fn forward(
     transport: &Transport,
+    protocol: Protocol,
     mut pass: Pass,
     outbound: Outbound,
     payload: Payload,
@@ -55,10 +56,14 @@ pub(super) async fn forward(
             return passed_on(&mut pass, response, &snapshot);
         }
         let Some(upstream) = pass.upstream() else { return pass.fail(&ApiError::overloaded()) };
-        let sent = dialect::exchange(transport, &pass, upstream, (&outbound, &payload)).await;
+        let provider = upstream.platform.provider();
+        let call = upstream_call(&pass);
+        let sent = dialect::exchange(transport, upstream, call, &outbound, &payload).await;
         let attempt = match sent {
-            Ok(response) if response.status().is_success() => on_success(pass, response).await,
-            Ok(response) => on_error(pass, response).await,
+            Ok(response) if response.status().is_success() => {
+                on_success(protocol, provider, pass, response).await
+            }
+            Ok(response) => on_error(provider, pass, response).await,
             Err(failure) => on_failure(pass, &failure).await,
         };
         match attempt {
@@ -72,10 +77,15 @@ fn is_throttle(error: &ApiError) -> bool {
     error.should_retry == Some(true)
 }
 
-async fn on_success(pass: Pass, response: Response) -> Attempt {
+async fn on_success(
+    protocol: Protocol,
+    provider: &dyn Provider,
+    pass: Pass,
+    response: Response,
+) -> Attempt {
     let (mut head, body) = response.into_parts();
-    let snapshot = read_limits(&pass, &head.headers);
-    let mut relay = Relay::new(pass, &head.headers, body);
+    let snapshot = provider.read_limits(&head.headers, pass.is_fast());
+    let mut relay = Relay::new(protocol, pass, &head.headers, body);
     let read_at = if relay.is_stream() { ReadAt::Admission } else { ReadAt::End };
     relay.pass.accepted(&snapshot, read_at);
     match relay.open().await {
@@ -94,7 +104,7 @@ async fn on_success(pass: Pass, response: Response) -> Attempt {
     Attempt::Answered(relay.respond(head))
 }
 
-async fn on_error(mut pass: Pass, response: Response) -> Attempt {
+async fn on_error(provider: &dyn Provider, mut pass: Pass, response: Response) -> Attempt {
     let (mut head, body) = response.into_parts();
     let body = match Limited::new(body, LARGEST_ERROR).collect().await {
         Ok(body) => body.to_bytes(),
@@ -103,9 +113,9 @@ async fn on_error(mut pass: Pass, response: Response) -> Attempt {
             return on_failure(pass, &Failure::Broken(root_cause(&*cause))).await;
         }
     };
-    let snapshot = read_limits(&pass, &head.headers);
-    let throttle = classify(head.status, &head.headers, &body);
-    let is_lacking = lacks_model(head.status, &head.headers, &body);
+    let snapshot = provider.read_limits(&head.headers, pass.is_fast());
+    let throttle = provider.classify(head.status, &head.headers, &body);
+    let is_lacking = provider.lacks_model(head.status, &head.headers, &body);
     head.headers.remove(CONTENT_LENGTH);
     let mut response = Response::from_parts(head, reply::whole(body));
     match throttle.map(AttemptFailure::Throttled) {
@@ -135,7 +145,7 @@ async fn on_failure(mut pass: Pass, failure: &Failure) -> Attempt {
     let error =
         pass.upstream().map_or_else(ApiError::overloaded, |upstream| failure.error(upstream));
     if !matches!(failure, Failure::Unreachable(_)) {
-        let did_no_work = matches!(failure, Failure::Unfit(_) | Failure::Redirected);
+        let did_no_work = matches!(failure, Failure::Untranslatable(_) | Failure::Redirected);
         if did_no_work || pass.flight_time() < Some(TOO_SOON_FOR_WORK) {
             pass.settle_free();
         }
@@ -163,6 +173,18 @@ fn passed_on(pass: &mut Pass, mut response: Response, snapshot: &Snapshot) -> Re
     response
 }
 
-fn read_limits(pass: &Pass, head: &http::HeaderMap) -> Snapshot {
-    if pass.is_fast() { headers::read_fast(head) } else { headers::read(head) }
+fn upstream_call(pass: &Pass) -> UpstreamCall<'_> {
+    let operation = if pass.call.only_counts {
+        Operation::CountTokens
+    } else if pass.call.stream {
+        Operation::Stream
+    } else {
+        Operation::Message
+    };
+    UpstreamCall {
+        model: pass.model(),
+        requested_name: &pass.call.model,
+        operation,
+        fast: pass.is_fast(),
+    }
 }

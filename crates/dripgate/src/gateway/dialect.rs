@@ -1,129 +1,153 @@
-//! One exchange with an upstream in its own dialect. What comes back is the Claude API's.
+//! One exchange with an upstream, in the upstream's dialect. The reply comes back in the Claude
+//! API's dialect, so the rest of the gateway need know no other.
 
 use std::io;
 
 use bytes::Bytes;
+use dripgate_config::Upstream;
+use dripgate_wire::catalog::Model;
 use dripgate_wire::error::ApiError;
-use dripgate_wire::platform::{self, Call, EventsToSse, Platform};
+use dripgate_wire::platform::{EventsToSse, OutboundRequest, Provider};
+use dripgate_wire::protocol::Operation;
 use futures_util::stream;
 use http::header::CONTENT_ENCODING;
+use http::{StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
 
 use super::outbound::Outbound;
-use super::transport::{Failure, Transport, root_cause};
-use crate::gate::Pass;
 use crate::server::{Body, Payload, Response, reply};
-use dripgate_config::Upstream;
+use crate::transport::{Failure, Request, Transport, root_cause};
 
-/// Errors and counts are far smaller.
-const LARGEST_REWRITTEN: usize = 1 << 20;
+/// Only errors and counts are read whole to be rewritten, and they are far smaller than this.
+const MAX_REWRITTEN_BYTES: usize = 1 << 20;
 
-/// Sends the request that `pass` stands for. Unless its platform or the name of its model differs
-/// there, both the request and the reply pass untouched.
-pub(super) fn exchange<'a>(
-    transport: &'a Transport,
-    pass: &Pass,
-    upstream: &'a Upstream,
-    (outbound, payload): (&'a Outbound, &'a Payload),
-) -> impl Future<Output = Result<Response, Failure>> + use<'a> {
-    let model = upstream.name_for(pass.model(), &pass.call.model);
-    let call = match pass.call.only_counts {
-        true => Call::Count,
-        false if pass.call.stream => Call::Stream,
-        false => Call::Message,
-    };
-    let is_untouched =
-        upstream.platform.capabilities().claude_api_dialect && model == pass.call.model;
-    let wish = (!is_untouched).then(|| Wish { call, model: model.into(), fast: pass.is_fast() });
-    async move {
-        let request = outbound.metered(upstream, payload);
-        let Some(wish) = wish else { return transport.send(upstream, request).await };
-        // Boxed, so that untouched requests do not carry room for it.
-        Box::pin(async move {
-            let request = wish.translate(upstream, request, outbound, payload).await;
-            let response = transport.send(upstream, request.map_err(Failure::Unfit)?).await?;
-            plain_response(upstream.platform, call, response).await
-        })
-        .await
+/// What a metered request asks of an upstream.
+#[derive(Clone, Copy)]
+pub(super) struct UpstreamCall<'a> {
+    pub model: &'a Model,
+    /// This is the caller's own name for the model.
+    pub requested_name: &'a str,
+    pub operation: Operation,
+    pub fast: bool,
+}
+
+/// Sends one attempt. Unless the upstream has a dialect of its own, or another name for the model,
+/// both the request and the reply pass untouched.
+pub(super) async fn exchange(
+    transport: &Transport,
+    upstream: &Upstream,
+    call: UpstreamCall<'_>,
+    outbound: &Outbound,
+    payload: &Payload,
+) -> Result<Response, Failure> {
+    let provider = upstream.platform.provider();
+    let model_name = upstream.name_for(call.model, call.requested_name);
+    if provider.capabilities().claude_api_dialect && model_name == call.requested_name {
+        return transport.send(upstream, outbound.metered(upstream, payload)).await;
     }
+    // The future is boxed, so that untouched requests do not carry room for it.
+    Box::pin(async move {
+        let request = encode_request(upstream, call, model_name.into_owned(), outbound, payload);
+        let request = request.await.map_err(Failure::Untranslatable)?;
+        let response = transport.send(upstream, request).await?;
+        decode_response(provider, call.operation, response).await
+    })
+    .await
 }
 
-/// What is asked of an upstream.
-struct Wish {
-    call: Call,
-    model: String,
-    fast: bool,
+/// Builds the request in the upstream's dialect, in which the model is called `model_name`.
+async fn encode_request(
+    upstream: &Upstream,
+    call: UpstreamCall<'_>,
+    model_name: String,
+    outbound: &Outbound,
+    payload: &Payload,
+) -> Result<Request, ApiError> {
+    let UpstreamCall { operation, fast, .. } = call;
+    let provider = upstream.platform.provider();
+    let mut request = outbound.metered(upstream, payload);
+
+    let target = OutboundRequest { address: &upstream.site, operation, model: &model_name, fast };
+    *request.uri_mut() = Uri::try_from(provider.encode_path(&target, request.uri().query()))
+        .map_err(|_| ApiError::new(StatusCode::URI_TOO_LONG, "The query is too long."))?;
+
+    // A large body is encoded on another thread, so the closure owns all that it reads.
+    let address = upstream.site.clone();
+    let caller_headers = outbound.headers().clone();
+    let body = payload.examine(move |body| {
+        let target = OutboundRequest { address: &address, operation, model: &model_name, fast };
+        provider.encode_request_body(&target, &caller_headers, body)
+    });
+    *request.body_mut() = reply::whole(body.await?);
+    request.headers_mut().remove(CONTENT_ENCODING);
+    Ok(request)
 }
 
-impl Wish {
-    async fn translate(
-        self,
-        upstream: &Upstream,
-        mut request: http::Request<reqwest::Body>,
-        outbound: &Outbound,
-        payload: &Payload,
-    ) -> Result<http::Request<reqwest::Body>, ApiError> {
-        let Wish { call, model, fast } = self;
-        let (platform, site) = (upstream.platform, upstream.site.clone());
-        let (headers, uri) = (outbound.headers().clone(), request.uri().clone());
-        let (uri, body) = payload
-            .examine(move |plain| {
-                let theirs =
-                    platform::Outbound { platform, site: &site, call, model: &model, fast };
-                Ok((theirs.uri(uri.query())?, theirs.body(&headers, plain)?))
-            })
-            .await?;
-        request.headers_mut().remove(CONTENT_ENCODING);
-        (*request.uri_mut(), *request.body_mut()) = (uri, body.into());
-        Ok(request)
-    }
-}
-
-async fn plain_response(
-    platform: Platform,
-    call: Call,
+async fn decode_response(
+    provider: &dyn Provider,
+    operation: Operation,
     mut response: Response,
 ) -> Result<Response, Failure> {
-    if platform.capabilities().claude_api_dialect {
+    if provider.capabilities().claude_api_dialect {
         return Ok(response);
     }
-    let decoder = platform.plain_headers(response.headers_mut());
+    let decoder = provider.decode_reply_headers(response.headers_mut());
     let is_success = response.status().is_success();
-    match decoder {
-        Some(decoder) if is_success => return Ok(response.map(|body| decoded(body, decoder))),
-        None if is_success && !platform.rewrites_reply(call) => return Ok(response),
-        _ => {}
+    if is_success {
+        if let Some(decoder) = decoder {
+            return Ok(response.map(|body| decode_event_stream(body, decoder)));
+        }
+        if !provider.rewrites_success(operation) {
+            return Ok(response);
+        }
     }
     let (head, body) = response.into_parts();
-    let body = match Limited::new(body, LARGEST_REWRITTEN).collect().await {
+    let body = match Limited::new(body, MAX_REWRITTEN_BYTES).collect().await {
         Ok(body) => body.to_bytes(),
         Err(cause) if is_success => return Err(Failure::Broken(root_cause(&*cause))),
-        // The status alone says that no work was done.
+        // An error's status alone says that no work was done, so its body can be spared.
         Err(_) => Bytes::new(),
     };
     let mut response = http::Response::from_parts(head, body);
-    platform.plain_reply(&mut response);
+    provider.decode_reply(&mut response);
     Ok(response.map(reply::whole))
 }
 
-/// After a broken frame the body ends, which closes the connection to the upstream.
-fn decoded(body: Body, decoder: EventsToSse) -> Body {
-    reply::streamed(stream::unfold((body, decoder), async |(mut body, mut decoder)| {
-        while !decoder.has_ended() {
-            let events = match body.frame().await {
-                Some(Ok(frame)) => decoder.feed(&frame.into_data().unwrap_or_default()),
-                Some(Err(cause)) => match decoder.finish() {
-                    none if none.is_empty() => {
-                        return Some((Err(io::Error::other(cause)), (body, decoder)));
+/// Turns an AWS event stream into server-sent events. After a broken frame the body ends, which
+/// closes the connection to the upstream.
+fn decode_event_stream(body: Body, decoder: EventsToSse) -> Body {
+    let reader = EventStreamReader { body, decoder };
+    reply::streamed(stream::unfold(reader, async |mut reader| {
+        let events = reader.next_events().await?;
+        Some((events, reader))
+    }))
+}
+
+struct EventStreamReader {
+    body: Body,
+    decoder: EventsToSse,
+}
+
+impl EventStreamReader {
+    /// Reads until at least one event is complete. Returns `None` once the stream has ended.
+    async fn next_events(&mut self) -> Option<io::Result<Bytes>> {
+        while !self.decoder.has_ended() {
+            let events = match self.body.frame().await {
+                Some(Ok(frame)) => self.decoder.feed(&frame.into_data().unwrap_or_default()),
+                Some(Err(cause)) => {
+                    // A break within a frame becomes an error event. Any other is passed on.
+                    let error_event = self.decoder.finish();
+                    if error_event.is_empty() {
+                        return Some(Err(io::Error::other(cause)));
                     }
-                    error => error,
-                },
-                None => decoder.finish(),
+                    error_event
+                }
+                None => self.decoder.finish(),
             };
             if !events.is_empty() {
-                return Some((Ok(events), (body, decoder)));
+                return Some(Ok(events));
             }
         }
         None
-    }))
+    }
 }

@@ -4,20 +4,20 @@ mod attempt;
 mod dialect;
 mod outbound;
 mod relay;
-mod transport;
 
 use std::sync::Arc;
 
 use dripgate_wire::error::ApiError;
 use dripgate_wire::headers::caller_timeout;
+use dripgate_wire::protocol::{Endpoint, Operation, Route};
 use http::StatusCode;
 use http::request::Parts;
 
 use self::outbound::Outbound;
-pub(crate) use self::transport::Transport;
 use crate::emulator::models;
 use crate::gate::{Call, Caller, Gate, Record};
-use crate::server::{Endpoint, Payload, Request, Response, Upload, caller};
+use crate::server::{Payload, Request, Response, Upload, caller, reply};
+use crate::transport::Transport;
 use dripgate_config::Target;
 
 pub struct Gateway {
@@ -26,8 +26,8 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn new(gate: Arc<Gate>) -> Gateway {
-        Gateway { gate, transport: Transport::default() }
+    pub fn new(gate: Arc<Gate>, transport: Transport) -> Gateway {
+        Gateway { gate, transport }
     }
 
     pub async fn handle(&self, request: Request) -> Response {
@@ -38,18 +38,18 @@ impl Gateway {
             Err(error) => return self.gate.turn_away(record, error),
         };
         record.tenant = Some(caller.tenant.clone());
-        let only_counts = match Endpoint::of(&head.method, head.uri.path()) {
-            Endpoint::Messages => false,
-            Endpoint::CountTokens => true,
-            _ => {
-                let outcome = Box::pin(self.pass_on(&caller, head, upload, &mut record)).await;
-                return self.gate.conclude(record, outcome);
-            }
+        let Some(Route { protocol, endpoint: Endpoint::Metered(operation) }) =
+            Route::find(&head.method, head.uri.path())
+        else {
+            let outcome = Box::pin(self.pass_on(&caller, head, upload, &mut record)).await;
+            return self.gate.conclude(record, outcome);
         };
+        let only_counts = operation == Operation::CountTokens;
         match read(&head, upload, &caller, only_counts).await {
             Ok((call, payload)) => {
                 let pass = self.gate.submit(caller, call, record);
-                attempt::forward(&self.transport, pass, Outbound::new(head), payload).await
+                attempt::forward(&self.transport, protocol, pass, Outbound::new(head), payload)
+                    .await
             }
             Err(error) => self.gate.turn_away(record, error),
         }
@@ -75,8 +75,8 @@ impl Gateway {
     ) -> Result<Response, ApiError> {
         let tenant = &caller.tenant;
         let mut upstreams = tenant.settings().upstreams.iter().zip(tenant.upstreams());
-        let found = match Endpoint::of(&head.method, head.uri.path()) {
-            Endpoint::Models(id) => {
+        let found = match Route::find(&head.method, head.uri.path()) {
+            Some(Route { endpoint: Endpoint::Models(id), .. }) => {
                 let query = head.uri.query().unwrap_or_default();
                 match upstreams.find(|(_, upstream)| upstream.platform.capabilities().models_route)
                 {
@@ -96,7 +96,7 @@ impl Gateway {
         })?;
         (record.upstream, record.attempts) = (Some(index), 1);
         let has_body = !upload.is_finished() && upstream.takes_callers_credential();
-        let body = if has_body { upload.unread() } else { bytes::Bytes::new().into() };
+        let body = if has_body { upload.into_body() } else { reply::whole("") };
         let request = Outbound::new(head).unmetered(upstream, body);
         self.transport.send(upstream, request).await.map_err(|failure| failure.error(upstream))
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use dripgate_core::{Cause, Throttle};
+use dripgate_wire::protocol::Protocol;
 use dripgate_wire::tap::{StreamError, Tap};
 use futures_util::stream;
 use http::response::Parts;
@@ -12,9 +13,9 @@ use http::{HeaderMap, HeaderValue};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 
-use super::transport::root_cause;
 use crate::gate::Pass;
 use crate::server::{Body, Response, reply};
+use crate::transport::root_cause;
 
 /// An unstreamed reply is held back whole, so that its headers show its own charge, up to this.
 const LARGEST_HELD: usize = 16 << 20;
@@ -47,8 +48,8 @@ pub(super) struct Relay {
 }
 
 impl Relay {
-    pub fn new(pass: Pass, headers: &HeaderMap, body: Body) -> Relay {
-        let tap = Tap::new(headers, pass.model().tokenizer);
+    pub fn new(protocol: Protocol, pass: Pass, headers: &HeaderMap, body: Body) -> Relay {
+        let tap = protocol.tap(headers, pass.model().tokenizer);
         Relay { pass, tap, body: Some(body), held: Vec::new() }
     }
 

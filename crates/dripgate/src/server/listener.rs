@@ -26,7 +26,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_util::sync::CancellationToken;
 
-use super::sipping::CappedReader;
+use super::capped_reader::CappedReader;
 use super::{Request, Response, Upload, reply};
 use dripgate_config::Tls;
 

@@ -1,14 +1,12 @@
 //! HTTP as every listener serves it: connections, request bodies and replies, each within bounds.
 
 pub mod caller;
-mod endpoint;
+mod capped_reader;
 mod listener;
 mod payload;
 pub mod reply;
-mod sipping;
 mod upload;
 
-pub use endpoint::Endpoint;
 pub use listener::{Listener, Server};
 pub use payload::{Allowance, Payload};
 pub use reply::{Body, Response};

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use dripgate_wire::encoding::Encoding;
 use dripgate_wire::error::ApiError;
+use dripgate_wire::request::MAX_BODY_BYTES;
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, StatusCode};
@@ -15,8 +17,6 @@ use tokio::time::{Instant, timeout_at};
 use super::Upload;
 
 const MIB: usize = 1 << 20;
-/// The API's own limit, which also applies once a body is decoded.
-const LARGEST_BODY: usize = 128 * MIB;
 const ALL_BODIES: usize = 1024 * MIB;
 /// Less than all, so that a flood from one workspace leaves room for the others.
 const ONE_WORKSPACES_BODIES: usize = 768 * MIB;
@@ -47,11 +47,21 @@ impl Payload {
         headers: &HeaderMap,
         allowance: &Allowance,
     ) -> Result<Payload, ApiError> {
-        let encoding = Encoding::of(headers)?;
+        let encoding = match headers.get(CONTENT_ENCODING) {
+            Some(name) => Encoding::from_name(name.as_bytes()),
+            None => Encoding::Identity,
+        };
+        if encoding == Encoding::Other {
+            let message = "content-encoding: must be gzip, deflate or identity.";
+            return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
+        }
         let raw = receive(upload, allowance).await?;
-        let Some(encoding) = encoding else { return Ok(Payload { plain: raw.clone(), raw }) };
-        let (coded, allowance) = (raw.clone(), allowance.clone());
-        let plain = offload(move || encoding.decode(&coded, &allowance)).await?;
+        if encoding == Encoding::Identity {
+            return Ok(Payload { plain: raw.clone(), raw });
+        }
+        let compressed = raw.clone();
+        let allowance = allowance.clone();
+        let plain = offload(move || decompress(encoding, &compressed, &allowance)).await?;
         Ok(Payload { raw, plain })
     }
 
@@ -77,7 +87,7 @@ async fn offload<T: Send + 'static>(
 
 async fn receive(mut upload: Upload, allowance: &Allowance) -> Result<Bytes, ApiError> {
     let declared = usize::try_from(upload.declared()).unwrap_or(usize::MAX);
-    if declared > LARGEST_BODY {
+    if declared > MAX_BODY_BYTES {
         return Err(too_large(None));
     }
     let mut buffer = Buffer::new(allowance, declared.min(BELIEVED));
@@ -91,40 +101,29 @@ async fn receive(mut upload: Upload, allowance: &Allowance) -> Result<Bytes, Api
     Ok(Bytes::from_owner(buffer))
 }
 
-#[derive(Clone, Copy)]
-enum Encoding {
-    Gzip,
-    Deflate,
-}
-
-impl Encoding {
-    fn of(headers: &HeaderMap) -> Result<Option<Encoding>, ApiError> {
-        let Some(name) = headers.get(CONTENT_ENCODING) else { return Ok(None) };
-        match name.as_bytes().to_ascii_lowercase().as_slice() {
-            b"" | b"identity" => Ok(None),
-            b"gzip" | b"x-gzip" => Ok(Some(Encoding::Gzip)),
-            b"deflate" => Ok(Some(Encoding::Deflate)),
-            _ => Err(ApiError::new(
-                StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                "content-encoding: must be gzip, deflate or identity.",
-            )),
-        }
-    }
-
-    fn decode(self, coded: &[u8], allowance: &Allowance) -> Result<Bytes, ApiError> {
-        let mut decoder: Box<dyn Read> = match self {
-            Encoding::Gzip => Box::new(MultiGzDecoder::new(coded)),
-            Encoding::Deflate => Box::new(ZlibDecoder::new(coded)),
-        };
-        let broken = |error| {
+/// Decompresses a body in gzip or deflate. It goes piece by piece, so that a small body that
+/// expands without end is stopped at the limit.
+fn decompress(
+    encoding: Encoding,
+    compressed: &[u8],
+    allowance: &Allowance,
+) -> Result<Bytes, ApiError> {
+    let mut decoder: Box<dyn Read> = if encoding == Encoding::Gzip {
+        Box::new(MultiGzDecoder::new(compressed))
+    } else {
+        Box::new(ZlibDecoder::new(compressed))
+    };
+    let mut buffer = Buffer::new(allowance, 0);
+    let mut piece = vec![0; 64 << 10];
+    loop {
+        let length = decoder.read(&mut piece).map_err(|error| {
             let message = format!("The request body does not match its content-encoding: {error}.");
             ApiError::new(StatusCode::BAD_REQUEST, message)
-        };
-        let (mut buffer, mut piece) = (Buffer::new(allowance, 0), vec![0; 64 << 10]);
-        while let length @ 1.. = decoder.read(&mut piece).map_err(broken)? {
-            buffer.push(&piece[..length], Some("request_body_too_large_after_decoding"))?;
+        })?;
+        if length == 0 {
+            return Ok(Bytes::from_owner(buffer));
         }
-        Ok(Bytes::from_owner(buffer))
+        buffer.push(&piece[..length], Some("request_body_too_large_after_decoding"))?;
     }
 }
 
@@ -145,7 +144,7 @@ impl Buffer {
         self.counted += chunk.len();
         let [own, all] = [&*self.allowance.0, &BUFFERED]
             .map(|total| total.fetch_add(chunk.len(), Ordering::Relaxed) + chunk.len());
-        if self.counted > LARGEST_BODY {
+        if self.counted > MAX_BODY_BYTES {
             return Err(too_large(code));
         }
         let has_room = own <= ONE_WORKSPACES_BODIES && all <= ALL_BODIES;
@@ -173,6 +172,6 @@ impl Drop for Buffer {
 }
 
 fn too_large(code: Option<&'static str>) -> ApiError {
-    let message = format!("Request exceeds the maximum size of {} MB.", LARGEST_BODY / MIB);
+    let message = format!("Request exceeds the maximum size of {} MB.", MAX_BODY_BYTES / MIB);
     ApiError { code, ..ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message) }
 }

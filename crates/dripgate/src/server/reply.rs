@@ -3,9 +3,9 @@
 use std::io;
 
 use bytes::Bytes;
-use dripgate_wire::error::ApiError;
-use dripgate_wire::refusal::Speaker;
-use futures_util::{Stream, StreamExt};
+use dripgate_wire::error::{ApiError, Speaker};
+use dripgate_wire::protocol::Protocol;
+use futures_util::{FutureExt, Stream, StreamExt};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
@@ -21,6 +21,15 @@ pub type Response = http::Response<Body>;
 
 pub fn whole(bytes: impl Into<Bytes>) -> Body {
     Either::Left(Full::new(bytes.into()))
+}
+
+/// Takes the bytes back out of a body that [`whole`] made, without copying them.
+pub fn bytes_of(mut whole: Full<Bytes>) -> Bytes {
+    // Such a body has at most one frame, which is ready at once.
+    match whole.frame().now_or_never() {
+        Some(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
+        _ => Bytes::new(),
+    }
 }
 
 /// A body that is sent as it comes. An error cuts the connection.
@@ -50,10 +59,7 @@ pub fn json(value: &impl Serialize) -> Response {
 
 /// An error in the API's envelope, with its advice on retrying.
 pub fn error(error: &ApiError, request_id: &str, speaker: Speaker) -> Response {
-    let mut response = typed(error.status, "application/json", whole(error.body(request_id)));
-    error.write_advice(response.headers_mut(), speaker);
-    set_text(response.headers_mut(), REQUEST_ID, request_id);
-    response
+    Protocol::default().error_reply(error, request_id, speaker).map(whole)
 }
 
 /// Sets a header, unless no header could hold `text`.

@@ -1,10 +1,13 @@
 //! A request's body as it arrives.
 
+use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Either};
 use hyper::body::{Body, Incoming};
+
+use super::reply;
 
 /// How long the rest of an unwanted body is read and thrown away.
 const LINGER: Duration = Duration::from_secs(30);
@@ -46,10 +49,12 @@ impl Upload {
         self.at_hand.is_none() && self.socket.as_ref().is_none_or(Body::is_end_stream)
     }
 
-    /// The body, to be sent on as it arrives.
-    pub fn unread(mut self) -> reqwest::Body {
-        let at_hand = self.at_hand.take().unwrap_or_default();
-        self.socket.take().map_or(at_hand.into(), reqwest::Body::wrap)
+    /// Turns the upload into a body that is sent on as it arrives.
+    pub fn into_body(mut self) -> reply::Body {
+        match self.socket.take() {
+            Some(socket) => Either::Right(socket.map_err(io::Error::other).boxed_unsync()),
+            None => reply::whole(self.at_hand.take().unwrap_or_default()),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! A running gateway or emulator: its gate, its listeners and the tasks that keep it current.
 
+mod embedded_emulator;
 mod reload;
 
 use std::net::SocketAddr;
@@ -7,6 +8,7 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
+use self::embedded_emulator::EmbeddedEmulator;
 pub use self::reload::Source;
 use crate::admin;
 use crate::clock::Clock;
@@ -16,6 +18,7 @@ use crate::gateway::Gateway;
 use crate::request_log::RequestLog;
 use crate::server::{Listener, Request, Response, Server};
 use crate::status::{Intake, Status};
+use crate::transport::Transport;
 use dripgate_config::{Config, Role};
 
 pub struct Options {
@@ -79,7 +82,10 @@ impl Service {
         let membership = gate.join_fleet().await?;
         let status = Arc::new(Status::new(gate.clone(), intake, listener.url()));
         let api = Arc::new(match role {
-            Role::Gateway => Api::Gateway(Gateway::new(gate.clone())),
+            Role::Gateway => {
+                let transport = Transport::with_emulator(EmbeddedEmulator::default());
+                Api::Gateway(Gateway::new(gate.clone(), transport))
+            }
             Role::Emulator => Api::Emulator(Emulator::new(gate.clone(), seed).into()),
         });
         let mut chores = JoinSet::new();

@@ -70,7 +70,7 @@ fn checked(bytes: &[u8]) -> Result<&[u8], Broken> {
 }
 
 /// Appends a frame with these string headers.
-pub(super) fn write(out: &mut Vec<u8>, headers: &[(&str, &str)], payload: &[u8]) {
+pub fn write(out: &mut Vec<u8>, headers: &[(&str, &str)], payload: &[u8]) {
     let start = out.len();
     let header_bytes: usize =
         headers.iter().map(|(name, value)| 4 + name.len() + value.len()).sum();

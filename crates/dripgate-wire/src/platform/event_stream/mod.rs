@@ -1,5 +1,7 @@
 //! Between Bedrock's event stream and server-sent events, in both directions.
 
+pub(super) mod frames;
+
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -8,10 +10,12 @@ use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::frames::{self, Broken, Frame};
-use super::replies::message_of;
+use self::frames::{Broken, Frame};
 use crate::error::{ApiError, OVERLOADED};
+use crate::short_reply::error_message;
 use crate::tap::sse::Framer;
+
+pub(super) const CONTENT_TYPE: &str = "application/vnd.amazon.eventstream";
 
 /// What a stream keeps allocated between frames.
 const IDLE_CAPACITY: usize = 4 << 10;
@@ -118,7 +122,7 @@ fn exception(frame: &Frame) -> ApiError {
     let known = EXCEPTIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
     let status = known.map_or(StatusCode::INTERNAL_SERVER_ERROR, |&(_, status)| status);
     let json: Value = serde_json::from_slice(frame.payload).unwrap_or_default();
-    ApiError::new(status, message_of(&json).or(frame.header(":error-message")).unwrap_or(name))
+    ApiError::new(status, error_message(&json).or(frame.header(":error-message")).unwrap_or(name))
 }
 
 /// Encodes the emulator's server-sent events as Bedrock sends them.
@@ -172,7 +176,7 @@ fn write_exception(out: &mut Vec<u8>, event: &Value) {
         out,
         "exception",
         (":exception-type", name),
-        &json!({"message": message_of(event)}),
+        &json!({"message": error_message(event)}),
     );
 }
 
