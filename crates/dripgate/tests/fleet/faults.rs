@@ -1,20 +1,19 @@
 //! Replicas die, and the store stalls, dies, forgets and fails over.
 
-use std::time::{Duration, Instant};
-
 use futures_util::{StreamExt, stream};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::{client, eventually};
 use crate::replicas::{
-    REQUEST_REFILL, Replicas, THIRTY_REQUESTS, await_fresh_mirrors, served, turn,
+    FAILING_STORE, HEALTHY_STORE, REQUEST_REFILL, Replicas, THIRTY_REQUESTS, await_fresh_mirrors,
+    served, turn,
 };
 use crate::server::Server;
 use crate::topology::{SentinelGroup, Topology};
 
 async fn lost_replies_count_once(store: Topology) {
     let org = "monthly_spend_usd = 14\nlimits.'*'.rpm = 100_000";
-    let fleet = Replicas::start(&store.url, "", org).await;
+    let fleet = Replicas::start(&store.url, HEALTHY_STORE, org).await;
     store.losses.begin();
     // The last few need the whole cap, and not one replica's share of it.
     let calls =
@@ -41,18 +40,34 @@ async fn spend_is_exact_when_replies_are_lost_on_a_cluster() {
     lost_replies_count_once(Topology::cluster().await).await;
 }
 
+/// Waits, by the store's clock, until the lease that the one taken slot has now is over.
+async fn await_end_of_current_lease(store: &Topology) {
+    let key = "dripgate:1:{acme}:slots:";
+    let has_key = |server: &&Server| !server.ask::<Vec<String>>(&format!("KEYS {key}")).is_empty();
+    let shard = store.servers.iter().find(has_key).unwrap();
+    for lease in shard.ask::<Vec<String>>(&format!("HVALS {key}")) {
+        let (_slots, ends_at_micros) = lease.split_once(' ').unwrap();
+        let ends_at_micros: u64 = ends_at_micros.parse().unwrap();
+        eventually(async || {
+            let (seconds, micros): (u64, u64) = shard.ask("TIME");
+            (seconds * 1_000_000 + micros > ends_at_micros).then_some(())
+        })
+        .await;
+    }
+}
+
 async fn holds_last_as_long_as_their_replica(store: Topology) {
-    let mut fleet = Replicas::start(&store.url, "", "max_wait = '0s'\nmax_concurrent = 1").await;
+    let top = "store_timeout = '1m'\nstore_lease = '3s'";
+    let mut fleet = Replicas::start(&store.url, top, "max_wait = '0s'\nmax_concurrent = 1").await;
     let held = fleet.one_cent_call(2).emulate("hold=1h");
     let _held = tokio::spawn(held.request().send());
     eventually(async || store.has("dripgate:1:{acme}:slots:").then_some(())).await;
-    tokio::time::sleep(dripgate::fleet::LEASE + Duration::from_secs(1)).await;
+    await_end_of_current_lease(&store).await;
     assert_eq!(fleet.served_of(3).await, 0);
 
     fleet.kill(2);
-    // Only a request that starts after the lease has to pass, so a slow machine cannot fail this.
-    let lapsed = Instant::now() + dripgate::fleet::LEASE + Duration::from_millis(500);
-    tokio::time::sleep_until(lapsed.into()).await;
+    // The key expires with its last lease.
+    eventually(async || (!store.has("dripgate:1:{acme}:slots:")).then_some(())).await;
     fleet.one_cent_call(0).send().await.ok();
     fleet.await_status(|fleet| fleet["replicas"] == 2).await;
 }
@@ -68,7 +83,7 @@ async fn a_killed_replica_loses_its_holds() {
 }
 
 async fn limited(store: &str) -> Replicas {
-    Replicas::start(store, "", &format!("max_wait = '0s'\n{THIRTY_REQUESTS}")).await
+    Replicas::start(store, FAILING_STORE, &format!("max_wait = '0s'\n{THIRTY_REQUESTS}")).await
 }
 
 #[tokio::test]
@@ -113,7 +128,7 @@ async fn a_shard_that_dies_costs_only_its_own_organizations() {
 #[tokio::test]
 async fn a_store_that_is_emptied_gets_the_spend_back() {
     let (_turn, store) = (turn().await, Server::start(""));
-    let fleet = Replicas::start(&store.url(), "", "monthly_spend_usd = 0.20").await;
+    let fleet = Replicas::start(&store.url(), HEALTHY_STORE, "monthly_spend_usd = 0.20").await;
     assert_eq!(fleet.served_of(12).await, 12);
     store.ask::<()>("FLUSHALL");
     fleet.await_return().await;
@@ -129,7 +144,8 @@ async fn a_store_that_is_emptied_gets_the_spend_back() {
 async fn without_the_store_each_has_a_share_of_the_money_that_is_left() {
     let (_turn, mut store) = (turn().await, Server::start(""));
     let fleet =
-        Replicas::start(&store.url(), "", "max_wait = '0s'\nmonthly_spend_usd = 0.12").await;
+        Replicas::start(&store.url(), FAILING_STORE, "max_wait = '0s'\nmonthly_spend_usd = 0.12")
+            .await;
     store.kill();
     for turn in 0..3 {
         assert_eq!(fleet.one_cent_call(turn).served_of(6).await, 4);
@@ -153,10 +169,14 @@ async fn a_store_that_hangs_is_done_without() {
     fleet.await_spend(total).await;
 }
 
+fn strict() -> String {
+    format!("{FAILING_STORE}\non_store_failure = 'refuse'")
+}
+
 #[tokio::test]
 async fn the_strict_choice_refuses_until_the_store_is_back() {
     let (_turn, mut store) = (turn().await, Server::start(""));
-    let fleet = Replicas::start(&store.url(), "on_store_failure = 'refuse'", THIRTY_REQUESTS).await;
+    let fleet = Replicas::start(&store.url(), &strict(), THIRTY_REQUESTS).await;
     store.kill();
     for turn in 0..3 {
         let reply = fleet.one_cent_call(turn).send().await.fails(503, "store");
@@ -172,7 +192,7 @@ async fn the_strict_choice_refuses_until_the_store_is_back() {
 async fn the_strict_choice_blames_the_store_and_not_a_share() {
     let (_turn, mut store) = (turn().await, Server::start(""));
     let org = format!("max_wait = '0s'\n{THIRTY_REQUESTS}");
-    let fleet = Replicas::start(&store.url(), "on_store_failure = 'refuse'", &org).await;
+    let fleet = Replicas::start(&store.url(), &strict(), &org).await;
     assert_eq!(fleet.served_of(30).await, 30);
     store.kill();
     fleet.one_cent_call(0).send().await.fails(503, "store");

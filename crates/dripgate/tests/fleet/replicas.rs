@@ -20,6 +20,11 @@ use crate::server::Server;
 pub const THIRTY_REQUESTS: &str = "limits.'*' = { rpm = 3, burst = '600s' }";
 pub const REQUEST_REFILL: Duration = Duration::from_secs(20);
 
+/// The timeout and the lease are so long that no busy machine makes a healthy store seem to fail.
+pub const HEALTHY_STORE: &str = "store_timeout = '1m'\nstore_lease = '1h'";
+/// A replica notices an outage only when a call times out, so a test of one waits this timeout out.
+pub const FAILING_STORE: &str = "store_timeout = '2s'\nstore_lease = '1h'";
+
 pub struct Replicas {
     processes: Vec<Process>,
     pub toml: String,
@@ -27,14 +32,14 @@ pub struct Replicas {
     _emulator: Process,
 }
 
-/// A replica that is starved of the processor takes its store for slow, so tests take turns.
+/// Each test runs five processes or more, so tests take turns to keep from starving each other.
 pub async fn turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::const_new(());
     TURN.lock().await
 }
 
 impl Replicas {
-    /// `top` is added to the file's top level, and `org` is its one organization.
+    /// `top` is added to the file's top level, such as [`HEALTHY_STORE`], and `org` is its one organization.
     pub async fn start(store: &str, top: &str, org: &str) -> Replicas {
         let ample = ["--rpm", "1000000", "--itpm", "1000000000", "--otpm", "1000000000"];
         let emulator = Process::start(&[&["emulate", "--clock", "manual"], &ample[..]].concat());

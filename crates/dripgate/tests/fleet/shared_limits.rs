@@ -15,13 +15,16 @@ use tempfile::TempDir;
 
 use crate::harness::{Call, Process, eventually};
 use crate::replicas::{
-    REQUEST_REFILL, Replicas, THIRTY_REQUESTS, await_fresh_mirrors, served, turn,
+    FAILING_STORE, HEALTHY_STORE, REQUEST_REFILL, Replicas, THIRTY_REQUESTS, await_fresh_mirrors,
+    served, turn,
 };
 use crate::server::Server;
 use crate::topology::Topology;
 
 async fn thirty_of_ninety_pass(store: Topology) {
-    let fleet = Replicas::start(&store.url, "", "max_wait = '0s'\nlimits.'*'.itpm = 30_000").await;
+    let fleet =
+        Replicas::start(&store.url, HEALTHY_STORE, "max_wait = '0s'\nlimits.'*'.itpm = 30_000")
+            .await;
     let calls: Vec<_> = fleet.iter().map(|replica| Call::to(&replica.url).tokens(1_000)).collect();
     let fleet_served = served(calls.into_iter().cycle().take(90)).await;
     fleet.assert_held(fleet_served, 30, Duration::from_secs(2));
@@ -44,7 +47,7 @@ async fn three_replicas_grant_one_limit_on_a_cluster() {
 async fn a_slot_that_one_replica_frees_is_free_at_the_next_at_once() {
     let (_turn, store) = (turn().await, Server::start(""));
     let org = "max_wait = '0s'\nmax_concurrent = 1\nmonthly_spend_usd = 0.30";
-    let fleet = Replicas::start(&store.url(), "", org).await;
+    let fleet = Replicas::start(&store.url(), HEALTHY_STORE, org).await;
     for turn in 0..30 {
         fleet.one_cent_call(turn).send().await.ok();
     }
@@ -67,7 +70,7 @@ fn refill_requests(store: &Server, minutes: u64) {
 async fn waiters_at_every_replica_share_one_refill() {
     let (_turn, store) = (turn().await, Server::start(""));
     let org = "max_wait = '1h'\nlimits.'*' = { rpm = 1, burst = '10m' }";
-    let fleet = Replicas::start(&store.url(), "", org).await;
+    let fleet = Replicas::start(&store.url(), HEALTHY_STORE, org).await;
     assert_eq!(fleet.served_of(10).await, 10);
     let waiters: Vec<_> = (0..9).map(|turn| fleet.one_cent_call(turn).spawn()).collect();
     for replica in 0..3 {
@@ -93,7 +96,7 @@ async fn a_backlog_at_one_replica_leaves_a_slot_for_chat_at_another() {
     let org = "max_concurrent = 2\nmax_wait = '1h'
                workspaces.chat = { keys = ['chat'], priority = 'high' }
                workspaces.batch = { keys = ['test'], priority = 'low' }";
-    let fleet = Replicas::start(&store.url(), "", org).await;
+    let fleet = Replicas::start(&store.url(), HEALTHY_STORE, org).await;
     let batch = |_| tokio::spawn(fleet.one_cent_call(0).emulate("hold=1h").request().send());
     let running = [0, 1].map(batch);
     let part = |key| store.ask::<Vec<String>>(&format!("HVALS dripgate:1:{{acme}}:{key}")).concat();
@@ -116,7 +119,7 @@ async fn a_backlog_at_one_replica_leaves_a_slot_for_chat_at_another() {
 async fn waiters_do_not_poll_the_store() {
     let (_turn, store) = (turn().await, Server::start(""));
     let org = "max_wait = '1h'\nlimits.'*' = { rpm = 1, burst = '1s' }";
-    let fleet = Replicas::start(&store.url(), "", org).await;
+    let fleet = Replicas::start(&store.url(), HEALTHY_STORE, org).await;
     fleet.one_cent_call(0).send().await.ok();
     let waiters: Vec<_> = (0..45).map(|turn| fleet.one_cent_call(turn).spawn()).collect();
     for replica in 0..3 {
@@ -138,8 +141,12 @@ async fn waiters_do_not_poll_the_store() {
 #[tokio::test]
 async fn replicas_come_and_go_with_no_fresh_burst_and_no_lost_spend() {
     let (_turn, store) = (turn().await, Server::start(""));
-    let mut fleet =
-        Replicas::start(&store.url(), "", &format!("max_wait = '0s'\n{THIRTY_REQUESTS}")).await;
+    let mut fleet = Replicas::start(
+        &store.url(),
+        HEALTHY_STORE,
+        &format!("max_wait = '0s'\n{THIRTY_REQUESTS}"),
+    )
+    .await;
     let mut total = fleet.served_of(45).await;
 
     fleet[2].signal(Signal::TERM);
@@ -155,7 +162,10 @@ async fn replicas_come_and_go_with_no_fresh_burst_and_no_lost_spend() {
 
 async fn member(store: &Server) -> (Arc<Gate>, Membership, TempDir) {
     let dir = TempDir::new().unwrap();
-    let toml = format!("shared_state = '{}'\nupstreams.main.platform = 'emulator'", store.url());
+    let toml = format!(
+        "shared_state = '{}'\n{FAILING_STORE}\nupstreams.main.platform = 'emulator'",
+        store.url()
+    );
     let config = Config::parse(&toml, &dir.path().join("dripgate.toml"), Role::Gateway).unwrap();
     let gate = Gate::open(config, Role::Gateway, Clock::system(), Vec::new()).unwrap();
     let membership = gate.join_fleet().await.unwrap().unwrap();

@@ -6,11 +6,11 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::harness::{Call, Process, command, eventually};
-use crate::replicas::turn;
+use crate::replicas::{FAILING_STORE, turn};
 use crate::server::{PASSWORD, Server, free_port};
 
 fn toml(store: &str) -> String {
-    format!("shared_state = '{store}'\nupstreams.main.platform = 'emulator'")
+    format!("shared_state = '{store}'\n{FAILING_STORE}\nupstreams.main.platform = 'emulator'")
 }
 
 #[track_caller]
