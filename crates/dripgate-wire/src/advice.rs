@@ -2,7 +2,7 @@
 
 use dripgate_core::{Cause, Limit, Verdict};
 
-/// One or two sentences of plain text.
+/// Returns the advice as one or two sentences, with no markup but backticks.
 pub fn advice(verdict: &Verdict) -> String {
     match (verdict.cause, verdict.enough) {
         (Cause::Reservation, Some(enough)) => {

@@ -1,4 +1,4 @@
-//! Errors in the API's own shape.
+//! An error for a caller. Its [`Protocol`](crate::protocol::Protocol) gives it a shape on the wire.
 
 use std::time::Duration;
 
@@ -9,16 +9,18 @@ use crate::headers;
 pub(crate) const RAMP_CODE: &str = "ramp_limit_exceeded";
 pub(crate) const TIER_SPEND_CODE: &str = "enforced_spend_limit_reached";
 
-/// The API's status for an overload. No standard names it.
+/// The API answers an overload with this status, which no standard names.
 pub(crate) const OVERLOADED: StatusCode = match StatusCode::from_u16(529) {
     Ok(status) => status,
     Err(_) => unreachable!(),
 };
 
+/// Who gives an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Speaker {
-    /// The emulator, which answers as the real API would.
+    /// The emulator answers, and says only what the real API would.
     Provider,
+    /// The gateway answers. It names itself, and gives more exact advice on retrying.
     Gateway,
 }
 
@@ -26,19 +28,20 @@ pub enum Speaker {
 #[error("{message}")]
 pub struct ApiError {
     pub status: StatusCode,
-    /// The body's `error.type`.
+    /// The kind becomes the body's `error.type`.
     pub kind: &'static str,
     pub message: String,
-    /// The body's `error.details.error_code`.
+    /// The code becomes the body's `error.details.error_code`.
     pub code: Option<&'static str>,
     pub retry_after: Option<Duration>,
-    /// The `x-should-retry` header, which SDKs obey before they look at the status.
+    /// This becomes the `x-should-retry` header, which SDKs obey before they look at the status.
     pub should_retry: Option<bool>,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, message: impl Into<String>) -> ApiError {
-        let (kind, message) = (kind_of(status), message.into());
+        let kind = kind_of(status);
+        let message = message.into();
         ApiError { status, kind, message, code: None, retry_after: None, should_retry: None }
     }
 

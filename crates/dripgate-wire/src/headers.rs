@@ -11,10 +11,11 @@ use jiff::fmt::{rfc2822, temporal};
 pub(crate) const REQUEST_ID: &str = "request-id";
 const RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
 
-/// Longer spans are cut to this, so that adding one to any clock is safe.
-const LONGEST_SPAN: Duration = Duration::from_hours(366 * 24);
-/// The `tokens` family is a sum of two limits.
-const LARGEST_COUNT: u64 = 2 * Tokens::MAX;
+/// Longer durations are cut to this, so that adding one to any clock is safe.
+const MAX_DURATION: Duration = Duration::from_hours(366 * 24);
+/// No larger count is believed. It is twice the largest limit, because the `tokens` family is a sum
+/// of two.
+const MAX_COUNT: u64 = 2 * Tokens::MAX;
 
 /// The three headers that show one bucket.
 struct Family {
@@ -41,10 +42,11 @@ static FAST_INPUT: Family = family!("anthropic-fast-input-tokens");
 static FAST_OUTPUT: Family = family!("anthropic-fast-output-tokens");
 
 impl Family {
-    /// Both counts are needed. A reset that cannot be read is the epoch, which says nothing.
+    /// Reads the bucket if both of its counts are there. A reset that cannot be read is taken for
+    /// the epoch, which says nothing.
     fn read(&self, headers: &HeaderMap) -> Option<Level> {
         let number = |name| text(headers, name)?.parse::<i64>().ok();
-        let believable = |number| u64::try_from(number).ok().filter(|&n| n <= LARGEST_COUNT);
+        let believable = |number| u64::try_from(number).ok().filter(|&n| n <= MAX_COUNT);
         let limit = believable(number(&self.limit)?)?;
         let remaining = believable(number(&self.remaining)?.max(0))?;
         let full_at = text(headers, &self.reset).and_then(parse_rfc3339).unwrap_or(Time::EPOCH);
@@ -59,7 +61,7 @@ impl Family {
     }
 }
 
-/// The families that a reply shows, and its date.
+/// Reads the families of limit headers that a reply shows, and its date.
 pub fn read(headers: &HeaderMap) -> Snapshot {
     Snapshot {
         requests: REQUESTS.read(headers),
@@ -70,17 +72,18 @@ pub fn read(headers: &HeaderMap) -> Snapshot {
     }
 }
 
-/// As [`read`], for a fast-mode request: its own buckets where the reply shows them.
+/// Does what [`read`] does for a request in fast mode, which has its own buckets where the reply
+/// shows them.
 pub fn read_fast(headers: &HeaderMap) -> Snapshot {
-    let plain = read(headers);
+    let standard = read(headers);
     match (FAST_INPUT.read(headers), FAST_OUTPUT.read(headers)) {
-        (None, None) => plain,
+        (None, None) => standard,
         (input, output) => Snapshot {
-            input: input.or(plain.input),
-            output: output.or(plain.output),
-            // Beside the fast buckets, the sum of the plain ones would pass for a workspace limit.
-            tokens: plain.workspace_tokens(),
-            ..plain
+            input: input.or(standard.input),
+            output: output.or(standard.output),
+            // Beside the fast buckets, the standard ones' sum would look like a workspace limit.
+            tokens: standard.workspace_tokens(),
+            ..standard
         },
     }
 }
@@ -90,7 +93,7 @@ pub fn write(snapshot: &Snapshot, headers: &mut HeaderMap) {
     write_with(snapshot, &INPUT, &OUTPUT, headers);
 }
 
-/// As [`write()`], with input and output in the fast-mode families.
+/// Does what [`write()`] does, with input and output in the families of fast mode.
 pub fn write_fast(snapshot: &Snapshot, headers: &mut HeaderMap) {
     write_with(snapshot, &FAST_INPUT, &FAST_OUTPUT, headers);
 }
@@ -102,19 +105,20 @@ fn write_with(snapshot: &Snapshot, input: &Family, output: &Family, headers: &mu
     TOKENS.write(snapshot.tokens, headers);
 }
 
-/// The wait that a reply asks for. As in the SDKs, one that is not positive is none at all.
+/// Reads the wait that a reply asks for. As in the SDKs, a wait that is not positive is none at
+/// all.
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let until_date = || {
         let wait = parse_http_date(text(headers, RETRY_AFTER)?)? - date(headers)?;
-        span(wait.as_secs_f64())
+        positive_duration(wait.as_secs_f64())
     };
-    let exact = decimal(headers, RETRY_AFTER_MS).and_then(|millis| span(millis / 1e3));
-    exact.or_else(|| span(decimal(headers, RETRY_AFTER)?)).or_else(until_date)
+    let exact = decimal(headers, RETRY_AFTER_MS).and_then(|millis| positive_duration(millis / 1e3));
+    exact.or_else(|| positive_duration(decimal(headers, RETRY_AFTER)?)).or_else(until_date)
 }
 
 /// Sets `retry-after`, and `retry-after-ms` if asked. Each is rounded up and is never zero.
 pub fn set_retry_after(headers: &mut HeaderMap, wait: Duration, with_ms: bool) {
-    let nanos = wait.min(LONGEST_SPAN).as_nanos().max(1);
+    let nanos = wait.min(MAX_DURATION).as_nanos().max(1);
     let in_units_of = |unit: u128| HeaderValue::from(nanos.div_ceil(unit) as u64);
     headers.insert(RETRY_AFTER, in_units_of(1_000_000_000));
     if with_ms {
@@ -125,29 +129,29 @@ pub fn set_retry_after(headers: &mut HeaderMap, wait: Duration, with_ms: bool) {
     }
 }
 
-/// How long an official SDK says it will wait for its answer.
+/// Reads how long an official SDK says that it will wait for its answer.
 pub fn caller_timeout(headers: &HeaderMap) -> Option<Duration> {
     let names = ["x-stainless-timeout", "x-stainless-read-timeout"];
-    names.into_iter().find_map(|name| span(decimal(headers, name)?))
+    names.into_iter().find_map(|name| positive_duration(decimal(headers, name)?))
 }
 
 pub(crate) fn should_retry(headers: &HeaderMap) -> Option<bool> {
     text(headers, "x-should-retry")?.parse().ok()
 }
 
-/// Such as `2026-01-01T00:00:00Z`: cut to the second.
+/// Writes a time to the second, such as `2026-01-01T00:00:00Z`.
 pub fn rfc3339(time: Time) -> String {
     temporal::DateTimePrinter::new().timestamp_to_string(&timestamp(time))
 }
 
-/// Such as `Thu, 01 Jan 2026 00:00:00 GMT`.
+/// Writes a time for the `date` header, such as `Thu, 01 Jan 2026 00:00:00 GMT`.
 pub fn http_date(time: Time) -> HeaderValue {
     // Only a negative year cannot be printed, and a `Time` has none.
     let date = rfc2822::DateTimePrinter::new().timestamp_to_rfc9110_string(&timestamp(time));
     date_value(date.unwrap_or_default())
 }
 
-/// Cut to the second, and to the end of the calendar.
+/// Converts a time, which is cut to the second and to the end of the calendar.
 pub(crate) fn timestamp(time: Time) -> Timestamp {
     let second = (time.as_secs() as i64).min(Timestamp::MAX.as_second());
     Timestamp::from_second(second).unwrap_or_default()
@@ -161,9 +165,9 @@ fn decimal(headers: &HeaderMap, name: impl AsHeaderName) -> Option<f64> {
     text(headers, name)?.parse().ok()
 }
 
-fn span(seconds: f64) -> Option<Duration> {
+fn positive_duration(seconds: f64) -> Option<Duration> {
     let usable = seconds.is_finite() && seconds > 0.0;
-    usable.then(|| Duration::from_secs_f64(seconds.min(LONGEST_SPAN.as_secs_f64())))
+    usable.then(|| Duration::from_secs_f64(seconds.min(MAX_DURATION.as_secs_f64())))
 }
 
 fn date(headers: &HeaderMap) -> Option<Time> {
@@ -220,18 +224,19 @@ mod tests {
     }
 
     #[test]
-    fn fast_families_win_and_plain_ones_stand_in() {
-        let (plain, fast) = (snapshot(30_000, 8_000), snapshot(4_000, 2_000));
+    fn fast_families_win_and_standard_ones_stand_in() {
+        let standard = snapshot(30_000, 8_000);
+        let fast = snapshot(4_000, 2_000);
         let mut headers = HeaderMap::new();
         write_fast(&fast, &mut headers);
         assert_eq!((read_fast(&headers), read(&headers).input), (fast, None));
 
-        write(&plain, &mut headers);
+        write(&standard, &mut headers);
         assert_eq!(read_fast(&headers), Snapshot { tokens: None, ..fast });
 
         headers.clear();
-        write(&plain, &mut headers);
-        assert_eq!(read_fast(&headers), plain);
+        write(&standard, &mut headers);
+        assert_eq!(read_fast(&headers), standard);
     }
 
     #[test]
@@ -256,7 +261,7 @@ mod tests {
         let later = ("retry-after", "Thu, 01 Jan 2026 00:00:09 GMT");
         assert_eq!(millis(&[later, ("date", "Thu, 01 Jan 2026 00:00:00 GMT")]), Some(9_000));
         assert_eq!(millis(&[later]), None);
-        assert_eq!(millis(&[("retry-after", "1e300")]), Some(LONGEST_SPAN.as_millis()));
+        assert_eq!(millis(&[("retry-after", "1e300")]), Some(MAX_DURATION.as_millis()));
         for junk in ["0", "-1", "NaN", "inf", ""] {
             assert_eq!(millis(&[("retry-after", junk)]), None);
         }

@@ -5,11 +5,11 @@ use dripgate_core::{Money, Tokens};
 use crate::catalog::{Catalog, Model};
 use crate::usage::{IterationUsage, Usage};
 
-/// $10 per 1,000 searches.
+/// A web search costs $10 per 1,000.
 const WEB_SEARCH_NANOS: u64 = 10_000_000;
 const TOKENS_PER_PRICE: u128 = 1_000_000;
 
-// Multiples of a listed price, in percent.
+// These are multiples of a listed price, in percent.
 const LISTED: u128 = 100;
 const WRITE_5M: u128 = 125;
 const WRITE_1H: u128 = 200;
@@ -24,7 +24,7 @@ pub struct Modifiers {
 }
 
 impl Modifiers {
-    /// What the reply reports wins over what was asked for.
+    /// Returns the modifiers to charge for. What the reply reports wins over what was asked for.
     pub fn as_served(self, usage: &Usage) -> Modifiers {
         Modifiers {
             fast: usage.fast.unwrap_or(self.fast),
@@ -33,31 +33,33 @@ impl Modifiers {
     }
 }
 
-/// The cost of a whole reply to a request for `model`.
+/// Returns the cost of a whole reply to a request for `model`.
 pub fn cost(catalog: &Catalog, model: &Model, usage: &Usage, asked: Modifiers) -> Money {
     let served = asked.as_served(usage);
-    let passes: Money =
-        usage.iterations().map(|pass| iteration_cost(catalog, model, &pass, served)).sum();
-    passes + tools_cost(usage)
+    let tokens_cost: Money = usage
+        .iterations()
+        .map(|iteration| iteration_cost(catalog, model, &iteration, served))
+        .sum();
+    tokens_cost + tools_cost(usage)
 }
 
-/// What server tools cost beyond their tokens.
+/// Returns what server tools cost beyond their tokens.
 pub fn tools_cost(usage: &Usage) -> Money {
     Money::from_nanos(usage.web_searches.saturating_mul(WEB_SEARCH_NANOS))
 }
 
-/// The cost of one pass: under its own model if it names one, else under `model`.
+/// Returns the cost of one iteration, under its own model if it names one, and else under `model`.
 pub fn iteration_cost(
     catalog: &Catalog,
     model: &Model,
-    pass: &IterationUsage,
+    iteration: &IterationUsage,
     modifiers: Modifiers,
 ) -> Money {
-    let model = pass.model.map_or(model, |name| catalog.model_or_unknown(name));
-    token_cost(model, pass.tokens, pass.write_1h, modifiers)
+    let model = iteration.model.map_or(model, |name| catalog.model_or_unknown(name));
+    token_cost(model, iteration.tokens, iteration.write_1h, modifiers)
 }
 
-/// The cost of a request with this prompt that generates all it may.
+/// Returns the cost of a request with this prompt that generates all that it may.
 pub fn worst_case(
     model: &Model,
     prompt: Tokens,
@@ -68,24 +70,24 @@ pub fn worst_case(
     token_cost(model, Tokens { output: max_tokens, ..prompt }, write_1h, modifiers)
 }
 
-/// Rounded once, and up, to a billionth of a dollar.
+/// Prices tokens exactly, and then rounds once, upward, to a billionth of a dollar.
 fn token_cost(model: &Model, tokens: Tokens, write_1h: u64, modifiers: Modifiers) -> Money {
     let long_prompt = model.long_prompt.filter(|long| tokens.prompt() > long.above);
     let price = long_prompt.map_or(model.price, |long| long.price);
     let write_1h = write_1h.min(tokens.cache_write);
-    let items = [
-        (tokens.input, price.input, LISTED),
-        (tokens.cache_write - write_1h, price.input, WRITE_5M),
-        (write_1h, price.input, WRITE_1H),
-        (tokens.cache_read, price.cache_read, LISTED),
-        (tokens.output, price.output, LISTED),
-    ];
-    let amounts = items.map(|(count, price, percent)| {
+    let amount = |count: u64, price: Money, percent: u128| {
         u128::from(count.min(Tokens::MAX)) * u128::from(price.as_nanos()) * percent
-    });
+    };
+    let subtotal = amount(tokens.input, price.input, LISTED)
+        + amount(tokens.cache_write - write_1h, price.input, WRITE_5M)
+        + amount(write_1h, price.input, WRITE_1H)
+        + amount(tokens.cache_read, price.cache_read, LISTED)
+        + amount(tokens.output, price.output, LISTED);
     let speed = if modifiers.fast && model.fast_mode { FAST } else { LISTED };
     let place = if modifiers.us_only && model.geo_priced { US_ONLY } else { LISTED };
-    let total = amounts.iter().sum::<u128>().saturating_mul(speed * place);
+    let total = subtotal.saturating_mul(speed * place);
+    // Three percentages have been multiplied in: those of the kind of token, the speed and the
+    // place.
     let nanos = total.div_ceil(TOKENS_PER_PRICE * LISTED.pow(3));
     Money::from_nanos(nanos.try_into().unwrap_or(u64::MAX))
 }
@@ -96,7 +98,7 @@ mod tests {
 
     use super::*;
 
-    const PLAIN: Modifiers = Modifiers { fast: false, us_only: false };
+    const NEITHER: Modifiers = Modifiers { fast: false, us_only: false };
     const BOTH: Modifiers = Modifiers { fast: true, us_only: true };
 
     fn dollars(model: &str, report: Value, asked: Modifiers) -> String {
@@ -108,23 +110,23 @@ mod tests {
     fn cache_writes_are_priced_by_lifetime() {
         let hour = json!({"cache_creation_input_tokens": 344_139,
                           "cache_creation": {"ephemeral_1h_input_tokens": 344_139}});
-        assert_eq!(dollars("claude-opus-4-5", hour, PLAIN), "3.44139");
+        assert_eq!(dollars("claude-opus-4-5", hour, NEITHER), "3.44139");
         let unsplit = json!({"cache_creation_input_tokens": 1_000_000});
-        assert_eq!(dollars("claude-opus-4-5", unsplit, PLAIN), "6.25");
+        assert_eq!(dollars("claude-opus-4-5", unsplit, NEITHER), "6.25");
     }
 
     #[test]
     fn reads_have_their_own_price_and_searches_a_flat_one() {
         let report = json!({"cache_read_input_tokens": 1_000_000,
                             "server_tool_use": {"web_search_requests": 3}});
-        assert_eq!(dollars("claude-opus-5-5", report, PLAIN), "0.23");
+        assert_eq!(dollars("claude-opus-5-5", report, NEITHER), "0.23");
     }
 
     #[test]
     fn a_long_prompt_reprices_the_whole_request() {
         let report = |input| json!({"input_tokens": input, "cache_read_input_tokens": 90_000});
-        assert_eq!(dollars("claude-haiku-5-5", report(10_000), PLAIN), "0.0019");
-        assert_eq!(dollars("claude-haiku-5-5", report(10_001), PLAIN), "0.0095005");
+        assert_eq!(dollars("claude-haiku-5-5", report(10_000), NEITHER), "0.0019");
+        assert_eq!(dollars("claude-haiku-5-5", report(10_001), NEITHER), "0.0095005");
     }
 
     #[test]
@@ -142,14 +144,14 @@ mod tests {
         let report = json!({"iterations": [
             {"input_tokens": 1_000_000},
             {"input_tokens": 1_000_000, "model": "claude-opus-4-8"}]});
-        assert_eq!(dollars("claude-sonnet-5", report, PLAIN), "7.00");
+        assert_eq!(dollars("claude-sonnet-5", report, NEITHER), "7.00");
     }
 
     #[test]
     fn the_worst_case_generates_max_tokens_and_never_overflows() {
         let model = Catalog::built_in().model("claude-sonnet-4-5").unwrap();
         let prompt = Tokens { input: 2_000, ..Tokens::default() };
-        assert_eq!(worst_case(model, prompt, 0, 500, PLAIN).to_string(), "0.0135");
+        assert_eq!(worst_case(model, prompt, 0, 500, NEITHER).to_string(), "0.0135");
         let huge = worst_case(model, prompt, u64::MAX, u64::MAX, BOTH);
         assert_eq!(huge.to_string(), "15000000.006");
     }

@@ -21,35 +21,35 @@ pub struct Subject<'a> {
     pub speaker: Speaker,
 }
 
-/// The answer to a request that `obstacle` keeps out.
+/// Words the answer to a request that `obstacle` keeps out.
 pub fn refusal(obstacle: &Obstacle, now: Time, subject: &Subject) -> ApiError {
     let wording = Wording { subject, scope: obstacle.scope };
     let is_gateway = subject.speaker == Speaker::Gateway;
-    let passing = |message: String| ApiError {
+    let retryable = |message: String| ApiError {
         retry_after: obstacle.wait(now),
         should_retry: Some(true),
         ..ApiError::new(StatusCode::TOO_MANY_REQUESTS, message)
     };
-    let lasting = |message: String| ApiError {
+    let permanent = |message: String| ApiError {
         should_retry: Some(false),
         ..ApiError::new(StatusCode::TOO_MANY_REQUESTS, message)
     };
     let mut error = match obstacle.rule {
-        Rule::Rate { meter, per_minute } => passing(wording.rate(meter, per_minute)),
+        Rule::Rate { meter, per_minute } => retryable(wording.rate(meter, per_minute)),
         Rule::UpstreamWorkspace { meter, per_minute } => {
-            passing(wording.upstream_workspace(meter, per_minute))
+            retryable(wording.upstream_workspace(meter, per_minute))
         }
         Rule::Reserving { limit, per_minute, reserved, enough } => {
-            passing(wording.reserving(limit, per_minute, reserved, enough))
+            retryable(wording.reserving(limit, per_minute, reserved, enough))
         }
-        Rule::NeverFits { meter, per_minute } => lasting(wording.never_fits(meter, per_minute)),
+        Rule::NeverFits { meter, per_minute } => permanent(wording.never_fits(meter, per_minute)),
         Rule::Ramp { meter, allowed, next } => {
-            ApiError { code: Some(RAMP_CODE), ..passing(wording.ramp(meter, allowed, next)) }
+            ApiError { code: Some(RAMP_CODE), ..retryable(wording.ramp(meter, allowed, next)) }
         }
         Rule::Concurrency { cap } => ApiError {
             // The real API never says when a slot will be free.
-            retry_after: obstacle.wait(now).filter(|_| is_gateway),
-            ..passing(wording.concurrency(cap))
+            retry_after: if is_gateway { obstacle.wait(now) } else { None },
+            ..retryable(wording.concurrency(cap))
         },
         Rule::SpendCap { cap, resets } => {
             let (status, code) = if cap.set_by_tier {
@@ -57,11 +57,11 @@ pub fn refusal(obstacle: &Obstacle, now: Time, subject: &Subject) -> ApiError {
             } else {
                 (StatusCode::BAD_REQUEST, None)
             };
-            // No `retry-after`: an SDK would sleep until next month.
+            // There is no `retry-after`, because an SDK would sleep until next month.
             let should_retry = is_gateway.then_some(false);
             ApiError { code, should_retry, ..ApiError::new(status, wording.spent(cap, resets)) }
         }
-        Rule::SpendHeld { cap } => passing(wording.spend_held(cap)),
+        Rule::SpendHeld { cap } => retryable(wording.spend_held(cap)),
         Rule::Told { cause, limit } => {
             let message = wording.told(cause, limit);
             match cause {
@@ -69,11 +69,11 @@ pub fn refusal(obstacle: &Obstacle, now: Time, subject: &Subject) -> ApiError {
                 Cause::Overloaded => {
                     ApiError { message, retry_after: obstacle.wait(now), ..ApiError::overloaded() }
                 }
-                Cause::TooLarge => lasting(message),
-                _ => passing(message),
+                Cause::TooLarge => permanent(message),
+                _ => retryable(message),
             }
         }
-        Rule::QueueFull => passing(wording.crowded()),
+        Rule::QueueFull => retryable(wording.queue_full()),
     };
     if is_gateway {
         error.message.push_str(" Refused by dripgate.");
@@ -108,14 +108,16 @@ impl Wording<'_> {
             ScopeKind::Organization => "your rate limit".to_owned(),
             ScopeKind::Upstream => "the upstream's rate limit".to_owned(),
         };
-        let (rate, names) = (self.per_minute(meter, per_minute), self.names());
+        let rate = self.per_minute(meter, per_minute);
+        let names = self.names();
         let note = if meter == Meter::TotalInput { " Cache reads count toward it." } else { "" };
         format!("This request would exceed {limit} of {rate} {names}.{note}")
     }
 
-    /// We do not know what the upstream calls its workspace.
+    /// This message names no workspace, because the upstream's name for it is not known.
     fn upstream_workspace(&self, meter: Meter, per_minute: u64) -> String {
-        let (rate, names) = (self.per_minute(meter, per_minute), self.names());
+        let rate = self.per_minute(meter, per_minute);
+        let names = self.names();
         format!(
             "This request would exceed the upstream's workspace rate limit of {rate} {names}. \
              It has no room within the allowed wait. Try again later."
@@ -123,7 +125,9 @@ impl Wording<'_> {
     }
 
     fn reserving(&self, limit: Limit, quota: u64, reserved: u64, enough: Option<u64>) -> String {
-        let (quota, unit, names) = (grouped(quota), self.unit(limit), self.names());
+        let quota = grouped(quota);
+        let unit = self.unit(limit);
+        let names = self.names();
         let advice = enough.map(|tokens| format!(" Recent replies fit in max_tokens {tokens}."));
         format!(
             "This request would exceed the upstream's rate limit of {quota} {unit} {names}. \
@@ -134,8 +138,11 @@ impl Wording<'_> {
     }
 
     fn ramp(&self, meter: Meter, allowed: u64, next: u64) -> String {
-        let (whose, unit, names) = (self.whose(), self.unit(meter.into()), self.names());
-        let (allowed, next) = (grouped(allowed), grouped(next));
+        let whose = self.whose();
+        let unit = self.unit(meter.into());
+        let names = self.names();
+        let allowed = grouped(allowed);
+        let next = grouped(next);
         format!(
             "This request would exceed {whose} maximum usage increase rate for {unit} {names}. \
              Your current limit is {allowed} {unit}, and will increase to {next} at the next \
@@ -144,7 +151,9 @@ impl Wording<'_> {
     }
 
     fn concurrency(&self, cap: u32) -> String {
-        let (whose, cap, names) = (self.whose(), grouped(cap.into()), self.names());
+        let whose = self.whose();
+        let cap = grouped(cap.into());
+        let names = self.names();
         format!(
             "Number of concurrent requests across all models has exceeded {whose} limit. \
              It allows {cap} at a time {names}. Try again when one has finished."
@@ -165,7 +174,8 @@ impl Wording<'_> {
             ScopeKind::Organization => format!("Organization {org}"),
             ScopeKind::Upstream => "The upstream account".to_owned(),
         };
-        let (when, amount) = (timestamp(resets).strftime("%Y-%m-%d at %H:%M"), cap.amount);
+        let when = timestamp(resets).strftime("%Y-%m-%d at %H:%M");
+        let amount = cap.amount;
         format!(
             "You have reached your {limits}. You will regain access on {when} UTC. \
              {spender} has spent its ${amount} for the {}, so {model} cannot be called.",
@@ -174,7 +184,9 @@ impl Wording<'_> {
     }
 
     fn spend_held(&self, cap: SpendCap) -> String {
-        let (whose, amount, names) = (self.whose(), cap.amount, self.names());
+        let whose = self.whose();
+        let amount = cap.amount;
+        let names = self.names();
         format!(
             "Requests in flight could use up {whose} {} spend limit of ${amount} {names}. \
              Try again when they have finished.",
@@ -198,7 +210,7 @@ impl Wording<'_> {
         format!("The upstream {reason} {}.", self.names())
     }
 
-    fn crowded(&self) -> String {
+    fn queue_full(&self) -> String {
         format!(
             "This request cannot be sent within the allowed wait: the queue is full {}.",
             self.names()
@@ -269,9 +281,9 @@ mod tests {
         Rule::SpendCap { cap: cap(set_by_tier), resets: NOW + Duration::from_hours(31 * 24) }
     }
 
-    /// Each rule, with the two figures that its message states.
+    /// Lists each rule, with the two numbers that its message states.
     fn every_rule() -> Vec<(Rule, Option<u64>, Option<u64>)> {
-        let mut plain = vec![
+        let mut unmetered = vec![
             Rule::Concurrency { cap: 25 },
             spent(true),
             spent(false),
@@ -279,13 +291,14 @@ mod tests {
             Rule::QueueFull,
         ];
         for cause in [Cause::Concurrency, Cause::Spend, Cause::Overloaded, Cause::Unknown] {
-            plain.push(Rule::Told { cause, limit: None });
+            unmetered.push(Rule::Told { cause, limit: None });
         }
         for cause in [Cause::Quota, Cause::Workspace, Cause::Acceleration, Cause::TooLarge] {
             let limits = [Limit::Rpm, Limit::Itpm, Limit::Otpm, Limit::Tpm, Limit::Other];
-            plain.extend(limits.map(|limit| Rule::Told { cause, limit: Some(limit) }));
+            unmetered.extend(limits.map(|limit| Rule::Told { cause, limit: Some(limit) }));
         }
-        let (per_minute, next) = (1_002_030, 2_000_000);
+        let per_minute = 1_002_030;
+        let next = 2_000_000;
         let metered = Meter::ALL.into_iter().flat_map(|meter| {
             [
                 (Rule::Rate { meter, per_minute }, Some(per_minute), None),
@@ -294,7 +307,7 @@ mod tests {
                 (Rule::Ramp { meter, allowed: per_minute, next }, Some(per_minute), Some(next)),
             ]
         });
-        plain.into_iter().map(|rule| (rule, None, None)).chain(metered).collect()
+        unmetered.into_iter().map(|rule| (rule, None, None)).chain(metered).collect()
     }
 
     fn assert_reads_back(obstacle: Obstacle, subject: Subject, figures: [Option<u64>; 2]) {

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 /// A reader needs only `time`, so that a line which was trimmed with `jq` still counts.
 #[derive(Debug, Default, Deserialize, Serialize)]
 pub struct Line<'a> {
-    /// When the request arrived. Lines are written as requests end, so they are not in this order.
+    /// The request arrived at this time. Lines are written as requests end, so they are not in this
+    /// order.
     pub time: Timestamp,
     #[serde(default, borrow)]
     pub request_id: Cow<'a, str>,
@@ -17,20 +18,20 @@ pub struct Line<'a> {
     pub org: Cow<'a, str>,
     #[serde(default, borrow)]
     pub workspace: Cow<'a, str>,
-    /// Empty if the request could not be read.
+    /// The model is empty if the request could not be read.
     #[serde(default, borrow)]
     pub model: Cow<'a, str>,
     #[serde(default, borrow)]
     pub pool: Cow<'a, str>,
-    /// `None` if it was never sent.
+    /// The upstream is `None` if the request was never sent.
     pub upstream: Option<Cow<'a, str>>,
-    /// 499 if the caller left before the reply began.
+    /// The status is 499 if the caller left before the reply began.
     #[serde(default)]
     pub status: u16,
     #[serde(default)]
     pub stream: bool,
     pub max_tokens: Option<u64>,
-    /// The whole prompt, cached or not.
+    /// The estimate covers the whole prompt, cached or not.
     #[serde(default)]
     pub estimated_input_tokens: u64,
     #[serde(default)]
@@ -45,9 +46,10 @@ pub struct Line<'a> {
     pub duration_ms: u64,
     #[serde(default)]
     pub attempts: u32,
-    /// As in the `dripgate-verdict` header: what refused the request, or else last delayed it.
+    /// The verdict names what refused the request, or else what last delayed it, as the
+    /// `dripgate-verdict` header does.
     pub verdict: Option<String>,
-    /// A limit in shadow mode would have refused it, and `verdict` names that limit.
+    /// A limit in shadow mode would have refused the request, and `verdict` names that limit.
     #[serde(default)]
     pub would_refuse: bool,
 }

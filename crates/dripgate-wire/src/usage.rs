@@ -7,54 +7,57 @@ use serde::Deserialize;
 
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
-    /// Whether fast mode served the request, if the reply says.
+    /// This tells whether fast mode served the request, if the reply says.
     pub fast: Option<bool>,
-    /// Whether inference was kept in the US, if the reply says.
+    /// This tells whether inference was kept in the US, if the reply says.
     pub us_only: Option<bool>,
     pub web_searches: u64,
     top_level: Counts,
-    /// When there are any, they are the whole truth: the top level leaves out compaction and
-    /// advisor passes.
+    /// If a reply lists iterations, they replace its top level, which leaves out the iterations for
+    /// compaction and for an advisor.
     iterations: Vec<Counts>,
 }
 
 /// One run of a model over a prompt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IterationUsage<'a> {
-    /// `None` for the model of the request.
+    /// The model is `None` if it is that of the request.
     pub model: Option<&'a str>,
     pub tokens: Tokens,
-    /// The part of `tokens.cache_write` that is kept for an hour.
+    /// This part of `tokens.cache_write` is kept for an hour.
     pub write_1h: u64,
 }
 
 impl Usage {
-    /// A single pass with these counts.
+    /// Makes the usage of a single iteration with these counts.
     pub fn of(tokens: Tokens, write_1h: u64) -> Usage {
         Usage { top_level: Counts { model: None, tokens, write_1h }, ..Usage::default() }
     }
 
-    /// The tokens of all passes together.
+    /// Returns the tokens of all iterations together.
     pub fn tokens(&self) -> Tokens {
-        clamped(self.iterations().map(|pass| pass.tokens).fold(Tokens::default(), Add::add))
+        clamped(
+            self.iterations().map(|iteration| iteration.tokens).fold(Tokens::default(), Add::add),
+        )
     }
 
-    /// One for each iteration, or else the single one of the top level.
+    /// Lists the iterations. A reply that reports none has one, which is its top level.
     pub fn iterations(&self) -> impl Iterator<Item = IterationUsage<'_>> {
         let top_level = self.iterations.is_empty().then_some(&self.top_level);
-        self.iterations.iter().chain(top_level).map(Counts::pass)
+        self.iterations.iter().chain(top_level).map(Counts::as_iteration)
     }
 
-    /// Charges output that a broken stream never reported to its last pass.
+    /// Charges output that a broken stream never reported to its last iteration.
     pub fn raise_output_to(&mut self, total: u64) {
         let missing = total.saturating_sub(self.tokens().output);
         let last = self.iterations.last_mut().unwrap_or(&mut self.top_level);
         last.tokens.output = last.tokens.output.saturating_add(missing);
     }
 
-    /// Reports are cumulative: a figure replaces the one before it, and a gap changes nothing.
-    pub(crate) fn overlay(&mut self, report: Report) {
-        self.top_level.overlay(&report);
+    /// Takes in a report. Reports are cumulative, so a count replaces the one before it, and a
+    /// count that is left out changes nothing.
+    pub(crate) fn update(&mut self, report: Report) {
+        self.top_level.update(&report);
         self.fast = report.speed.map(|speed| speed == "fast").or(self.fast);
         self.us_only = report.inference_geo.map(|geo| geo == "us").or(self.us_only);
         let searches = report.server_tool_use.and_then(|tools| tools.web_search_requests);
@@ -73,14 +76,14 @@ struct Counts {
 }
 
 impl Counts {
-    fn pass(&self) -> IterationUsage<'_> {
+    fn as_iteration(&self) -> IterationUsage<'_> {
         let tokens = clamped(self.tokens);
         // Only `message_start` splits writes by lifetime, and the total may shrink after it.
         let write_1h = self.write_1h.min(tokens.cache_write);
         IterationUsage { model: self.model.as_deref(), tokens, write_1h }
     }
 
-    fn overlay(&mut self, report: &Report) {
+    fn update(&mut self, report: &Report) {
         replace(&mut self.tokens.input, report.input_tokens);
         replace(&mut self.tokens.cache_write, report.cache_creation_input_tokens);
         replace(&mut self.tokens.cache_read, report.cache_read_input_tokens);
@@ -93,18 +96,18 @@ impl Counts {
 impl From<Report> for Counts {
     fn from(mut iteration: Report) -> Counts {
         let mut counts = Counts { model: iteration.model.take(), ..Counts::default() };
-        counts.overlay(&iteration);
+        counts.update(&iteration);
         counts
     }
 }
 
-/// Read as a float, so that one negative, fractional or huge number does not lose the report.
-/// Every count up to [`Tokens::MAX`] is exact.
-type Figure = Option<f64>;
+/// A count is read as a float, so that one negative, fractional or huge number does not lose the
+/// whole report. Every count up to [`Tokens::MAX`] is exact.
+type ReportedCount = Option<f64>;
 
-fn replace(count: &mut u64, figure: Figure) {
-    if let Some(figure) = figure {
-        *count = (figure as u64).min(Tokens::MAX);
+fn replace(count: &mut u64, reported: ReportedCount) {
+    if let Some(reported) = reported {
+        *count = (reported as u64).min(Tokens::MAX);
     }
 }
 
@@ -120,10 +123,10 @@ fn clamped(tokens: Tokens) -> Tokens {
 /// A `usage` object, or one of its iterations, as the API spells it.
 #[derive(Deserialize)]
 pub(crate) struct Report {
-    input_tokens: Figure,
-    cache_creation_input_tokens: Figure,
-    cache_read_input_tokens: Figure,
-    output_tokens: Figure,
+    input_tokens: ReportedCount,
+    cache_creation_input_tokens: ReportedCount,
+    cache_read_input_tokens: ReportedCount,
+    output_tokens: ReportedCount,
     cache_creation: Option<CacheCreation>,
     server_tool_use: Option<ServerToolUse>,
     speed: Option<String>,
@@ -134,12 +137,12 @@ pub(crate) struct Report {
 
 #[derive(Deserialize)]
 struct CacheCreation {
-    ephemeral_1h_input_tokens: Figure,
+    ephemeral_1h_input_tokens: ReportedCount,
 }
 
 #[derive(Deserialize)]
 struct ServerToolUse {
-    web_search_requests: Figure,
+    web_search_requests: ReportedCount,
 }
 
 #[cfg(test)]
@@ -147,7 +150,7 @@ impl Usage {
     pub(crate) fn reported(reports: &[serde_json::Value]) -> Usage {
         let mut usage = Usage::default();
         for report in reports {
-            usage.overlay(Report::deserialize(report).unwrap());
+            usage.update(Report::deserialize(report).unwrap());
         }
         usage
     }
@@ -160,7 +163,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_later_report_replaces_figures_and_keeps_the_rest() {
+    fn a_later_report_replaces_counts_and_keeps_the_rest() {
         let usage = Usage::reported(&[
             json!({"input_tokens": 317, "cache_creation_input_tokens": 4425, "output_tokens": 1,
                    "speed": "fast", "inference_geo": "global"}),
@@ -185,9 +188,11 @@ mod tests {
         assert_eq!(usage.tokens().input, 55_377);
         usage.raise_output_to(100);
         usage.raise_output_to(10);
-        let passes: Vec<_> =
-            usage.iterations().map(|pass| (pass.model, pass.tokens.output)).collect();
-        assert_eq!(passes, [(Some("advisor"), 70), (None, 30)]);
+        let iterations: Vec<_> = usage
+            .iterations()
+            .map(|iteration| (iteration.model, iteration.tokens.output))
+            .collect();
+        assert_eq!(iterations, [(Some("advisor"), 70), (None, 30)]);
 
         let without = Usage::reported(&[json!({"input_tokens": 181, "iterations": []})]);
         assert_eq!(without.tokens().input, 181);
@@ -199,6 +204,6 @@ mod tests {
         assert_eq!(usage.tokens(), Tokens { output: Tokens::MAX, ..Tokens::default() });
 
         let usage = Usage::of(Tokens { cache_write: 7, ..Tokens::default() }, u64::MAX);
-        assert_eq!(usage.iterations().map(|pass| pass.write_1h).sum::<u64>(), 7);
+        assert_eq!(usage.iterations().map(|iteration| iteration.write_1h).sum::<u64>(), 7);
     }
 }

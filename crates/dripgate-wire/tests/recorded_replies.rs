@@ -61,8 +61,9 @@ fn tapped<'a>(
 }
 
 fn summed(usage: &Value) -> Option<Tokens> {
-    let passes = usage["iterations"].as_array().map_or(std::slice::from_ref(usage), Vec::as_slice);
-    let sum = |key| passes.iter().filter_map(|pass| pass[key].as_u64()).sum();
+    let iterations =
+        usage["iterations"].as_array().map_or(std::slice::from_ref(usage), Vec::as_slice);
+    let sum = |key| iterations.iter().filter_map(|iteration| iteration[key].as_u64()).sum();
     usage.is_object().then(|| Tokens {
         input: sum("input_tokens"),
         cache_write: sum("cache_creation_input_tokens"),
@@ -103,7 +104,10 @@ fn the_live_estimate_is_near_the_reported_output() {
     for (_, body, expected) in streams() {
         let reported = summed(&expected["usage"]).unwrap_or_default().output;
         let end = memchr::memmem::find(&body, b"event: message_delta");
-        let Some(end) = end.filter(|_| reported >= 20) else { continue };
+        let Some(end) = end else { continue };
+        if reported < 20 {
+            continue;
+        }
         let model = Catalog::built_in().model(expected["model"].as_str().unwrap());
         let tokenizer = model.map_or(Tokenizer::Older, |model| model.tokenizer);
         let estimate = tapped("identity", tokenizer, [&body[..end]]).output_so_far();
@@ -153,7 +157,8 @@ fn headers_are_written_back_as_they_were_read() {
 #[test]
 #[ignore = "reads the recordings named by DRIPGATE_DATA"]
 fn our_header_rules_give_the_recorded_families() {
-    let (mut compared, mut sums_that_differ) = (0, 0);
+    let mut compared = 0;
+    let mut sums_that_differ = 0;
     for line in json_lines("headers.jsonl") {
         let recorded = headers::read(&header_map(&line["headers"]));
         let Some((tokens, _)) = recorded.tokens.zip(recorded.input) else { continue };

@@ -35,6 +35,7 @@ fn every_recording_scans_and_the_estimates_are_close() {
         errors.push((request.prompt(model).tokens() as f64 / counted - 1.0).abs());
     }
     errors.sort_by(f64::total_cmp);
-    let (median, high) = (errors[errors.len() / 2], errors[errors.len() * 9 / 10]);
+    let median = errors[errors.len() / 2];
+    let high = errors[errors.len() * 9 / 10];
     assert!(median <= 0.08 && high <= 0.30, "median {median:.3}, 90th percentile {high:.3}");
 }

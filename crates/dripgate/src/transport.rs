@@ -116,7 +116,8 @@ pub struct Transport {
 }
 
 impl Transport {
-    /// Makes a transport on which `emulator` answers for the upstreams whose target is the emulator.
+    /// Makes a transport on which `emulator` answers for the upstreams whose target is the
+    /// emulator.
     pub fn with_emulator(emulator: impl LocalUpstream + 'static) -> Transport {
         Transport { emulator: Some(Box::new(emulator)), ..Transport::default() }
     }

@@ -53,7 +53,7 @@ impl Sample {
         let Recording { source, request, usage } = serde_json::from_str(line)?;
         let request = request::scan(request.get().as_bytes())?;
         let model = Catalog::built_in().model_or_unknown(request.model.as_deref().unwrap_or(""));
-        let tally = request.tally(model);
+        let counts = request.term_counts(model);
         let tokens = usage.input_tokens
             + usage.cache_creation_input_tokens.unwrap_or(0.0)
             + usage.cache_read_input_tokens.unwrap_or(0.0);
@@ -64,7 +64,7 @@ impl Sample {
         Ok(Sample {
             source,
             newer: model.tokenizer == Tokenizer::Newer,
-            counts: Term::ALL.map(|term| tally[term].into()),
+            counts: Term::ALL.map(|term| counts[term].into()),
             tokens,
             importance,
         })
@@ -142,7 +142,9 @@ fn print_row(name: &str, errors: Vec<f64>) {
         values.get(values.len() * percentile / 100).map_or(f64::NAN, |value| value * 100.0)
     };
     let sizes: Vec<_> = errors.iter().map(|error| error.abs()).collect();
-    let (count, bias) = (errors.len(), percent_at(50, errors));
-    let (median, high) = (percent_at(50, sizes.clone()), percent_at(90, sizes));
+    let count = errors.len();
+    let bias = percent_at(50, errors);
+    let median = percent_at(50, sizes.clone());
+    let high = percent_at(90, sizes);
     println!("| {name} | {count} | {median:.1}% | {high:.1}% | {bias:+.1}% |");
 }

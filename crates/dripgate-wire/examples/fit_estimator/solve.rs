@@ -6,16 +6,16 @@ use crate::Sample;
 
 pub type Weights = [f64; Term::ALL.len()];
 
-/// What it costs to move a weight by its whole starting value, in requests that are 100% off.
-/// It keeps terms that few requests have near their start.
+/// Moving a weight by its whole starting value costs as much as this many requests that are 100%
+/// off. That keeps the terms that few requests have near their start.
 const STIFFNESS: f64 = 1.0;
 /// Relative errors count squared below this and linearly above, so odd recordings pull little.
 const OUTLIER: f64 = 0.05;
 const ROUNDS: usize = 12;
 const SWEEPS: usize = 200;
 
-/// The weights for the older tokenizer and for the newer. The newer has few recordings, so it
-/// starts from the older's result.
+/// Returns the weights for the older tokenizer and for the newer. The newer has few recordings, so
+/// it starts from the older's result.
 pub fn fit(samples: &[&Sample]) -> [Weights; 2] {
     let of = |newer| samples.iter().copied().filter(|s| s.newer == newer).collect::<Vec<_>>();
     let older = solve(&of(false), Term::ALL.map(starting_weight));
@@ -23,7 +23,7 @@ pub fn fit(samples: &[&Sample]) -> [Weights; 2] {
     [older, newer]
 }
 
-/// Round figures for the older tokenizer.
+/// Returns a round guess for the older tokenizer.
 fn starting_weight(term: Term) -> f64 {
     use Term::*;
     match term {
@@ -58,13 +58,14 @@ fn newer_start(term: Term, older: f64) -> f64 {
     }
 }
 
-/// Most of these are counted in tokens to begin with. The recordings hold too few distinct PDFs.
+/// Tells whether a term keeps its starting weight. Most such terms are counted in tokens to begin
+/// with, and the recordings hold too few distinct PDFs.
 fn is_fixed(term: Term) -> bool {
     use Term::*;
     matches!(term, StandardPatch | HighResolutionPatch | FixedToken | PdfPage)
 }
 
-/// Iteratively reweighted least squares, each round solved by coordinate descent.
+/// Runs iteratively reweighted least squares, and solves each round by coordinate descent.
 fn solve(samples: &[&Sample], start: Weights) -> Weights {
     let mut weights = start;
     for _ in 0..ROUNDS {
@@ -86,12 +87,12 @@ fn normal_equations(samples: &[&Sample], weights: &Weights) -> (Vec<Weights>, We
     let mut targets = [0.0; Term::ALL.len()];
     let mut products = vec![targets; targets.len()];
     for sample in samples {
-        let say = sample.importance / sample.error(weights).abs().max(OUTLIER);
+        let influence = sample.importance / sample.error(weights).abs().max(OUTLIER);
         let shares = sample.counts.map(|count| count / sample.tokens);
         for (i, share) in shares.iter().enumerate().filter(|(_, share)| **share > 0.0) {
-            targets[i] += say * share;
+            targets[i] += influence * share;
             for (product, other) in products[i].iter_mut().zip(shares) {
-                *product += say * share * other;
+                *product += influence * share * other;
             }
         }
     }

@@ -8,13 +8,14 @@ use crate::estimate::Ttl;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Entry {
-    /// The start of the latest request that wrote or read it.
-    pub used: Time,
+    /// The latest request that wrote or read the entry started at this time.
+    pub last_used: Time,
     pub ttl: Ttl,
 }
 
-/// Two generations of half the capacity each. When the young one is full, the old one is dropped
-/// whole: eviction needs no search, and spares whatever was used in the meantime.
+/// The entries are kept in two generations of half the capacity each. When the young one is full,
+/// the old one is dropped whole. Eviction thus needs no search, and spares whatever was used in the
+/// meantime.
 #[derive(Debug)]
 pub(super) struct Entries {
     young: HashMap<u64, Entry>,
@@ -29,7 +30,7 @@ impl Entries {
 
     pub fn live(&self, now: Time, key: u64) -> Option<Entry> {
         let entry = self.young.get(&key).or_else(|| self.old.get(&key))?;
-        (now < entry.used + entry.ttl.duration()).then_some(*entry)
+        (now < entry.last_used + entry.ttl.duration()).then_some(*entry)
     }
 
     pub fn insert(&mut self, key: u64, entry: Entry) {

@@ -1,6 +1,16 @@
-//! An index of the prompt cache: which prefixes the API holds, by its published rules.
+//! An index of the prompt cache: which prefixes the API holds, by its published rules. The emulator
+//! answers from it, and the gateway predicts with it.
 //!
-//! The emulator answers from it, and the gateway predicts with it. It holds hashes only.
+//! Its inputs are a [`Prompt`], the time, and a scope, which is a number for whoever shares a
+//! cache. An entry's key is a hash of the scope and a prefix, so the index holds no text. A request
+//! reads the longest of its prefixes that has a live entry. It writes from there to its last
+//! breakpoint, and the rest is uncached.
+//!
+//! The invariant is that the parts of a [`CacheUse`] add up to the prompt's tokens. The constants
+//! are the API's: entries live for five minutes or an hour from their last use, a request has at
+//! most four breakpoints, a read looks back twenty positions from each, and each model has a
+//! shortest prefix that it caches. The index is bounded, and an entry that it has forgotten is
+//! taken for a miss.
 
 mod entries;
 #[cfg(test)]
@@ -27,21 +37,30 @@ pub struct PromptCache {
     entries: Entries,
 }
 
+/// How far the cache reaches into a prompt.
+struct Match<'a> {
+    /// The hit is the longest prefix that has a live entry.
+    hit: Option<&'a Prefix>,
+    /// These prefixes are longer than the hit, so the request may write them.
+    beyond: &'a [Prefix],
+}
+
 impl PromptCache {
-    /// An index of at most `capacity` entries, which forgets those unused for longest.
+    /// Makes an index of at most `capacity` entries, which forgets those unused for longest.
     pub fn new(capacity: usize) -> PromptCache {
         PromptCache { entries: Entries::new(capacity) }
     }
 
-    /// What a request that starts `now` would read and write.
+    /// Tells what a request that starts `now` would read and write.
     pub fn lookup(&self, now: Time, scope: u64, prompt: &Prompt) -> CacheUse {
-        let (hit, beyond) = self.longest_hit(now, scope, prompt);
+        let Match { hit, beyond } = self.longest_hit(now, scope, prompt);
         let read = hit.map_or(0, |prefix| prefix.tokens);
         let end_of = |shortest_ttl: Ttl| {
             let last = beyond.iter().rfind(|prefix| prefix.breakpoint >= Some(shortest_ttl));
             last.map_or(read, |prefix| prefix.tokens)
         };
-        let (hour_end, end) = (end_of(Ttl::OneHour), end_of(Ttl::FiveMinutes));
+        let hour_end = end_of(Ttl::OneHour);
+        let end = end_of(Ttl::FiveMinutes);
         CacheUse {
             read,
             write_1h: hour_end - read,
@@ -55,37 +74,32 @@ impl PromptCache {
     /// Call this when the reply begins, which is when entries become readable. Their lifetime
     /// runs from `started`, the start of the request.
     pub fn record(&mut self, started: Time, scope: u64, prompt: &Prompt) {
-        let (hit, _) = self.longest_hit(started, scope, prompt);
+        let hit = self.longest_hit(started, scope, prompt).hit;
         for prefix in hit.into_iter().chain(breakpoints(prompt.cacheable())) {
             let key = key(scope, prefix);
             // A live entry keeps the lifetime that was paid for.
             let live = self.entries.live(started, key);
             let Some(ttl) = live.map(|entry| entry.ttl).or(prefix.breakpoint) else { continue };
-            let used = live.map_or(started, |entry| entry.used.max(started));
-            self.entries.insert(key, Entry { used, ttl });
+            let last_used = live.map_or(started, |entry| entry.last_used.max(started));
+            self.entries.insert(key, Entry { last_used, ttl });
         }
     }
 
-    /// The entries that a request would write, shortest first: the key of each, and its tokens
-    /// beyond what the request reads.
+    /// Lists the entries that a request would write, shortest first. Each pair is the entry's key,
+    /// and its tokens beyond what the request reads.
     pub fn cold_prefixes(&self, now: Time, scope: u64, prompt: &Prompt) -> Vec<(u64, u64)> {
-        let (hit, beyond) = self.longest_hit(now, scope, prompt);
+        let Match { hit, beyond } = self.longest_hit(now, scope, prompt);
         let read = hit.map_or(0, |prefix| prefix.tokens);
         breakpoints(beyond).map(|prefix| (key(scope, prefix), prefix.tokens - read)).collect()
     }
 
-    /// The longest cached prefix, and the prefixes that are longer.
-    fn longest_hit<'a>(
-        &self,
-        now: Time,
-        scope: u64,
-        prompt: &'a Prompt,
-    ) -> (Option<&'a Prefix>, &'a [Prefix]) {
+    /// Divides the prompt's prefixes at the longest one that is cached.
+    fn longest_hit<'a>(&self, now: Time, scope: u64, prompt: &'a Prompt) -> Match<'a> {
         let prefixes = prompt.cacheable();
         let is_cached = |prefix| self.entries.live(now, key(scope, prefix)).is_some();
         let hit = prefixes.iter().rposition(is_cached);
         let (read, beyond) = prefixes.split_at(hit.map_or(0, |index| index + 1));
-        (read.last(), beyond)
+        Match { hit: read.last(), beyond }
     }
 }
 

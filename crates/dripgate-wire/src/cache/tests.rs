@@ -11,7 +11,7 @@ fn text(words: &str) -> Value {
     json!({"type": "text", "text": words})
 }
 
-/// A block that is over the model's cache minimum.
+/// Makes a block that is over the model's cache minimum.
 fn long(word: &str) -> Value {
     text(&format!("{word} ").repeat(2_000))
 }
@@ -46,7 +46,7 @@ fn holding(prompt: &Prompt) -> PromptCache {
     cache
 }
 
-/// The tokens that `second` reads straight after `first`.
+/// Returns the tokens that `second` reads straight after `first`.
 fn read_after(first: &Value, second: &Value) -> u64 {
     holding(&prompt(first)).lookup(START, SCOPE, &prompt(second)).read
 }

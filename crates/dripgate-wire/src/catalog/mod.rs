@@ -10,9 +10,9 @@ use serde::Deserialize;
 
 pub use model::{LongPrompt, Model, ModelPatch, Price, Tokenizer, dollars};
 
-/// The pool that all unknown models share.
+/// All unknown models share this pool.
 pub const UNKNOWN_POOL: &str = "*";
-/// The pool of `count_tokens` calls, whatever their model.
+/// Calls of `count_tokens` draw on this pool, whatever their model.
 pub const COUNT_TOKENS_POOL: &str = "count_tokens";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -35,14 +35,22 @@ impl Tier {
     }
 }
 
-/// Requests, input tokens and output tokens per minute.
-type TierLimits = BTreeMap<Tier, [u64; 3]>;
+/// A pool's limits in each tier.
+type TierLimits = BTreeMap<Tier, PerMinute>;
+
+/// One tier's limits. The data file lists the three numbers in this order.
+#[derive(Clone, Copy, Debug, Deserialize)]
+struct PerMinute {
+    rpm: u64,
+    itpm: u64,
+    otpm: u64,
+}
 
 /// A set of models that draw on the same buckets.
 #[derive(Clone, Debug)]
 pub struct Pool {
     pub name: String,
-    /// For a fast-mode pool, the pool of the same models at standard speed.
+    /// A fast-mode pool names here the pool of the same models at standard speed.
     pub fast_of: Option<String>,
     /// The provider publishes no limits for this pool.
     pub assumed: bool,
@@ -57,6 +65,7 @@ struct TierTerms {
     count_tokens_rpm: u64,
 }
 
+/// A group of pools in the data file that have the same limits, each by itself.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Class {
@@ -99,14 +108,19 @@ impl Catalog {
         let mut pools = BTreeMap::new();
         let mut lowest = TierLimits::new();
         for class in file.classes {
-            let published = class.pools.into_iter().map(|name| (name, false));
-            for (name, assumed) in published.chain(class.assumed.into_iter().map(|n| (n, true))) {
+            for name in class.pools.iter().chain(&class.assumed) {
+                let assumed = class.assumed.contains(name);
                 let limits = class.limits.clone();
-                pools.insert(name.clone(), Pool { name, fast_of: None, assumed, limits });
+                pools.insert(
+                    name.clone(),
+                    Pool { name: name.clone(), fast_of: None, assumed, limits },
+                );
             }
             for (tier, limits) in class.limits {
                 let low = lowest.entry(tier).or_insert(limits);
-                *low = std::array::from_fn(|i| low[i].min(limits[i]));
+                low.rpm = low.rpm.min(limits.rpm);
+                low.itpm = low.itpm.min(limits.itpm);
+                low.otpm = low.otpm.min(limits.otpm);
             }
         }
         for (name, limits) in [(UNKNOWN_POOL, lowest), (COUNT_TOKENS_POOL, TierLimits::new())] {
@@ -124,7 +138,8 @@ impl Catalog {
         empty.with_models(file.models)
     }
 
-    /// This catalog with models added or changed. A new pool gets each tier's lowest limits.
+    /// Returns this catalog with models added or changed. A new pool gets each tier's lowest
+    /// limits.
     pub fn with_models(mut self, patches: BTreeMap<String, ModelPatch>) -> Catalog {
         for (name, mut patch) in patches {
             // `pool` may name any model of the pool.
@@ -143,33 +158,39 @@ impl Catalog {
         let highest = |part: fn(&Price) -> Money| {
             self.models.iter().map(|model| part(&model.price)).max().unwrap_or_default()
         };
-        let input = highest(|price| price.input);
-        let (cache_read, output) = (highest(|p| p.cache_read), highest(|p| p.output));
-        self.unknown.price = Price { input, cache_read, output };
+        self.unknown.price = Price {
+            input: highest(|price| price.input),
+            cache_read: highest(|price| price.cache_read),
+            output: highest(|price| price.output),
+        };
         self
     }
 
     fn add_pools_of(&mut self, model: &Model) {
         let like = self.pools.get(&model.pool).or(self.pools.get(UNKNOWN_POOL));
         let limits = like.map(|pool| pool.limits.clone()).unwrap_or_default();
-        let fast = model.fast_mode.then(|| (fast_pool(&model.pool), Some(model.pool.clone())));
-        for (name, fast_of) in std::iter::once((model.pool.clone(), None)).chain(fast) {
+        let mut add = |name: String, fast_of: Option<String>| {
             let pool = Pool { name: name.clone(), fast_of, assumed: true, limits: limits.clone() };
             self.pools.entry(name).or_insert(pool);
+        };
+        add(model.pool.clone(), None);
+        if model.fast_mode {
+            add(fast_pool(&model.pool), Some(model.pool.clone()));
         }
     }
 
-    /// The day on which the built-in data was read from its sources.
+    /// Returns the day on which the built-in data was read from its sources.
     pub fn as_of(&self) -> &str {
         &self.as_of
     }
 
-    /// The model with this id or alias.
+    /// Finds the model with this id or alias.
     pub fn model(&self, name: &str) -> Option<&Model> {
         self.models.get(*self.by_name.get(name)?)
     }
 
-    /// As [`Catalog::model`], with a stand-in at the highest price for a name that is unknown.
+    /// Finds a model as [`Catalog::model`] does. An unknown name gets a stand-in at the highest
+    /// price, so that it cannot slip under a spend cap.
     pub fn model_or_unknown(&self, name: &str) -> &Model {
         self.model(name).unwrap_or(&self.unknown)
     }
@@ -182,21 +203,24 @@ impl Catalog {
         self.pools.values()
     }
 
-    /// The pool that a model name, or a pool's own name, stands for.
+    /// Finds the pool that a model's name, or a pool's own name, stands for.
     pub fn pool(&self, name: &str) -> Option<&Pool> {
         self.pools.get(self.model(name).map_or(name, |model| &model.pool))
     }
 
-    /// The name of the pool that a request for `model` draws on.
+    /// Names the pool that a request for `model` draws on.
     pub fn pool_of<'a>(&'a self, model: &'a Model, fast: bool) -> &'a str {
-        let pool = fast.then(|| self.pools.get(&fast_pool(&model.pool))).flatten();
-        pool.map_or(&model.pool, |pool| &pool.name)
+        if fast && let Some(pool) = self.pools.get(&fast_pool(&model.pool)) {
+            return &pool.name;
+        }
+        &model.pool
     }
 
-    /// A tier's requests, input tokens and output tokens per minute for a pool.
+    /// Returns a tier's limits for a pool. Only the pool of `count_tokens` has no row of its own,
+    /// and it limits nothing but requests.
     pub fn tier_limits(&self, tier: Tier, pool: &Pool) -> RateLimits {
         match pool.limits.get(&tier) {
-            Some(&[rpm, itpm, otpm]) => RateLimits::new(rpm, itpm, otpm),
+            Some(&PerMinute { rpm, itpm, otpm }) => RateLimits::new(rpm, itpm, otpm),
             None => RateLimits {
                 rpm: self.tiers.get(&tier).map(|terms| terms.count_tokens_rpm),
                 ..RateLimits::NONE
@@ -237,13 +261,20 @@ mod tests {
     #[test]
     fn tiers_give_the_published_limits() {
         let catalog = Catalog::built_in();
-        let limits = |tier, name| {
-            <[Option<u64>; 3]>::from(catalog.tier_limits(tier, catalog.pool(name).unwrap()))
-        };
-        assert_eq!(limits(Tier::Start, "claude-opus-4-7"), [1_000, 2_000_000, 400_000].map(Some));
-        assert_eq!(limits(Tier::Scale, "claude-fable-5-1"), [13_000, 4_000_000, 800_000].map(Some));
-        assert_eq!(limits(Tier::Build, COUNT_TOKENS_POOL), [Some(10_000), None, None]);
-        assert_eq!(limits(Tier::Start, UNKNOWN_POOL), [1_000, 100_000, 20_000].map(Some));
+        let limits = |tier, name| catalog.tier_limits(tier, catalog.pool(name).unwrap());
+        assert_eq!(
+            limits(Tier::Start, "claude-opus-4-7"),
+            RateLimits::new(1_000, 2_000_000, 400_000)
+        );
+        assert_eq!(
+            limits(Tier::Scale, "claude-fable-5-1"),
+            RateLimits::new(13_000, 4_000_000, 800_000)
+        );
+        assert_eq!(
+            limits(Tier::Build, COUNT_TOKENS_POOL),
+            RateLimits { rpm: Some(10_000), ..RateLimits::NONE }
+        );
+        assert_eq!(limits(Tier::Start, UNKNOWN_POOL), RateLimits::new(1_000, 100_000, 20_000));
     }
 
     #[test]

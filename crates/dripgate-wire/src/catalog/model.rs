@@ -6,13 +6,13 @@ use serde::{Deserialize, Deserializer, de};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Tokenizer {
-    /// Claude 3 up to the 4.6 models.
+    /// The models from Claude 3 up to 4.6 use this tokenizer.
     Older,
-    /// Opus 4.7 and later.
+    /// Opus 4.7 and later models use this tokenizer.
     Newer,
 }
 
-/// Dollars per million tokens.
+/// A model's prices, in dollars per million tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Price {
@@ -47,11 +47,12 @@ pub struct Model {
     pub pool: String,
     pub price: Price,
     pub long_prompt: Option<LongPrompt>,
-    /// The shortest prefix that the prompt cache keeps, in tokens.
+    /// The prompt cache keeps no prefix of fewer tokens than this.
     pub cache_minimum: u64,
     pub max_output: u64,
     pub tokenizer: Tokenizer,
-    /// Tokens that tools add to a prompt: with a free tool choice, and with a forced one.
+    /// Tools add this many tokens to a prompt: first with a free tool choice, then with a forced
+    /// one.
     pub tool_prompt: [u32; 2],
     /// Cache reads count toward the input limit.
     pub counts_cache_reads: bool,
@@ -61,7 +62,7 @@ pub struct Model {
     /// `inference_geo: "us"` costs extra.
     pub geo_priced: bool,
     pub retired: bool,
-    /// The keys whose values are our assumption.
+    /// The values of these keys are our assumption, because none is published.
     pub assumed: Vec<String>,
 }
 
@@ -87,8 +88,8 @@ pub struct ModelPatch {
 }
 
 impl Model {
-    /// What we take a model to be when all we have is its name: like the newest ones, in a pool
-    /// of its own.
+    /// Makes a model of which only the name is known. It is taken to be like the newest ones, in a
+    /// pool of its own.
     pub(super) fn named(id: &str, price: Price) -> Model {
         Model {
             id: id.to_owned(),
@@ -131,7 +132,7 @@ impl Model {
         }
     }
 
-    /// The id, then the aliases.
+    /// Lists the id, and then the aliases.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.id).chain(&self.aliases).map(String::as_str)
     }

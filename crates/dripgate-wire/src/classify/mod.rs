@@ -1,7 +1,11 @@
 //! Tells why an upstream refused a request.
 //!
-//! Status, type and code decide first. Wording has changed several times, so it comes second, and
-//! the headers speak only when the message does not.
+//! The inputs are the status, the headers and the body of an error. The status, the error's type
+//! and its code decide first. The message comes second, because its wording has changed several
+//! times. The limit headers are used only when the message names no limit.
+//!
+//! A caller can put words of its own into an error, as the name of a model or of a field. Those
+//! parts of a message are ignored, so that no caller can make the gateway believe in a limit.
 
 use dripgate_core::{Cause, Level, Limit, Snapshot, Throttle, Time};
 use http::{HeaderMap, StatusCode};
@@ -11,17 +15,17 @@ use crate::error::{OVERLOADED, RAMP_CODE, TIER_SPEND_CODE};
 use crate::headers;
 use crate::short_reply::{self, number_after};
 
-/// How a message begins when money has run out.
-const SPENT: [&str; 5] = [
+/// A message begins in one of these ways when money has run out.
+const OUT_OF_MONEY: [&str; 5] = [
     "you have reached your api usage limits",
     "you have reached your specified api usage limits",
     "you have reached your specified workspace api usage limits",
     "your credit balance is too low",
-    // Claude Code's short form
+    // Claude Code shortens the message to this.
     "credit balance is too low",
 ];
 
-/// Phrases that give away the cause of a 429. The first match wins.
+/// These phrases give away the cause of a 429. The first match wins.
 const CAUSES: [(&str, Cause); 9] = [
     ("you configured in workspace", Cause::Workspace),
     ("workspace rate limit", Cause::Workspace),
@@ -34,27 +38,27 @@ const CAUSES: [(&str, Cause); 9] = [
     ("queue is full", Cause::Overloaded),
 ];
 
-/// Phrases that name a limit. The first match wins.
+/// These phrases name a limit. The first match wins.
 const LIMITS: [(&str, Limit); 19] = [
     ("input tokens per minute", Limit::Itpm),
     ("output tokens per minute", Limit::Otpm),
     ("tokens per minute", Limit::Tpm),
     ("requests per minute", Limit::Rpm),
-    // Foundry
+    // Foundry names its limiters.
     ("byminuteuncachedinputtokens", Limit::Itpm),
     ("byminuteoutputtokens", Limit::Otpm),
     ("byminute.", Limit::Rpm),
-    // Vertex
+    // Vertex names its quota in snake case.
     ("requests per base model", Limit::Rpm),
-    // Bedrock
+    // Bedrock says only which unit ran out.
     ("too many tokens, please wait", Limit::Tpm),
     ("too many requests, please wait", Limit::Rpm),
-    // Named, but in a unit that we do not model
+    // These name a limit in a unit that dripgate does not model.
     (" per hour", Limit::Other),
     (" per day", Limit::Other),
     ("rate limit of ", Limit::Other),
     ("some other measure", Limit::Other),
-    // A subscription's allowances, as Claude Code words them
+    // Claude Code words a subscription's allowances like this.
     ("hit your session limit", Limit::Other),
     ("hit your weekly limit", Limit::Other),
     ("hit your opus limit", Limit::Other),
@@ -62,16 +66,17 @@ const LIMITS: [(&str, Limit); 19] = [
     ("claude ai usage limit", Limit::Other),
 ];
 
-/// `None` if the reply is a success, or an error that has nothing to do with limits.
+/// Tells which limit refused a request. Returns `None` if the reply is a success, or an error that
+/// has nothing to do with limits.
 pub fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Option<Throttle> {
     if status.as_u16() < 400 {
         return None;
     }
     let error = ErrorBody::read(headers, body);
     let mut throttle = if status == OVERLOADED || error.kind == "overloaded_error" {
-        because(Cause::Overloaded)
+        throttle_for(Cause::Overloaded)
     } else if error.is_out_of_money(status) {
-        Throttle { retryable: false, ..because(Cause::Spend) }
+        Throttle { retryable: false, ..throttle_for(Cause::Spend) }
     } else if status == StatusCode::TOO_MANY_REQUESTS {
         rate_limited(&error, headers)
     } else {
@@ -82,42 +87,42 @@ pub fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Option<
     Some(throttle)
 }
 
-/// The known wording in an error's message, as `classify` spells it.
+/// Finds a phrase that [`classify`] knows in an error's message.
 pub fn known_phrase(message: &str) -> Option<&'static str> {
-    let message = plain(message);
+    let message = normalize(message);
     let causes = CAUSES.iter().map(|&(phrase, _)| phrase);
     let limits = LIMITS.iter().map(|&(phrase, _)| phrase);
-    let mut phrases = SPENT.into_iter().chain(causes).chain(limits);
-    phrases.find(|phrase| claim(&message).contains(phrase)).map(str::trim)
+    let mut phrases = OUT_OF_MONEY.into_iter().chain(causes).chain(limits);
+    phrases.find(|phrase| trusted_part(&message).contains(phrase)).map(str::trim)
 }
 
-fn because(cause: Cause) -> Throttle {
+fn throttle_for(cause: Cause) -> Throttle {
     Throttle { cause, limit: None, retry_after: None, retryable: true, stated: None, next: None }
 }
 
 fn rate_limited(error: &ErrorBody, headers: &HeaderMap) -> Throttle {
-    let claim = claim(&error.message);
-    let named = first_match(&LIMITS, claim);
+    let trusted = trusted_part(&error.message);
+    let named = first_match(&LIMITS, trusted);
     let cause = match error.code.as_str() {
         RAMP_CODE => Some(Cause::Acceleration),
         "schema_compilation_rate_limit_exceeded" => {
-            return Throttle { limit: Some(Limit::Other), ..because(Cause::Quota) };
+            return Throttle { limit: Some(Limit::Other), ..throttle_for(Cause::Quota) };
         }
-        _ => first_match(&CAUSES, claim),
+        _ => first_match(&CAUSES, trusted),
     };
     match cause {
         Some(Cause::Acceleration) => Throttle {
             limit: named,
             stated: number_after("current limit is ", &error.message),
             next: number_after("increase to ", &error.message),
-            ..because(Cause::Acceleration)
+            ..throttle_for(Cause::Acceleration)
         },
-        Some(Cause::Workspace) => bucket_refused(Cause::Workspace, named, claim, headers),
-        Some(cause) => because(cause),
+        Some(Cause::Workspace) => bucket_refused(Cause::Workspace, named, trusted, headers),
+        Some(cause) => throttle_for(cause),
         None if named.is_none() && is_over_subscription(headers) => {
-            Throttle { limit: Some(Limit::Other), ..because(Cause::Quota) }
+            Throttle { limit: Some(Limit::Other), ..throttle_for(Cause::Quota) }
         }
-        None => bucket_refused(Cause::Quota, named, claim, headers),
+        None => bucket_refused(Cause::Quota, named, trusted, headers),
     }
 }
 
@@ -128,12 +133,15 @@ fn is_over_subscription(headers: &HeaderMap) -> bool {
 fn bucket_refused(
     cause: Cause,
     named: Option<Limit>,
-    claim: &str,
+    trusted: &str,
     headers: &HeaderMap,
 ) -> Throttle {
     let shown = headers::read(headers);
     let limit = named.or_else(|| drained(&shown)).or_else(|| drained(&headers::read_fast(headers)));
-    let stated = number_after(" of ", claim).filter(|_| named.is_some_and(|n| n != Limit::Other));
+    let stated = match named {
+        None | Some(Limit::Other) => None,
+        Some(_) => number_after(" of ", trusted),
+    };
     // Before the API had `x-should-retry: false` for a request over the whole limit, it asked for
     // a retry while showing that very bucket full and never drawn on.
     let untouched = stated.map(|limit| Level { limit, remaining: limit, full_at: Time::EPOCH });
@@ -146,10 +154,10 @@ fn bucket_refused(
         _ => cause,
     };
     let retryable = cause != Cause::TooLarge && stated != Some(0);
-    Throttle { limit, stated, retryable, ..because(cause) }
+    Throttle { limit, stated, retryable, ..throttle_for(cause) }
 }
 
-/// Of the buckets that show nothing left, the one that is full last.
+/// Returns, of the buckets that show nothing left, the one that is full last.
 fn drained(shown: &Snapshot) -> Option<Limit> {
     let families = [
         (Limit::Tpm, shown.workspace_tokens()),
@@ -166,14 +174,14 @@ fn first_match<T: Copy>(phrases: &[(&str, T)], text: &str) -> Option<T> {
     phrases.iter().find(|(phrase, _)| text.contains(phrase)).map(|&(_, meaning)| meaning)
 }
 
-/// In lower case, and with spaces in the snake-case names of Vertex's limits.
-fn plain(message: &str) -> String {
+/// Puts a message in lower case, with spaces in the snake-case names of Vertex's limits.
+fn normalize(message: &str) -> String {
     message.to_ascii_lowercase().replace('_', " ")
 }
 
-/// A message up to where it repeats the model's name, which the caller chose.
-fn claim(message: &str) -> &str {
-    message.split_once("(org: ").map_or(message, |(claim, _)| claim)
+/// Returns a message up to where it repeats the model's name, which the caller chose.
+fn trusted_part(message: &str) -> &str {
+    message.split_once("(org: ").map_or(message, |(trusted, _)| trusted)
 }
 
 /// The parts of an error that tell its cause, in lower case. What is missing is empty.
@@ -191,12 +199,12 @@ impl ErrorBody {
         ErrorBody {
             kind: text(&error["type"]),
             code: text(&error["details"]["error_code"]),
-            message: plain(error["message"].as_str().unwrap_or_default()),
+            message: normalize(error["message"].as_str().unwrap_or_default()),
         }
     }
 
     fn is_out_of_money(&self, status: StatusCode) -> bool {
-        let says_so = SPENT.iter().any(|opening| self.message.starts_with(opening));
+        let says_so = OUT_OF_MONEY.iter().any(|opening| self.message.starts_with(opening));
         let by_status = match status {
             StatusCode::PAYMENT_REQUIRED => true,
             StatusCode::TOO_MANY_REQUESTS => says_so,

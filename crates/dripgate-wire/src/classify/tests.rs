@@ -26,7 +26,7 @@ fn coded(code: &str) -> Value {
 }
 
 fn on(cause: Cause, limit: Limit, stated: Option<u64>) -> Throttle {
-    Throttle { limit: Some(limit), stated, ..because(cause) }
+    Throttle { limit: Some(limit), stated, ..throttle_for(cause) }
 }
 
 fn hopeless(throttle: Throttle) -> Option<Throttle> {
@@ -92,7 +92,7 @@ fn a_ramp_is_known_by_its_wording_or_its_code() {
         let expected = Throttle { next: Some(68_276), ..on(Acceleration, limit, Some(58_276)) };
         assert_eq!(reply(429, &input_left("1800000"), saying(&message)), Some(expected));
     }
-    assert_eq!(reply(429, &[], coded(RAMP_CODE)), Some(because(Acceleration)));
+    assert_eq!(reply(429, &[], coded(RAMP_CODE)), Some(throttle_for(Acceleration)));
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn spent_money_is_never_worth_a_retry() {
         (400, saying("Your credit balance is too low to access the Anthropic API.")),
     ];
     for (status, body) in replies {
-        assert_eq!(reply(status, &[], body), hopeless(because(Spend)));
+        assert_eq!(reply(status, &[], body), hopeless(throttle_for(Spend)));
     }
 }
 
@@ -124,10 +124,11 @@ fn a_request_over_the_whole_limit_is_too_large() {
 #[test]
 fn the_headers_speak_when_the_message_does_not() {
     assert_eq!(reply(429, &input_left("0"), saying("Error")), Some(on(Quota, Itpm, None)));
-    assert_eq!(reply(429, &input_left("1000"), saying("Error")), Some(because(Unknown)));
-    assert_eq!(reply(429, &[], saying("Too Many Requests")), Some(because(Unknown)));
+    assert_eq!(reply(429, &input_left("1000"), saying("Error")), Some(throttle_for(Unknown)));
+    assert_eq!(reply(429, &[], saying("Too Many Requests")), Some(throttle_for(Unknown)));
 
-    let expected = Throttle { retry_after: Some(Duration::from_secs(7)), ..because(Overloaded) };
+    let expected =
+        Throttle { retry_after: Some(Duration::from_secs(7)), ..throttle_for(Overloaded) };
     assert_eq!(reply(529, &[("retry-after", "7")], Value::Null), Some(expected));
 }
 
@@ -164,5 +165,5 @@ fn a_subscription_is_a_limit_that_we_do_not_model() {
 #[test]
 fn a_request_is_not_too_large_for_a_limit_that_nothing_names() {
     let refusal = reply(429, &[("x-should-retry", "false")], saying("Error"));
-    assert_eq!(refusal, hopeless(because(Unknown)));
+    assert_eq!(refusal, hopeless(throttle_for(Unknown)));
 }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+/// The API allows this many `cache_control` markers in a request.
 pub(crate) const MAX_BREAKPOINTS: usize = 4;
-/// How many positions a read tests from each breakpoint, the breakpoint included.
+/// A cache read tests this many positions back from each breakpoint, the breakpoint included.
 const LOOK_BACK: usize = 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,7 +28,7 @@ impl Ttl {
 pub(crate) struct Prefix {
     pub hash: u64,
     pub tokens: u64,
-    /// A run of tool calls, or of tool results, shares one position.
+    /// The position counts blocks, but a run of tool calls, or of tool results, shares one.
     pub position: usize,
     pub breakpoint: Option<Ttl>,
 }
@@ -36,17 +37,22 @@ pub(crate) struct Prefix {
 #[derive(Clone, Debug)]
 pub struct Prompt {
     tokens: u64,
-    /// The prefixes that a cache read tests, shortest first. The last is a breakpoint.
+    /// These are the prefixes that a cache read tests, shortest first. The last is a breakpoint.
     prefixes: Vec<Prefix>,
     cache_minimum: u64,
 }
 
 impl Prompt {
+    /// Keeps, of `all_prefixes`, the last [`MAX_BREAKPOINTS`] breakpoints and the prefixes within
+    /// [`LOOK_BACK`] of one. A waiting request holds its prompt, so the rest are let go.
     pub(crate) fn new(tokens: u64, all_prefixes: Vec<Prefix>, cache_minimum: u64) -> Prompt {
         let mut prefixes = Vec::new();
-        let (mut breakpoints, mut next_breakpoint) = (0, None);
+        let mut breakpoints = 0;
+        let mut next_breakpoint = None;
         for mut prefix in all_prefixes.into_iter().rev() {
-            prefix.breakpoint.take_if(|_| breakpoints == MAX_BREAKPOINTS);
+            if breakpoints == MAX_BREAKPOINTS {
+                prefix.breakpoint = None;
+            }
             if prefix.breakpoint.is_some() {
                 breakpoints += 1;
                 next_breakpoint = Some(prefix.position);
@@ -59,8 +65,8 @@ impl Prompt {
         Prompt { tokens, prefixes, cache_minimum }
     }
 
-    /// A prompt that is known only by the hash and length of some prefixes, shortest first. The
-    /// last of them are breakpoints, as many as a request may have.
+    /// Makes a prompt that is known only by the hash and the length of some prefixes, shortest
+    /// first. The last of them are breakpoints, as many as a request may have.
     pub fn of_prefixes(
         tokens: u64,
         prefixes: impl Iterator<Item = (u64, u64)>,
@@ -73,17 +79,18 @@ impl Prompt {
         Prompt::new(tokens, marked.collect(), cache_minimum)
     }
 
-    /// All input tokens, cached or not.
+    /// Returns all input tokens, cached or not.
     pub fn tokens(&self) -> u64 {
         self.tokens
     }
 
-    /// The tokens that no cache could hold: all of them, if there is no breakpoint.
+    /// Returns the tokens that no cache could hold, which are all of them if there is no
+    /// breakpoint.
     pub fn after_last_breakpoint(&self) -> u64 {
         self.tokens - self.prefixes.last().map_or(0, |prefix| prefix.tokens)
     }
 
-    /// The same prompt with another size. Each prefix keeps its share.
+    /// Returns the same prompt with another size. Each prefix keeps its share.
     pub fn scaled_to(mut self, tokens: u64) -> Prompt {
         for prefix in &mut self.prefixes {
             let scaled = u128::from(prefix.tokens) * u128::from(tokens);
@@ -92,7 +99,8 @@ impl Prompt {
         Prompt { tokens, ..self }
     }
 
-    /// The prefixes that a read tests and that are long enough to be cached, shortest first.
+    /// Returns the prefixes that a read tests and that are long enough to be cached, shortest
+    /// first.
     pub(crate) fn cacheable(&self) -> &[Prefix] {
         &self.prefixes[self.prefixes.partition_point(|prefix| prefix.tokens < self.cache_minimum)..]
     }

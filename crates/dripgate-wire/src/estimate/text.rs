@@ -1,17 +1,21 @@
 //! Counts text by character class. This is the scan's inner loop.
 //!
-//! Text comes as JSON spells it: a line break is a backslash and an `n`.
+//! The input is text as canonical JSON spells it, so a line break is a backslash and an `n`. ASCII
+//! is counted in chunks, by a loop that has no branches and that the compiler vectorises; that is
+//! why it uses `&` and `|` on booleans. The class of a byte depends only on the two bytes before
+//! it, so each chunk is read through a window that starts two bytes early. Text that is not all
+//! ASCII is read a second time, for its scripts.
 
 use multiversion::multiversion;
 
-use super::{Tally, Term};
+use super::{Term, TermCounts};
 
-/// Short enough for one-byte counters, which let the compiler vectorise the loop, and a whole
-/// number of vectors.
+/// A chunk is short enough for one-byte counters, which let the compiler vectorise the loop, and it
+/// is a whole number of vectors.
 const CHUNK: usize = 224;
 const VECTOR: usize = 32;
 
-impl Tally {
+impl TermCounts {
     pub(crate) fn add_text(&mut self, text: &[u8]) {
         if add_chunks(self, text) < text.len() {
             self.add_non_ascii(text);
@@ -28,8 +32,16 @@ impl Tally {
     /// them are ASCII.
     #[inline(always)]
     fn add_ascii(&mut self, window: &[u8], length: usize) -> usize {
-        let [mut letters, mut capitals, mut rare, mut digits, mut non_ascii] = [0_u8; 5];
-        let [mut spaces, mut escapes, mut escaped_blanks, mut breaks, mut gaps] = [0_u8; 5];
+        let mut letters = 0_u8;
+        let mut capitals = 0_u8;
+        let mut rare = 0_u8;
+        let mut digits = 0_u8;
+        let mut non_ascii = 0_u8;
+        let mut spaces = 0_u8;
+        let mut escapes = 0_u8;
+        let mut escaped_blanks = 0_u8;
+        let mut breaks = 0_u8;
+        let mut gaps = 0_u8;
         for ((&byte, &last), &before) in window[2..].iter().zip(&window[1..]).zip(window) {
             let within = |first: u8, end: u8| byte.wrapping_sub(first) <= end - first;
             let is_escaped = (last == b'\\') & (before != b'\\');
@@ -42,6 +54,7 @@ impl Tally {
                 | (is_escaped_blank & (before != b' ') & (before != b'n'));
             letters += u8::from(within(b'a', b'z'));
             capitals += u8::from(within(b'A', b'Z'));
+            // Setting bit 1 turns `x` into `z`, so one comparison finds both.
             rare += u8::from(within(b'j', b'k') | (byte == b'q') | (byte | 2 == b'z'));
             digits += u8::from(within(b'0', b'9'));
             non_ascii += u8::from(!byte.is_ascii());
@@ -69,7 +82,7 @@ impl Tally {
         ascii
     }
 
-    /// Returns how many bytes are not ASCII.
+    /// Counts characters by their script, and returns how many bytes are not ASCII.
     fn add_non_ascii(&mut self, text: &[u8]) -> usize {
         let mixed_chunks = text.chunks(64).filter(|chunk| !chunk.is_ascii());
         let mut bytes = 0;
@@ -83,20 +96,20 @@ impl Tally {
     }
 }
 
-/// Returns how many bytes are ASCII.
+/// Counts the ASCII in `text`, and returns how many bytes of it there are.
 #[multiversion(targets("x86_64+avx2"))]
-fn add_chunks(tally: &mut Tally, text: &[u8]) -> usize {
+fn add_chunks(counts: &mut TermCounts, text: &[u8]) -> usize {
     let mut ascii = 0;
     for start in (0..text.len()).step_by(CHUNK) {
         let chunk = &text[start..text.len().min(start + CHUNK)];
         ascii += match text.get(start.wrapping_sub(2)..start + CHUNK) {
-            Some(window) => tally.add_ascii(window, CHUNK),
+            Some(window) => counts.add_ascii(window, CHUNK),
             // The first and the last chunk are padded with zeros, which count as nothing.
             None => {
                 let mut window = [0; 2 + CHUNK];
                 window[..2].copy_from_slice(text[..start].last_chunk().unwrap_or(b".."));
                 window[2..][..chunk.len()].copy_from_slice(chunk);
-                tally.add_ascii(&window[..2 + chunk.len().next_multiple_of(VECTOR)], chunk.len())
+                counts.add_ascii(&window[..2 + chunk.len().next_multiple_of(VECTOR)], chunk.len())
             }
         };
     }

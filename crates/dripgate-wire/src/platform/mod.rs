@@ -116,10 +116,12 @@ impl Platform {
         self.provider().locations().iter().copied()
     }
 
+    /// Calls [`Provider::decode_reply`].
     pub fn plain_reply(self, reply: &mut Response<Bytes>) {
         self.provider().decode_reply(reply);
     }
 
+    /// Calls [`Provider::encode_reply`].
     pub fn native_reply(
         self,
         reply: &mut Response<Bytes>,
@@ -129,6 +131,7 @@ impl Platform {
         self.provider().encode_reply(reply, route, quota);
     }
 
+    /// Calls [`Provider::encode_reply_headers`].
     pub fn native_headers(self, headers: &mut HeaderMap) -> Option<SseToEvents> {
         self.provider().encode_reply_headers(headers)
     }

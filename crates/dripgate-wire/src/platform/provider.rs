@@ -230,7 +230,8 @@ pub trait Provider: Sync {
     }
 
     /// Rewrites the status and body of a whole reply. `quota` names the quota that the request drew
-    /// on. Call this before [`Provider::encode_reply_headers`], which removes headers that it reads.
+    /// on. Call this before [`Provider::encode_reply_headers`], which removes headers that it
+    /// reads.
     fn encode_reply(
         &self,
         _reply: &mut Response<Bytes>,

@@ -169,7 +169,8 @@ fn fast_mode_is_a_deployment_on_foundry() {
 
 #[test]
 fn bedrock_counts_a_wrapped_invocation() {
-    let (platform, body) = (Platform::BedrockRuntime, r#"{"thinking":{"budget_tokens":2000}}"#);
+    let platform = Platform::BedrockRuntime;
+    let body = r#"{"thinking":{"budget_tokens":2000}}"#;
     let Sent { path, body, .. } = sent(platform, Operation::CountTokens, &HeaderMap::new(), body);
     assert_eq!(path, "/model/anthropic.claude-haiku-4-5-20251001-v1:0/count-tokens");
     let inner =

@@ -2,19 +2,23 @@
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::json::{Reader, Value, Walk};
-use crate::estimate::{Tally, Ttl};
+use super::json::{ObjectReader, Value, WalkResult};
+use crate::estimate::{TermCounts, Ttl};
 
-/// Bounds the memory of a scan. Later blocks are still counted, as part of the last one.
+/// A scan keeps at most this many blocks in a list, which bounds its memory. Later blocks are still
+/// counted, as part of the last one.
 const MAX_BLOCKS: usize = 20_000;
 
+/// A hash of a part of the prompt. Parts that the prompt cache takes for the same have equal
+/// digests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Digest(pub u64);
 
 impl Digest {
-    /// Adds a field of an object. The order of fields does not matter.
+    /// Adds a field of an object. The fields' hashes are summed, so their order does not matter.
     pub fn add(&mut self, key: &[u8], value: &[u8]) {
-        // The seed goes with the key: for a long input, a seed costs XXH3 a new secret each time.
+        // The key is the input that is hashed with a seed, because for a long input XXH3 derives a
+        // new secret from each seed.
         self.0 = self.0.wrapping_add(xxh3_64_with_seed(key, xxh3_64(value)));
     }
 
@@ -22,65 +26,71 @@ impl Digest {
         self.add(key, &value.0.to_le_bytes());
     }
 
-    /// The digest of this sequence with one more item.
+    /// Returns the digest of this sequence with one more item. Here the order does matter.
     pub fn then(self, next: Digest) -> Digest {
         Digest(xxh3_64_with_seed(&next.0.to_le_bytes(), self.0))
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum BlockKind {
     #[default]
     Other,
     EmptyText,
     Thinking,
     ToolUse,
     ToolResult,
-    /// The definition of web search or web fetch, which is cached with the system prompt.
+    /// The block defines web search or web fetch, which the API caches with the system prompt.
     WebTool,
 }
 
-impl Kind {
+impl BlockKind {
     pub fn is_cacheable(self) -> bool {
-        !matches!(self, Kind::EmptyText | Kind::Thinking)
+        !matches!(self, BlockKind::EmptyText | BlockKind::Thinking)
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Block {
-    pub kind: Kind,
-    /// Covers everything but the marker.
+    pub kind: BlockKind,
+    /// The digest leaves out the marker, so that moving a breakpoint does not miss the cache.
     pub digest: Digest,
-    pub tally: Tally,
+    pub counts: TermCounts,
+    /// The marker is the lifetime in the block's `cache_control`, if it has one.
     pub marker: Option<Ttl>,
+    /// The block turns citations on, which adds to the system prompt.
     pub cites: bool,
 }
 
 impl Block {
-    /// Takes in a block that is nested in this one, or that follows it.
-    pub fn absorb(&mut self, other: &Block) {
+    /// Merges in a block that is nested in this one, or that follows it.
+    pub fn merge(&mut self, other: &Block) {
         self.digest = self.digest.then(other.digest);
-        self.tally += &other.tally;
+        self.counts += &other.counts;
         self.marker = other.marker.or(self.marker);
         self.cites |= other.cites;
     }
 }
 
+/// Appends `block`, or merges it into the last block once there are [`MAX_BLOCKS`].
 pub(super) fn push_bounded(blocks: &mut Vec<Block>, block: Block) {
     match blocks.get_mut(MAX_BLOCKS - 1) {
-        Some(last) => last.absorb(&block),
+        Some(last) => last.merge(&block),
         None => blocks.push(block),
     }
 }
 
-/// A `cache_control` object.
+/// A `cache_control` object, of which only the lifetime matters.
 #[derive(Default)]
-pub(super) struct Marker(pub Ttl);
+pub(super) struct CacheControl {
+    pub ttl: Ttl,
+}
 
-impl<'a> Reader<'a> for Marker {
-    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> Walk<()> {
-        if let (b"ttl", b"1h") = (key, &*value.text()?) {
-            self.0 = Ttl::OneHour;
+impl<'a> ObjectReader<'a> for CacheControl {
+    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> WalkResult<()> {
+        let text = value.text()?;
+        if key == b"ttl" && *text == *b"1h" {
+            self.ttl = Ttl::OneHour;
         }
         Ok(())
     }

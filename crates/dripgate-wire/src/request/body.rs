@@ -1,17 +1,18 @@
 //! Reads the top level of a request.
 
-use super::block::{Digest, Marker, push_bounded};
+use super::block::{CacheControl, Digest, push_bounded};
 use super::content::{Message, read_content};
-use super::json::{Reader, Shape, Text, Value, Walk};
+use super::json::{ObjectReader, Shape, Text, Value, WalkResult};
 use super::tool::Tool;
 use super::{Request, ScanError, string};
 use crate::estimate::Term;
 
-/// The keys that decide what a request costs.
+/// These keys decide what a request costs, so each may appear only once.
 const UNIQUE_KEYS: [&str; 8] =
     ["model", "max_tokens", "stream", "speed", "inference_geo", "messages", "system", "tools"];
 
-/// The keys that are known to add nothing to the prompt.
+/// These keys add nothing to the prompt. Any unknown key is counted as text, so that a new feature
+/// of the API is not free.
 const FREE_KEYS: [&str; 12] = [
     "anthropic_beta",
     "anthropic_version",
@@ -31,13 +32,17 @@ const FREE_KEYS: [&str; 12] = [
 pub(super) struct Body {
     request: Request,
     seen: [bool; UNIQUE_KEYS.len()],
+    /// The walk goes on after this error, so that malformed JSON is reported before it.
     first_error: Option<ScanError>,
 }
 
 impl Body {
     pub fn finish(mut self) -> Result<Request, ScanError> {
         self.request.layout.finish(self.request.fast);
-        self.first_error.map_or(Ok(self.request), Err)
+        match self.first_error {
+            Some(error) => Err(error),
+            None => Ok(self.request),
+        }
     }
 
     fn note_key(&mut self, key: &[u8]) {
@@ -48,6 +53,7 @@ impl Body {
         }
     }
 
+    /// Passes `value` on, and notes an error if it is `None`.
     fn require<T>(
         &mut self,
         key: &'static str,
@@ -60,8 +66,10 @@ impl Body {
         value
     }
 
-    fn read_plain(&mut self, key: &[u8], is_string: bool, text: &[u8]) {
-        let literal = || str::from_utf8(text).ok().filter(|_| !is_string);
+    /// Reads a top-level field that is needed only as text.
+    fn read_other(&mut self, key: &[u8], is_string: bool, text: &[u8]) {
+        // A number or a boolean in quotes has the wrong type.
+        let literal = || if is_string { None } else { str::from_utf8(text).ok() };
         match key {
             b"model" => {
                 let name = is_string.then(|| string::decode(text));
@@ -87,7 +95,7 @@ impl Body {
     fn read_setting(&mut self, key: &[u8], setting: Setting) {
         let layout = &mut self.request.layout;
         match (key, &*setting.type_name) {
-            // These say what leaving the key out says.
+            // These two settings are the defaults, so they hash as if the key were left out.
             (b"thinking", b"disabled") => return,
             (b"tool_choice", b"auto") if setting.fields == 1 => return,
             (b"thinking", b"enabled") => layout.messages.preamble.add(Term::ThinkingEnabled, 1),
@@ -108,11 +116,11 @@ impl Body {
     }
 }
 
-impl<'a> Reader<'a> for Body {
-    /// A null also counts as a repeat of its key.
+impl<'a> ObjectReader<'a> for Body {
+    /// Nulls are read because a null also counts as a repeat of its key.
     const READS_NULLS: bool = true;
 
-    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> Walk<()> {
+    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> WalkResult<()> {
         self.note_key(key);
         let layout = &mut self.request.layout;
         match (key, value.shape) {
@@ -134,17 +142,18 @@ impl<'a> Reader<'a> for Body {
                     message.append_to(&mut layout.messages.blocks);
                 })?;
             }
-            (b"cache_control", _) => layout.automatic = Some(value.object::<Marker>()?.0),
+            (b"cache_control", _) => layout.automatic = Some(value.object::<CacheControl>()?.ttl),
             (b"thinking" | b"tool_choice" | b"output_config", _) => {
                 self.read_setting(key, value.object()?);
             }
-            (_, shape) => self.read_plain(key, shape == Shape::String, &value.text()?),
+            (_, shape) => self.read_other(key, shape == Shape::String, &value.text()?),
         }
         Ok(())
     }
 }
 
-/// `thinking`, `tool_choice` or `output_config`.
+/// The value of `thinking`, `tool_choice` or `output_config`. A change to any of them misses the
+/// cache of the messages.
 #[derive(Default)]
 struct Setting<'a> {
     digest: Digest,
@@ -153,8 +162,8 @@ struct Setting<'a> {
     format: Option<Text<'a>>,
 }
 
-impl<'a> Reader<'a> for Setting<'a> {
-    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> Walk<()> {
+impl<'a> ObjectReader<'a> for Setting<'a> {
+    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> WalkResult<()> {
         let text = value.text()?;
         self.digest.add(key, &text);
         self.fields += 1;

@@ -1,15 +1,15 @@
 //! Reads messages and their content blocks.
 
-use super::block::{Block, Digest, Kind, Marker, push_bounded};
-use super::json::{Reader, Shape, Text, Value, Walk};
+use super::block::{Block, BlockKind, CacheControl, Digest, push_bounded};
+use super::json::{ObjectReader, Shape, Text, Value, WalkResult};
 use super::{image, pdf};
-use crate::estimate::{Tally, Term};
+use crate::estimate::{Term, TermCounts};
 
-/// The part of a thinking block's signature that is there however short the thinking was.
+/// A thinking block's signature has this many bytes however short the thinking was.
 const SIGNATURE_OVERHEAD: usize = 300;
 
 /// Reads a list of blocks, or the string that stands for one text block.
-pub(super) fn read_content(value: Value, mut take: impl FnMut(Block)) -> Walk<()> {
+pub(super) fn read_content(value: Value, mut take: impl FnMut(Block)) -> WalkResult<()> {
     let only_block = match value.shape {
         Shape::Objects => return value.for_each(|block: Content| take(block.finish())),
         Shape::Object => value.object()?,
@@ -24,20 +24,23 @@ pub(super) struct Message {
     role: Digest,
     from_user: bool,
     blocks: Vec<Block>,
-    overhead: Tally,
+    /// These counts are for what a message has besides its content.
+    overhead: TermCounts,
 }
 
 impl Message {
     /// A user's message ends the assistant's turn, unless it only answers tool calls.
     pub fn starts_turn(&self) -> bool {
-        self.from_user && self.blocks.iter().any(|block| block.kind != Kind::ToolResult)
+        self.from_user && self.blocks.iter().any(|block| block.kind != BlockKind::ToolResult)
     }
 
     pub fn append_to(mut self, blocks: &mut Vec<Block>) {
         self.overhead.add(Term::Message, 1);
-        // Thinking may be dropped from the prompt later, while its message stays.
-        if let Some(block) = self.blocks.iter_mut().find(|block| block.kind != Kind::Thinking) {
-            block.tally += &self.overhead;
+        // The overhead does not go on a thinking block, which may be dropped from the prompt while
+        // its message stays.
+        if let Some(block) = self.blocks.iter_mut().find(|block| block.kind != BlockKind::Thinking)
+        {
+            block.counts += &self.overhead;
         }
         for mut block in self.blocks {
             block.digest = block.digest.then(self.role);
@@ -46,8 +49,8 @@ impl Message {
     }
 }
 
-impl<'a> Reader<'a> for Message {
-    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> Walk<()> {
+impl<'a> ObjectReader<'a> for Message {
+    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> WalkResult<()> {
         match key {
             b"content" => read_content(value, |block| push_bounded(&mut self.blocks, block))?,
             b"role" => {
@@ -82,22 +85,23 @@ impl Content<'_> {
 
     fn add_text(&mut self, text: &[u8]) {
         self.text_bytes += text.len();
-        self.block.tally.add_text(text);
+        self.block.counts.add_text(text);
     }
 
     fn finish(self) -> Block {
         let mut block = self.block;
         block.kind = match &*self.type_name {
-            b"text" if self.text_bytes == 0 => Kind::EmptyText,
-            b"thinking" | b"redacted_thinking" => Kind::Thinking,
-            b"tool_use" => Kind::ToolUse,
-            b"tool_result" => Kind::ToolResult,
-            _ => Kind::Other,
+            b"text" if self.text_bytes == 0 => BlockKind::EmptyText,
+            b"thinking" | b"redacted_thinking" => BlockKind::Thinking,
+            b"tool_use" => BlockKind::ToolUse,
+            b"tool_result" => BlockKind::ToolResult,
+            _ => BlockKind::Other,
         };
-        block.tally.add(Term::ToolCall, usize::from(self.type_name.ends_with(b"tool_use")));
-        // A signature holds the whole thinking, of which the text may be a summary or nothing.
+        block.counts.add(Term::ToolCall, usize::from(self.type_name.ends_with(b"tool_use")));
+        // A signature holds the whole thinking in base64, while the text may be a summary or
+        // nothing. Only the bytes that the text does not explain are counted.
         let explained = SIGNATURE_OVERHEAD + self.text_bytes / 3 * 4;
-        block.tally.add(Term::SealedByte, self.signature_bytes.saturating_sub(explained));
+        block.counts.add(Term::SealedByte, self.signature_bytes.saturating_sub(explained));
         if let Some(source) = self.source {
             source.add_to(&mut block, &self.type_name);
         }
@@ -105,18 +109,19 @@ impl Content<'_> {
     }
 }
 
-impl<'a> Reader<'a> for Content<'a> {
-    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> Walk<()> {
+impl<'a> ObjectReader<'a> for Content<'a> {
+    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> WalkResult<()> {
         match (key, value.shape) {
-            (b"cache_control", _) => self.block.marker = Some(value.object::<Marker>()?.0),
+            (b"cache_control", _) => self.block.marker = Some(value.object::<CacheControl>()?.ttl),
             (b"source", Shape::Object) => self.source = Some(value.object()?),
             (b"content", _) => {
                 let mut nested = Block::default();
-                read_content(value, |block| nested.absorb(&block))?;
-                // Summed, not chained, so that the place of this field does not matter.
+                read_content(value, |block| nested.merge(&block))?;
+                // The nested digest is added as a field, and not chained as `merge` would do, so
+                // that the place of `content` among the fields does not matter.
                 let mut digest = self.block.digest;
                 digest.add_nested(key, nested.digest);
-                self.block.absorb(&nested);
+                self.block.merge(&nested);
                 self.block.digest = digest;
             }
             _ => {
@@ -126,7 +131,7 @@ impl<'a> Reader<'a> for Content<'a> {
                     b"type" => self.type_name = text,
                     b"citations" => self.block.cites |= *text == *br#"{"enabled":true}"#,
                     b"signature" | b"data" => self.signature_bytes += text.len(),
-                    b"encrypted_content" => self.block.tally.add(Term::SealedByte, text.len()),
+                    b"encrypted_content" => self.block.counts.add(Term::SealedByte, text.len()),
                     b"id" | b"tool_use_id" | b"is_error" | b"caller" => {}
                     _ => self.add_text(&text),
                 }
@@ -148,22 +153,22 @@ struct Source<'a> {
 impl Source<'_> {
     fn add_to(self, block: &mut Block, block_type: &[u8]) {
         block.digest.add_nested(b"source", self.digest);
-        block.absorb(&self.content);
-        let tally = &mut block.tally;
-        tally.add(Term::Document, usize::from(block_type != b"image"));
+        block.merge(&self.content);
+        let counts = &mut block.counts;
+        counts.add(Term::Document, usize::from(block_type != b"image"));
         match (block_type, &*self.type_name) {
-            (b"image", _) => image::count(&self.data, tally),
-            (_, b"base64") => tally.add(Term::PdfPage, pdf::pages(&self.data)),
-            (_, b"url" | b"file") => tally.add(Term::PdfPage, pdf::UNSEEN_PAGES),
-            _ => tally.add_text(&self.data),
+            (b"image", _) => image::count(&self.data, counts),
+            (_, b"base64") => counts.add(Term::PdfPage, pdf::pages(&self.data)),
+            (_, b"url" | b"file") => counts.add(Term::PdfPage, pdf::UNSEEN_PAGES),
+            _ => counts.add_text(&self.data),
         }
     }
 }
 
-impl<'a> Reader<'a> for Source<'a> {
-    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> Walk<()> {
+impl<'a> ObjectReader<'a> for Source<'a> {
+    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> WalkResult<()> {
         if key == b"content" {
-            return read_content(value, |block| self.content.absorb(&block));
+            return read_content(value, |block| self.content.merge(&block));
         }
         let text = value.text()?;
         self.digest.add(key, &text);

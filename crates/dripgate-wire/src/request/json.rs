@@ -10,79 +10,93 @@ use serde::de::IgnoredAny;
 use super::ScanError;
 use super::string::{self, Literal};
 
+/// The walk is recursive, so nesting is bounded to protect the stack. serde_json has the same
+/// limit.
 const MAX_DEPTH: usize = 128;
 
-/// A string's content or another value's JSON, in the one spelling that [`string`] describes and
-/// without layout. A client's way of writing JSON thus changes neither the estimate nor the hash.
+/// A string's content, or another value's JSON, in the canonical spelling that [`string`] describes
+/// and without white space between tokens. A client's way of writing JSON thus changes neither the
+/// estimate nor the digests.
 pub(super) type Text<'a> = Cow<'a, [u8]>;
 
-pub(super) type Walk<T> = Result<T, Fault>;
+pub(super) type WalkResult<T> = Result<T, WalkError>;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Fault {
+pub(super) enum WalkError {
     Malformed,
     TooDeep,
+    /// A list that starts with an object holds something else too.
     MixedList,
 }
 
-/// Collects what it needs from the fields of one object. Null fields are never shown to it,
-/// unless it asks for them.
-pub(super) trait Reader<'a>: Default {
+/// A reader collects what it needs from the fields of one object. It is not shown null fields,
+/// unless it sets `READS_NULLS`.
+pub(super) trait ObjectReader<'a>: Default {
     const READS_NULLS: bool = false;
 
-    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> Walk<()>;
+    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> WalkResult<()>;
 }
 
-pub(super) fn read_body<'a, R: Reader<'a>>(bytes: &'a [u8]) -> Result<R, ScanError> {
+/// Shows the fields of the object in `bytes` to a new reader, and returns that reader.
+pub(super) fn read_body<'a, R: ObjectReader<'a>>(bytes: &'a [u8]) -> Result<R, ScanError> {
     let body = simdutf8::compat::from_utf8(bytes)
         .map_err(|error| ScanError::NotUtf8(error.valid_up_to()))?;
-    let mut cursor = Cursor { rest: bytes, depth: 0, is_plain: true };
-    let fault = match (cursor.shape() == Shape::Object).then(|| cursor.object()) {
-        Some(Ok(reader)) if cursor.peek().is_none() => return Ok(reader),
-        Some(Err(Fault::TooDeep)) => return Err(ScanError::TooDeep),
-        other => other.map(|walk| walk.err()),
-    };
+    let mut cursor = Cursor { rest: bytes, depth: 0, is_canonical: true };
+    let is_object = cursor.shape() == Shape::Object;
+    if is_object {
+        match cursor.object() {
+            Ok(reader) if cursor.peek().is_none() => return Ok(reader),
+            Err(WalkError::TooDeep) => return Err(ScanError::TooDeep),
+            _ => {}
+        }
+    }
+    // The walk does not say what is malformed, so serde_json is asked.
     serde_json::from_str::<IgnoredAny>(body).map_err(|e| ScanError::Malformed(e.to_string()))?;
+    if !is_object {
+        return Err(ScanError::NotAnObject);
+    }
+    // The only valid objects that the walk stops in are those with a mixed list.
     let before = &bytes[..bytes.len() - cursor.rest.len()];
     let line = 1 + memchr::memchr_iter(b'\n', before).count();
     let column = before.len() - memchr::memrchr(b'\n', before).map_or(0, |at| at + 1) + 1;
-    Err(fault.map_or(ScanError::NotAnObject, |_| ScanError::MixedList { line, column }))
+    Err(ScanError::MixedList { line, column })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shape {
     String,
     Object,
-    /// A list that is empty or starts with an object.
+    /// The value is a list that is empty or starts with an object.
     Objects,
     Null,
     Other,
 }
 
-/// The value of a field. It must be read, in one of these ways.
+/// The value of a field. A reader must consume it with one of these methods, because that is what
+/// moves the cursor past it.
 pub(super) struct Value<'c, 'a> {
     pub shape: Shape,
     cursor: &'c mut Cursor<'a>,
 }
 
 impl<'a> Value<'_, 'a> {
-    pub fn text(self) -> Walk<Text<'a>> {
+    pub fn text(self) -> WalkResult<Text<'a>> {
         if self.shape == Shape::String {
             return self.cursor.string().map(Literal::text);
         }
         let start = self.cursor.rest;
-        self.cursor.is_plain = true;
+        self.cursor.is_canonical = true;
         self.cursor.skip()?;
         let json = &start[..start.len() - self.cursor.rest.len()];
-        Ok(if self.cursor.is_plain { json.into() } else { flatten(json).into() })
+        Ok(if self.cursor.is_canonical { json.into() } else { flatten(json).into() })
     }
 
-    pub fn skip(self) -> Walk<()> {
+    pub fn skip(self) -> WalkResult<()> {
         self.cursor.skip()
     }
 
     /// Reads an object. Any other value is taken for an empty one.
-    pub fn object<R: Reader<'a>>(self) -> Walk<R> {
+    pub fn object<R: ObjectReader<'a>>(self) -> WalkResult<R> {
         match self.shape {
             Shape::Object => self.cursor.object(),
             _ => self.skip().map(|()| R::default()),
@@ -90,10 +104,10 @@ impl<'a> Value<'_, 'a> {
     }
 
     /// Reads a value of the shape [`Shape::Objects`].
-    pub fn for_each<R: Reader<'a>>(self, mut take: impl FnMut(R)) -> Walk<()> {
+    pub fn for_each<R: ObjectReader<'a>>(self, mut take: impl FnMut(R)) -> WalkResult<()> {
         self.cursor.items(b']', |cursor| match cursor.peek() {
             Some(b'{') => cursor.object().map(&mut take),
-            _ => Err(Fault::MixedList),
+            _ => Err(WalkError::MixedList),
         })
     }
 }
@@ -101,15 +115,17 @@ impl<'a> Value<'_, 'a> {
 struct Cursor<'a> {
     rest: &'a [u8],
     depth: usize,
-    /// No layout and no other spelling of a string has been passed since this was set.
-    is_plain: bool,
+    /// Since this flag was last set, the cursor has passed no white space and no string that needs
+    /// respelling. The bytes passed can then be borrowed as a [`Text`].
+    is_canonical: bool,
 }
 
 impl<'a> Cursor<'a> {
-    /// The next byte that is not layout.
+    /// Skips white space, and returns the next byte without consuming it.
     fn peek(&mut self) -> Option<u8> {
         while let [b' ' | b'\n' | b'\r' | b'\t', rest @ ..] = self.rest {
-            (self.rest, self.is_plain) = (rest, false);
+            self.rest = rest;
+            self.is_canonical = false;
         }
         self.rest.first().copied()
     }
@@ -131,7 +147,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    fn object<R: Reader<'a>>(&mut self) -> Walk<R> {
+    fn object<R: ObjectReader<'a>>(&mut self) -> WalkResult<R> {
         let mut reader = R::default();
         self.items(b'}', |cursor| {
             let key = cursor.key()?.text();
@@ -144,11 +160,15 @@ impl<'a> Cursor<'a> {
     }
 
     /// Reads each item between the bracket that comes next and `close`.
-    fn items(&mut self, close: u8, mut item: impl FnMut(&mut Self) -> Walk<()>) -> Walk<()> {
+    fn items(
+        &mut self,
+        close: u8,
+        mut item: impl FnMut(&mut Self) -> WalkResult<()>,
+    ) -> WalkResult<()> {
         self.next();
         self.depth += 1;
         if self.depth > MAX_DEPTH {
-            return Err(Fault::TooDeep);
+            return Err(WalkError::TooDeep);
         }
         let mut next = if self.peek() == Some(close) { self.next() } else { Some(b',') };
         while next == Some(b',') {
@@ -156,24 +176,26 @@ impl<'a> Cursor<'a> {
             next = self.next();
         }
         self.depth -= 1;
-        if next == Some(close) { Ok(()) } else { Err(Fault::Malformed) }
+        if next == Some(close) { Ok(()) } else { Err(WalkError::Malformed) }
     }
 
     #[inline(always)]
-    fn key(&mut self) -> Walk<Literal<'a>> {
+    fn key(&mut self) -> WalkResult<Literal<'a>> {
         let key = self.string()?;
-        if self.next() == Some(b':') { Ok(key) } else { Err(Fault::Malformed) }
+        if self.next() == Some(b':') { Ok(key) } else { Err(WalkError::Malformed) }
     }
 
     #[inline(always)]
-    fn string(&mut self) -> Walk<Literal<'a>> {
-        let opened = self.next().filter(|&byte| byte == b'"');
-        let literal = opened.and_then(|_| string::take(&mut self.rest)).ok_or(Fault::Malformed)?;
-        self.is_plain &= literal.is_plain;
+    fn string(&mut self) -> WalkResult<Literal<'a>> {
+        if self.next() != Some(b'"') {
+            return Err(WalkError::Malformed);
+        }
+        let literal = string::take(&mut self.rest).ok_or(WalkError::Malformed)?;
+        self.is_canonical &= literal.is_canonical;
         Ok(literal)
     }
 
-    fn skip(&mut self) -> Walk<()> {
+    fn skip(&mut self) -> WalkResult<()> {
         match self.peek() {
             Some(b'"') => self.string().map(drop),
             Some(b'[') => self.items(b']', Cursor::skip),
@@ -182,20 +204,24 @@ impl<'a> Cursor<'a> {
                 let is_part = |byte: &&u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
                 let (word, rest) = self.rest.split_at(self.rest.iter().take_while(is_part).count());
                 self.rest = rest;
-                serde_json::from_slice::<IgnoredAny>(word).map(drop).map_err(|_| Fault::Malformed)
+                serde_json::from_slice::<IgnoredAny>(word)
+                    .map(drop)
+                    .map_err(|_| WalkError::Malformed)
             }
         }
     }
 }
 
-/// Valid JSON as a [`Text`].
+/// Respells valid JSON as a [`Text`].
 fn flatten(mut json: &[u8]) -> Vec<u8> {
     let mut flat = Vec::with_capacity(json.len());
     while let Some(&byte) = json.split_off_first() {
         if !byte.is_ascii_whitespace() {
             flat.push(byte);
         }
-        if let Some(literal) = (byte == b'"').then(|| string::take(&mut json)).flatten() {
+        if byte == b'"'
+            && let Some(literal) = string::take(&mut json)
+        {
             flat.extend_from_slice(&literal.text());
             flat.push(b'"');
         }

@@ -1,15 +1,15 @@
 //! Lays a request's blocks out in the order of the prompt: tools, system, messages.
 
-use super::block::{Block, Digest, Kind};
+use super::block::{Block, BlockKind, Digest};
 use crate::catalog::Model;
-use crate::estimate::{MAX_BREAKPOINTS, Prefix, Prompt, Tally, Term, Ttl};
+use crate::estimate::{MAX_BREAKPOINTS, Prefix, Prompt, Term, TermCounts, Ttl};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Section {
-    /// The settings whose change invalidates the cache from this section on.
+    /// A change to these settings invalidates the cache from this section on.
     pub settings: Digest,
-    /// What the API puts before the section's blocks.
-    pub preamble: Tally,
+    /// The preamble is what the API itself puts before the section's blocks.
+    pub preamble: TermCounts,
     pub blocks: Vec<Block>,
 }
 
@@ -18,12 +18,12 @@ pub(super) struct Layout {
     pub tools: Section,
     pub system: Section,
     pub messages: Section,
-    /// What follows the last block, and so is never cached.
-    pub tail: Tally,
+    /// The tail follows the last block, and so is never cached.
+    pub tail: TermCounts,
     pub forces_tool: bool,
-    /// The index of the message block with which the current turn starts.
+    /// The current turn starts with the message block that has this index.
     pub turn_start: usize,
-    /// The top-level `cache_control`.
+    /// This is the lifetime in the top-level `cache_control`, if the request has one.
     pub automatic: Option<Ttl>,
     marker_error: Option<&'static str>,
 }
@@ -32,9 +32,9 @@ impl Layout {
     /// Works out what depends on the whole request.
     pub fn finish(&mut self, fast: bool) {
         let cites = self.blocks().any(|block| block.cites);
-        let has_images = self.blocks().any(|block| block.tally[Term::Image] > 0);
+        let has_images = self.blocks().any(|block| block.counts[Term::Image] > 0);
         self.system.settings.add(b"switches", &[fast.into(), cites.into()]);
-        for tool in self.tools.blocks.iter().filter(|tool| tool.kind == Kind::WebTool) {
+        for tool in self.tools.blocks.iter().filter(|tool| tool.kind == BlockKind::WebTool) {
             self.system.settings.add_nested(b"web", tool.digest);
         }
         self.messages.settings.add(b"images", &[has_images.into()]);
@@ -59,6 +59,8 @@ impl Layout {
         self.sections().into_iter().flat_map(|section| &section.blocks)
     }
 
+    /// Moves the top-level marker to the last block that can be cached. Returns the API's error if
+    /// that block has a marker with another lifetime.
     fn place_automatic_marker(&mut self) -> Option<&'static str> {
         let ttl = self.automatic?;
         let sections = [&mut self.tools, &mut self.system, &mut self.messages];
@@ -68,6 +70,7 @@ impl Layout {
             .then_some("The top-level cache_control has a different ttl than the last block's.")
     }
 
+    /// Returns the API's error for the first of its rules that the markers break.
     fn check_markers(&self) -> Option<&'static str> {
         let markers = || self.blocks().filter_map(|block| block.marker);
         if markers().count() > MAX_BREAKPOINTS {
@@ -81,51 +84,67 @@ impl Layout {
         }
     }
 
-    /// Each section with those of its blocks that `model` reads.
-    fn read_by(&self, model: &Model) -> [(&Section, impl Iterator<Item = &Block>); 3] {
+    /// Lists the blocks of `section` that `model` reads. Some models drop the thinking of finished
+    /// turns.
+    fn blocks_read_by<'a>(
+        &self,
+        model: &Model,
+        section: &'a Section,
+    ) -> impl Iterator<Item = &'a Block> + use<'a> {
         let thinking_from = if model.drops_old_thinking { self.turn_start } else { 0 };
-        self.sections().map(|section| {
-            let kept = section.blocks.iter().enumerate().filter_map(move |(index, block)| {
-                (block.kind != Kind::Thinking || index >= thinking_from).then_some(block)
-            });
-            (section, kept)
-        })
+        section
+            .blocks
+            .iter()
+            .enumerate()
+            .filter(move |(index, block)| {
+                block.kind != BlockKind::Thinking || *index >= thinking_from
+            })
+            .map(|(_, block)| block)
     }
 
-    fn tool_prompt(&self, model: &Model) -> Tally {
-        let mut tally = Tally::default();
+    /// Counts the instructions that the API adds to any request that has tools.
+    fn tool_prompt(&self, model: &Model) -> TermCounts {
+        let mut counts = TermCounts::default();
         if !self.tools.blocks.is_empty() {
-            tally.add(Term::FixedToken, model.tool_prompt[usize::from(self.forces_tool)] as usize);
+            let [with_free_choice, with_forced_choice] = model.tool_prompt;
+            let tokens = if self.forces_tool { with_forced_choice } else { with_free_choice };
+            counts.add(Term::FixedToken, tokens as usize);
         }
-        tally
+        counts
     }
 
-    pub fn tally(&self, model: &Model) -> Tally {
+    pub fn term_counts(&self, model: &Model) -> TermCounts {
         let mut total = self.tool_prompt(model);
-        for (section, blocks) in self.read_by(model) {
+        for section in self.sections() {
             total += &section.preamble;
-            blocks.for_each(|block| total += &block.tally);
+            for block in self.blocks_read_by(model, section) {
+                total += &block.counts;
+            }
         }
         total += &self.tail;
         total
     }
 
+    /// Builds the prompt, with a prefix for the end of each block. A prefix's hash chains the
+    /// model's name and every setting and block so far, so equal hashes mean equal prefixes.
     pub fn prompt(&self, model: &Model, model_name: &str) -> Prompt {
         let mut prefixes = Vec::new();
         let mut total = self.tool_prompt(model);
         let mut digest = Digest::default();
         digest.add(b"model", model_name.as_bytes());
-        let (mut position, mut previous) = (0, Kind::Other);
-        for (section, blocks) in self.read_by(model) {
+        let mut position = 0;
+        let mut previous = BlockKind::Other;
+        for section in self.sections() {
             total += &section.preamble;
             digest = digest.then(section.settings);
-            for block in blocks {
-                total += &block.tally;
-                if block.kind != Kind::WebTool {
+            for block in self.blocks_read_by(model, section) {
+                total += &block.counts;
+                // A web tool is hashed with the settings of the system prompt instead.
+                if block.kind != BlockKind::WebTool {
                     digest = digest.then(block.digest);
                 }
-                let continues_run =
-                    block.kind == previous && matches!(previous, Kind::ToolUse | Kind::ToolResult);
+                let continues_run = block.kind == previous
+                    && matches!(previous, BlockKind::ToolUse | BlockKind::ToolResult);
                 position += usize::from(!continues_run);
                 previous = block.kind;
                 let tokens = total.tokens(model.tokenizer);

@@ -1,4 +1,19 @@
-//! Reads a Messages request in one pass. What is kept is settings, counts and hashes: no text.
+//! The scan reads a Messages request once, from start to end, and keeps what the limits need:
+//! settings, counts and hashes. It keeps no text of the prompt.
+//!
+//! Its input is the whole body, which may be anything. `json` walks it without building a tree, and
+//! shows each object's fields to a reader: `body` for the top level, `tool` for a tool definition,
+//! and `content` for a message. Each tool and each content block becomes a `Block`, which holds a
+//! digest for the prompt cache and term counts for the estimate. `layout` then puts the blocks in
+//! the order in which the model reads them.
+//!
+//! The invariant is that two spellings of one request give the same result. White space, the choice
+//! of escapes and the order of a block's own fields change neither the counts nor the digests. The
+//! result does not depend on the model either, since `model` may be the last key;
+//! [`Request::prompt`] applies the model afterwards.
+//!
+//! Time is linear in the size of the body. `MAX_DEPTH` bounds the stack, `MAX_BLOCKS` bounds the
+//! blocks that are kept, and `image` and `pdf` bound how much of a file they open.
 
 mod block;
 mod body;
@@ -13,7 +28,7 @@ mod tests;
 mod tool;
 
 use crate::catalog::{Model, UNKNOWN_POOL};
-use crate::estimate::{Prompt, Tally};
+use crate::estimate::{Prompt, TermCounts};
 use layout::Layout;
 
 /// The Claude API refuses a request whose body is larger than this, before or after decoding.
@@ -32,23 +47,25 @@ pub enum ScanError {
     TooDeep,
     #[error("A list of objects holds something else at line {line} column {column}.")]
     MixedList { line: usize, column: usize },
-    /// The upstream might read the other value, and serve what was never metered.
+    /// A repeat is refused because the upstream might read the other value, and serve what was
+    /// never metered.
     #[error("{0}: this key appears more than once.")]
     RepeatedKey(&'static str),
     #[error("{key}: must be {expected}.")]
     WrongType { key: &'static str, expected: &'static str },
 }
 
+/// What the scan keeps of a request.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
     pub model: Option<String>,
     pub max_tokens: Option<u64>,
     pub stream: bool,
-    /// `speed` is `"fast"`.
+    /// The request's `speed` is `"fast"`.
     pub fast: bool,
-    /// `inference_geo` is `"us"`.
+    /// The request's `inference_geo` is `"us"`.
     pub us_only: bool,
-    /// How many messages there are, if `messages` is a list of them.
+    /// This is the number of messages, or `None` if `messages` is not a list of objects.
     pub messages: Option<usize>,
     layout: Layout,
 }
@@ -59,24 +76,28 @@ pub fn scan(body: &[u8]) -> Result<Request, ScanError> {
 }
 
 impl Request {
-    /// The prompt as `model` would count and cache it.
+    /// Returns the prompt as `model` would count and cache it.
     pub fn prompt(&self, model: &Model) -> Prompt {
         // Unknown models share a catalog entry, but not a cache.
-        let own_name = self.model.as_deref().filter(|_| model.id == UNKNOWN_POOL);
-        self.layout.prompt(model, own_name.unwrap_or(&model.id))
+        let name = match &self.model {
+            Some(own_name) if model.id == UNKNOWN_POOL => own_name,
+            _ => &model.id,
+        };
+        self.layout.prompt(model, name)
     }
 
-    /// The counts behind [`Request::prompt`], to which the estimator's weights are fitted.
-    pub fn tally(&self, model: &Model) -> Tally {
-        self.layout.tally(model)
+    /// Returns the counts behind [`Request::prompt`], to which the estimator's weights are fitted.
+    pub fn term_counts(&self, model: &Model) -> TermCounts {
+        self.layout.term_counts(model)
     }
 
-    /// It has `cache_control` at its top level.
+    /// Tells whether the request has `cache_control` at its top level.
     pub fn caches_automatically(&self) -> bool {
         self.layout.automatic.is_some()
     }
 
-    /// Why the API would answer 400 to this request's `cache_control` markers, if it would.
+    /// Returns the message with which the API would refuse this request's `cache_control` markers,
+    /// if it would.
     pub fn cache_error(&self) -> Option<&'static str> {
         self.layout.cache_error()
     }

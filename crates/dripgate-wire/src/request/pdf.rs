@@ -7,11 +7,11 @@ use base64::engine::general_purpose::STANDARD;
 use flate2::bufread::ZlibDecoder;
 use memchr::memmem;
 
-/// What we assume of a document behind a URL or a file id.
+/// A document behind a URL or a file id cannot be opened, and is assumed to have this many pages.
 pub(super) const UNSEEN_PAGES: usize = 3;
 /// Larger files are not opened, because the scan runs on a request thread.
 const MAX_OPENED_BYTES: usize = 2 << 20;
-/// What we assume of a file whose pages cannot be counted.
+/// A file whose pages cannot be counted is assumed to have a page for each this many bytes.
 const BYTES_PER_PAGE: usize = 100_000;
 /// The API takes no longer document.
 const MAX_PAGES: usize = 600;
@@ -19,9 +19,16 @@ const MAX_OBJECT_STREAMS: usize = 64;
 
 pub(super) fn pages(base64: &[u8]) -> usize {
     let size = base64.len() / 4 * 3;
-    let file = (size <= MAX_OPENED_BYTES).then(|| STANDARD.decode(base64).ok()).flatten();
-    let counted = file.map_or(0, |file| page_objects(&file) + page_objects(&packed_objects(&file)));
-    if counted > 0 { counted } else { size.div_ceil(BYTES_PER_PAGE) }.min(MAX_PAGES)
+    let mut pages = 0;
+    if size <= MAX_OPENED_BYTES
+        && let Ok(file) = STANDARD.decode(base64)
+    {
+        pages = page_objects(&file) + page_objects(&packed_objects(&file));
+    }
+    if pages == 0 {
+        pages = size.div_ceil(BYTES_PER_PAGE);
+    }
+    pages.min(MAX_PAGES)
 }
 
 /// Counts `/Type /Page`, but not `/Type /Pages`.
@@ -34,7 +41,8 @@ fn page_objects(objects: &[u8]) -> usize {
     memmem::find_iter(objects, b"/Page").filter(is_page_type).count()
 }
 
-/// The content of the compressed object streams, where PDF 1.5 and later may keep their pages.
+/// Decompresses the object streams, where PDF 1.5 and later may keep their pages. The output is
+/// bounded by the size of the file, so that a small file cannot cause much work.
 fn packed_objects(file: &[u8]) -> Vec<u8> {
     let budget = (file.len() * 4).min(MAX_OPENED_BYTES);
     let mut objects = Vec::new();

@@ -48,7 +48,7 @@ fn png(width: u32, height: u32, bytes: usize) -> Vec<u8> {
 
 fn count(term: Term, block: Value) -> u32 {
     let request = scan(saying(json!([block])).to_string().as_bytes()).unwrap();
-    request.tally(Catalog::built_in().model_or_unknown(OLDER))[term]
+    request.term_counts(Catalog::built_in().model_or_unknown(OLDER))[term]
 }
 
 #[test]
@@ -133,10 +133,10 @@ fn the_newer_tokenizer_spends_more_on_english() {
 
 #[test]
 fn spelling_does_not_change_the_estimate() {
-    let plain = r#"{"system":"中文/","tools":[{"input_schema":{"a":["中文",1]}}]}"#;
+    let canonical = r#"{"system":"中文/","tools":[{"input_schema":{"a":["中文",1]}}]}"#;
     let spelled = r#"{"system": "\u4e2d\u6587\/",
         "tools": [ {"input_schema": { "a": [ "\u4e2d\u6587", 1 ] }} ]}"#;
-    assert_eq!(tokens_of(OLDER, plain), tokens_of(OLDER, spelled));
+    assert_eq!(tokens_of(OLDER, canonical), tokens_of(OLDER, spelled));
 }
 
 #[test]
@@ -197,7 +197,7 @@ fn built_in_tools_cost_more_than_their_json_and_deferred_ones_nothing() {
     assert!(with(json!({"description": prose(8_000), "defer_loading": true})) < 600);
 }
 
-/// JSON made of the words that the scan reacts to.
+/// Generates JSON out of the words that the scan reacts to.
 fn request_like() -> impl Strategy<Value = Value> {
     const WORDS: &str = "messages system tools content source data type text image document \
         base64 role user cache_control ttl 1h thinking signature tool_use tool_result format";
@@ -219,7 +219,8 @@ fn request_like() -> impl Strategy<Value = Value> {
 fn exercise(body: &[u8], scaled: u64) {
     let Ok(request) = scan(body) else { return };
     let prompt = request.prompt(Catalog::built_in().model_or_unknown(OLDER)).scaled_to(scaled);
-    let (mut cache, now) = (PromptCache::new(4), dripgate_core::Time::EPOCH);
+    let mut cache = PromptCache::new(4);
+    let now = dripgate_core::Time::EPOCH;
     for _ in 0..2 {
         let used = cache.lookup(now, 0, &prompt);
         assert_eq!(used.read + used.write_5m + used.write_1h + used.uncached, scaled);

@@ -1,11 +1,11 @@
 //! Reads tool definitions.
 
-use super::block::{Block, Kind, Marker};
-use super::json::{Reader, Text, Value, Walk};
-use crate::estimate::{Tally, Term};
+use super::block::{Block, BlockKind, CacheControl};
+use super::json::{ObjectReader, Text, Value, WalkResult};
+use crate::estimate::{Term, TermCounts};
 
-/// Tokens of the definitions that the API supplies, by the start of the tool's `type`.
-/// docs/estimate.md says which of these are measured.
+/// The API supplies the definitions of its built-in tools. This table gives their tokens by the
+/// prefix of the tool's `type`, and docs/estimate.md says which of them are measured.
 const BUILT_IN_TOKENS: [(&[u8], usize); 6] = [
     (b"bash_", 245),
     (b"text_editor_", 700),
@@ -27,25 +27,26 @@ impl Tool<'_> {
     pub fn finish(self) -> Block {
         let Tool { mut block, type_name, deferred } = self;
         if type_name.starts_with(b"web_") {
-            block.kind = Kind::WebTool;
+            block.kind = BlockKind::WebTool;
         }
         if deferred {
-            // It stays out of the prompt until a tool search finds it.
-            block.tally = Tally::default();
+            // A deferred tool stays out of the prompt until a tool search finds it.
+            block.counts = TermCounts::default();
         } else if matches!(&*type_name, b"" | b"custom") {
-            block.tally.add(Term::Tool, 1);
+            block.counts.add(Term::Tool, 1);
         } else {
             let known = BUILT_IN_TOKENS.iter().find(|(start, _)| type_name.starts_with(start));
-            block.tally.add(Term::FixedToken, known.map_or(OTHER_BUILT_IN_TOKENS, |known| known.1));
+            let tokens = known.map_or(OTHER_BUILT_IN_TOKENS, |&(_, tokens)| tokens);
+            block.counts.add(Term::FixedToken, tokens);
         }
         block
     }
 }
 
-impl<'a> Reader<'a> for Tool<'a> {
-    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> Walk<()> {
+impl<'a> ObjectReader<'a> for Tool<'a> {
+    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> WalkResult<()> {
         if key == b"cache_control" {
-            self.block.marker = Some(value.object::<Marker>()?.0);
+            self.block.marker = Some(value.object::<CacheControl>()?.ttl);
             return Ok(());
         }
         let text = value.text()?;
@@ -53,9 +54,9 @@ impl<'a> Reader<'a> for Tool<'a> {
         match key {
             b"type" => self.type_name = text,
             b"defer_loading" => self.deferred = *text == *b"true",
-            b"input_schema" => self.block.tally.add_schema(Term::ToolSchemaByte, &text),
+            b"input_schema" => self.block.counts.add_schema(Term::ToolSchemaByte, &text),
             b"strict" | b"eager_input_streaming" | b"allowed_callers" => {}
-            _ => self.block.tally.add_text(&text),
+            _ => self.block.counts.add_text(&text),
         }
         Ok(())
     }

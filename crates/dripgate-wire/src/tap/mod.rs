@@ -1,10 +1,18 @@
-//! Meters a reply as it passes. The tap only observes: the caller forwards the bytes.
+//! The tap meters a reply as it passes. It only observes, and its owner forwards the bytes.
 //!
-//! Memory is bounded. Of one event the first 1 MiB is read and the rest skipped, and a JSON reply
-//! over 16 MiB is not metered. Both caps apply after decompression.
+//! Its inputs are the reply's headers, and then its body in chunks. A chunk is decompressed if need
+//! be. In a stream, `sse` cuts it into events and `progress` reads each; a JSON reply is collected,
+//! and read at its end. A stream reports its input at the start but its output only at the end, so
+//! until then `output` estimates the output from the deltas.
+//!
+//! The invariant is that the result does not depend on where the chunks are cut, and a fuzz target
+//! checks it. What cannot be read is skipped, so the tap never fails a reply.
+//!
+//! Memory is bounded. Of one event only the first `MAX_EVENT` bytes (1 MiB) are read, and a JSON
+//! reply over `MAX_JSON_REPLY` (16 MiB) is not metered. Both bounds apply after decompression.
 
 mod output;
-mod reading;
+mod progress;
 pub(crate) mod sse;
 
 use std::io::{self, Write};
@@ -19,7 +27,7 @@ use crate::encoding::Encoding;
 use crate::headers;
 use crate::usage::Usage;
 pub use output::text_length;
-use reading::Reading;
+use progress::Progress;
 use sse::Framer;
 
 const MAX_JSON_REPLY: usize = 16 << 20;
@@ -27,9 +35,9 @@ const MAX_JSON_REPLY: usize = 16 << 20;
 /// An `error` event in a stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StreamError {
-    /// Such as `overloaded_error`.
+    /// The kind is the error's `type`, such as `overloaded_error`.
     pub kind: String,
-    /// Nothing but pings came before it.
+    /// Nothing but pings came before the error, so the upstream did no work.
     pub first: bool,
 }
 
@@ -39,14 +47,15 @@ pub struct Tap {
 }
 
 enum Decoder {
-    Identity(Body),
-    Gzip(Box<MultiGzDecoder<Body>>),
+    Identity(BodyReader),
+    Gzip(Box<MultiGzDecoder<BodyReader>>),
 }
 
 impl Tap {
-    /// A tap for the reply with these headers. Under any encoding but gzip it meters nothing.
+    /// Makes a tap for the reply with these headers. If the reply is compressed with anything but
+    /// gzip, the tap meters nothing.
     pub fn new(headers: &HeaderMap, tokenizer: Tokenizer) -> Tap {
-        let body = |format| Body { format, reading: Reading::new(tokenizer) };
+        let body = |format| BodyReader { format, progress: Progress::new(tokenizer) };
         let format = Format::of(headers);
         let is_stream = matches!(format, Format::Events(_));
         let decoder = match Encoding::of_reply(headers) {
@@ -57,7 +66,7 @@ impl Tap {
         Tap { decoder, is_stream }
     }
 
-    /// The reply is server-sent events.
+    /// Tells whether the reply is server-sent events.
     pub fn is_stream(&self) -> bool {
         self.is_stream
     }
@@ -76,7 +85,7 @@ impl Tap {
         }
     }
 
-    /// The body has ended. A JSON reply is read only now.
+    /// Notes the end of the body. A JSON reply is read only now.
     pub fn finish(&mut self) {
         match &mut self.decoder {
             Decoder::Identity(body) => body.finish(),
@@ -84,39 +93,41 @@ impl Tap {
         }
     }
 
-    /// What the reply has reported up to now.
+    /// Returns the usage that the reply has reported up to now.
     pub fn usage(&self) -> Option<&Usage> {
-        self.reading().usage.as_ref()
+        self.progress().usage.as_ref()
     }
 
-    /// Output tokens: estimated from the deltas until the reply reports its total.
+    /// Returns the output tokens, which are estimated from the deltas until the reply reports its
+    /// total.
     pub fn output_so_far(&self) -> u64 {
-        self.reading().output_so_far()
+        self.progress().output_so_far()
     }
 
-    /// The reply ended in good order, so [`Tap::usage`] is final.
+    /// Tells whether the reply ended in good order, so that [`Tap::usage`] is final.
     pub fn is_complete(&self) -> bool {
-        self.reading().is_complete
+        self.progress().is_complete
     }
 
-    /// An event other than a ping has been read.
+    /// Tells whether an event other than a ping has been read.
     pub fn has_event(&self) -> bool {
-        self.reading().has_event
+        self.progress().has_event
     }
 
     pub fn error(&self) -> Option<&StreamError> {
-        self.reading().error.as_ref()
+        self.progress().error.as_ref()
     }
 
-    /// A thinking block is open, so output is being generated that deltas may not show.
+    /// Tells whether a thinking block is open, in which case output is being generated that the
+    /// deltas may not show.
     pub fn is_thinking_unseen(&self) -> bool {
-        self.reading().is_thinking
+        self.progress().is_thinking
     }
 
-    fn reading(&self) -> &Reading {
+    fn progress(&self) -> &Progress {
         match &self.decoder {
-            Decoder::Identity(body) => &body.reading,
-            Decoder::Gzip(gzip) => &gzip.get_ref().reading,
+            Decoder::Identity(body) => &body.progress,
+            Decoder::Gzip(gzip) => &gzip.get_ref().progress,
         }
     }
 }
@@ -124,7 +135,7 @@ impl Tap {
 enum Format {
     Events(Framer),
     Json(Vec<u8>),
-    /// Ended, too long or unreadable: further bytes are ignored.
+    /// The body has ended, or is too long or unreadable, so further bytes are ignored.
     Closed,
 }
 
@@ -140,16 +151,16 @@ impl Format {
     }
 }
 
-/// The decoded body.
-struct Body {
+/// The reader of the body, after decompression.
+struct BodyReader {
     format: Format,
-    reading: Reading,
+    progress: Progress,
 }
 
-impl Body {
+impl BodyReader {
     fn feed(&mut self, bytes: &[u8]) {
         match &mut self.format {
-            Format::Events(framer) => framer.feed(bytes, |event| self.reading.event(&event)),
+            Format::Events(framer) => framer.feed(bytes, |event| self.progress.event(&event)),
             Format::Json(json) if json.len() + bytes.len() <= MAX_JSON_REPLY => {
                 json.extend_from_slice(bytes);
             }
@@ -159,14 +170,14 @@ impl Body {
 
     fn finish(&mut self) {
         match mem::replace(&mut self.format, Format::Closed) {
-            Format::Events(framer) => framer.finish(|event| self.reading.event(&event)),
-            Format::Json(json) => self.reading.whole_message(&json),
+            Format::Events(framer) => framer.finish(|event| self.progress.event(&event)),
+            Format::Json(json) => self.progress.whole_message(&json),
             Format::Closed => {}
         }
     }
 }
 
-impl Write for Body {
+impl Write for BodyReader {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.feed(bytes);
         Ok(bytes.len())

@@ -1,4 +1,8 @@
 //! Estimates output tokens from a stream's deltas, which carry no counts.
+//!
+//! The estimate is a constant for the reply, plus a weight for each character and each tool call.
+//! It only grows, and it is kept in thousandths of a token so that short deltas are not rounded
+//! away. The weights were fitted to recorded streams, for each tokenizer.
 
 use std::iter;
 
@@ -6,53 +10,53 @@ use memchr::{memchr, memchr2};
 
 use crate::catalog::Tokenizer;
 
-/// Thousandths of a token for each thing seen, fitted to recorded streams.
-struct Fit {
+/// What each thing in a stream weighs, in thousandths of a token.
+struct Weights {
     reply: u64,
     text_char: u64,
     json_char: u64,
     tool_call: u64,
 }
 
-const OLDER: Fit = Fit { reply: 14_000, text_char: 217, json_char: 323, tool_call: 26_000 };
-const NEWER: Fit = Fit { reply: 22_000, text_char: 333, json_char: 385, tool_call: 14_000 };
+const OLDER: Weights = Weights { reply: 14_000, text_char: 217, json_char: 323, tool_call: 26_000 };
+const NEWER: Weights = Weights { reply: 22_000, text_char: 333, json_char: 385, tool_call: 14_000 };
 
 /// The recorded streams are nearly all English, so this weight comes from recorded prompts.
 /// Counted by the character, Chinese would be taken for a fifth of its tokens.
 const NON_ASCII_BYTE: u64 = 340;
 
-fn fit_of(tokenizer: Tokenizer) -> &'static Fit {
+fn weights_of(tokenizer: Tokenizer) -> &'static Weights {
     match tokenizer {
         Tokenizer::Older => &OLDER,
         Tokenizer::Newer => &NEWER,
     }
 }
 
-/// The length of a reply in plain ASCII text that is estimated at `tokens`.
+/// Returns the length of the ASCII text for which a reply is estimated at `tokens`.
 pub fn text_length(tokenizer: Tokenizer, tokens: u64) -> u64 {
-    let fit = fit_of(tokenizer);
-    tokens.saturating_mul(1_000).saturating_sub(fit.reply) / fit.text_char
+    let weights = weights_of(tokenizer);
+    tokens.saturating_mul(1_000).saturating_sub(weights.reply) / weights.text_char
 }
 
 pub(super) struct OutputEstimate {
-    fit: &'static Fit,
+    weights: &'static Weights,
     millitokens: u64,
 }
 
 impl OutputEstimate {
     pub fn new(tokenizer: Tokenizer) -> OutputEstimate {
-        OutputEstimate { fit: fit_of(tokenizer), millitokens: 0 }
+        OutputEstimate { weights: weights_of(tokenizer), millitokens: 0 }
     }
 
     pub fn tokens(&self) -> u64 {
         match self.millitokens {
             0 => 0,
-            seen => (self.fit.reply + seen) / 1_000,
+            seen => (self.weights.reply + seen) / 1_000,
         }
     }
 
     pub fn add_tool_call(&mut self) {
-        self.millitokens += self.fit.tool_call;
+        self.millitokens += self.weights.tool_call;
     }
 
     /// Takes the data of a `content_block_delta`. Nearly every event is one, so it is only skimmed.
@@ -60,8 +64,8 @@ impl OutputEstimate {
         for (key, text) in string_members(json) {
             let per_char = match key {
                 // `content` is the summary that compaction writes.
-                b"text" | b"thinking" | b"content" => self.fit.text_char,
-                b"partial_json" => self.fit.json_char,
+                b"text" | b"thinking" | b"content" => self.weights.text_char,
+                b"partial_json" => self.weights.json_char,
                 _ => continue,
             };
             let non_ascii = text.iter().filter(|byte| !byte.is_ascii()).count();
@@ -72,7 +76,7 @@ impl OutputEstimate {
     }
 }
 
-/// Each `"key": "value"` pair at any depth, still escaped.
+/// Lists each `"key": "value"` pair at any depth, with its escapes as they are.
 fn string_members(mut json: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     iter::from_fn(move || {
         loop {
@@ -99,7 +103,7 @@ fn take_string<'a>(json: &mut &'a [u8]) -> Option<&'a [u8]> {
     }
 }
 
-/// The length of a string with each escape counted as one.
+/// Returns the length of a string, with each escape counted as one.
 fn unescaped_len(mut text: &[u8]) -> usize {
     let mut len = 0;
     while let Some(backslash) = memchr(b'\\', text) {

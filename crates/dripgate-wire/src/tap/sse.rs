@@ -7,18 +7,18 @@ use memchr::{memchr, memchr_iter};
 
 /// Only this much of an event is read. Those that carry usage are a thousand times smaller.
 pub(super) const MAX_EVENT: usize = 1 << 20;
-/// What a stream keeps allocated between events.
+/// Between events, a stream keeps at most this many bytes allocated.
 const IDLE_CAPACITY: usize = 4 << 10;
 
 #[derive(Default)]
 pub(crate) struct Event<'a> {
-    /// Empty if there is no `event` line.
+    /// The name is empty if there is no `event` line.
     pub name: &'a [u8],
     pub data: Cow<'a, [u8]>,
 }
 
 impl Event<'_> {
-    /// `None` without data, as for a comment.
+    /// Returns `None` for an event that has no data, such as a comment.
     fn parse(mut lines: &[u8]) -> Option<Event<'_>> {
         let mut event = Event::default();
         while !lines.is_empty() {
@@ -39,10 +39,11 @@ impl Event<'_> {
     }
 }
 
-/// An event that lies within one chunk is read in place, without a copy.
+/// The framer finds the blank lines that end events. An event that lies within one chunk is read in
+/// place, without a copy.
 #[derive(Default)]
 pub(crate) struct Framer {
-    /// The start of an event that an earlier chunk left unfinished.
+    /// These bytes are the start of an event that an earlier chunk left unfinished.
     carried: Vec<u8>,
     /// The last chunk ended within a line that is not blank.
     mid_line: bool,
@@ -50,7 +51,8 @@ pub(crate) struct Framer {
 
 impl Framer {
     pub fn feed(&mut self, chunk: &[u8], mut on_event: impl FnMut(Event<'_>)) {
-        let (mut event_start, mut line_start) = (0, 0);
+        let mut event_start = 0;
+        let mut line_start = 0;
         for line_end in memchr_iter(b'\n', chunk) {
             let continues_a_line = mem::take(&mut self.mid_line);
             if !continues_a_line && is_blank(&chunk[line_start..line_end]) {
@@ -63,7 +65,7 @@ impl Framer {
         self.carry(&chunk[event_start..]);
     }
 
-    /// Reads a last event that lacks its blank line: the tokens that it reports were used.
+    /// Reads a last event that lacks its blank line, because the tokens that it reports were used.
     pub fn finish(mut self, on_event: impl FnOnce(Event<'_>)) {
         self.end_event(&[], on_event);
     }
@@ -109,7 +111,8 @@ mod tests {
 
     #[test]
     fn an_event_within_a_chunk_is_not_copied() {
-        let (mut framer, mut borrowed) = (Framer::default(), 0);
+        let mut framer = Framer::default();
+        let mut borrowed = 0;
         let chunk = b"event: a\ndata: 1\n\nevent: b\r\ndata: 2\r\n\r\n";
         framer.feed(chunk, |event| borrowed += u32::from(matches!(event.data, Cow::Borrowed(_))));
         assert_eq!((borrowed, framer.carried.capacity()), (2, 0));

@@ -50,7 +50,7 @@ fn streaming(events: &[String]) -> Tap {
     tap
 }
 
-/// The input and output of a reply that is read to a complete end.
+/// Returns the input and output of a reply that is read to a complete end.
 fn settled(mut tap: Tap, body: &[u8], piece: usize) -> Option<(u64, u64)> {
     body.chunks(piece).for_each(|chunk| tap.feed(chunk));
     tap.finish();
@@ -60,11 +60,11 @@ fn settled(mut tap: Tap, body: &[u8], piece: usize) -> Option<(u64, u64)> {
 
 #[test]
 fn every_legal_framing_gives_the_final_figures() {
-    let plain = start() + ": a comment\n\n" + &text("Hi") + &event("novel", "") + &end();
-    let nameless = plain.replace("event: ", "id: ");
-    let crlf = plain.replace('\n', "\r\n");
-    let folded = plain.replace(r#""usage":"#, "\ndata:\"usage\":");
-    for body in [&plain, &nameless, &crlf, &folded, plain.trim_end()] {
+    let usual = start() + ": a comment\n\n" + &text("Hi") + &event("novel", "") + &end();
+    let nameless = usual.replace("event: ", "id: ");
+    let crlf = usual.replace('\n', "\r\n");
+    let folded = usual.replace(r#""usage":"#, "\ndata:\"usage\":");
+    for body in [&usual, &nameless, &crlf, &folded, usual.trim_end()] {
         for piece in 1..=body.len() {
             assert_eq!(settled(tap(EVENTS, ""), body.as_bytes(), piece), Some((1_000, 15)));
         }

@@ -19,23 +19,23 @@ use crate::server::reply;
 use crate::transport::Transport;
 use dripgate_config::{Target, Upstream};
 
-/// Start-up waits this long for the answers. Later ones are still used...
+/// Start-up waits this long for the answers. Answers that come later are still used.
 const START_UP_WAIT: Duration = Duration::from_secs(2);
-/// ...up to this.
-const PATIENCE: Duration = Duration::from_secs(15);
-const MOST_PAGES: usize = 50;
-const LARGEST_PAGE_BYTES: usize = 1 << 20;
+/// An upstream that has not answered after this long is given up on.
+const READ_TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_PAGES: usize = 50;
+const MAX_PAGE_BYTES: usize = 1 << 20;
 
 #[derive(Deserialize)]
 struct Page {
-    data: Vec<Entry>,
+    data: Vec<GroupLimits>,
     next_page: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct GroupLimits {
     group: Option<Group>,
-    /// What the first version of the API had in the place of `group`.
+    /// The first version of the API had this field in the place of `group`.
     group_type: Option<String>,
     models: Option<Vec<String>>,
     limits: Vec<Limit>,
@@ -55,9 +55,9 @@ struct Limit {
 }
 
 /// Asks each upstream that has an admin key. One that does not answer is learned from its replies.
-pub async fn learn_limits(gate: Arc<Gate>, chores: &mut JoinSet<()>) {
+pub async fn learn_limits(gate: Arc<Gate>, tasks: &mut JoinSet<()>) {
     let (asking, done) = oneshot::channel::<()>();
-    chores.spawn(async move {
+    tasks.spawn(async move {
         ask_all(&gate).await;
         drop(asking);
     });
@@ -65,13 +65,15 @@ pub async fn learn_limits(gate: Arc<Gate>, chores: &mut JoinSet<()>) {
 }
 
 async fn ask_all(gate: &Gate) {
-    let (config, transport) = (gate.directory().config.clone(), Transport::default());
+    let config = gate.directory().config.clone();
+    let transport = Transport::default();
     let ask = async |upstream: &Upstream| {
-        let is_able =
-            upstream.platform.capabilities().admin_api && upstream.target != Target::Emulator;
-        let Some(key) = upstream.admin_key.as_ref().filter(|_| is_able) else { return };
-        let read = tokio::time::timeout(PATIENCE, read(&transport, upstream, key)).await;
-        match read.unwrap_or_else(|_| Err(anyhow!("no answer in {PATIENCE:?}"))) {
+        let Some(key) = &upstream.admin_key else { return };
+        if !upstream.platform.capabilities().admin_api || upstream.target == Target::Emulator {
+            return;
+        }
+        let read = tokio::time::timeout(READ_TIMEOUT, read(&transport, upstream, key)).await;
+        match read.unwrap_or_else(|_| Err(anyhow!("no answer in {READ_TIMEOUT:?}"))) {
             Ok(entries) => entries.iter().for_each(|entry| entry.inform(gate, upstream)),
             Err(error) => tracing::warn!(
                 "cannot read the rate limits of the upstream {}, so they will be learned from its \
@@ -87,18 +89,19 @@ async fn read(
     transport: &Transport,
     upstream: &Upstream,
     key: &SecretString,
-) -> anyhow::Result<Vec<Entry>> {
-    let (mut entries, mut query) = (Vec::new(), String::new());
+) -> anyhow::Result<Vec<GroupLimits>> {
+    let mut entries = Vec::new();
+    let mut query = String::new();
     let mut key = HeaderValue::from_str(key.expose_secret())?;
     key.set_sensitive(true);
-    for _ in 0..MOST_PAGES {
+    for _ in 0..MAX_PAGES {
         let request = http::Request::get(format!("{}rate_limits{query}", super::PREFIX))
             .header("x-api-key", key.clone())
             .header("anthropic-version", "2023-06-01")
             .body(reply::whole(""))?;
         let response = transport.send(upstream, request).await.map_err(|f| f.error(upstream))?;
         ensure!(response.status().is_success(), "it answered {}", response.status());
-        let body = Limited::new(response.into_body(), LARGEST_PAGE_BYTES).collect().await;
+        let body = Limited::new(response.into_body(), MAX_PAGE_BYTES).collect().await;
         let body = body.map_err(|error| anyhow!(error))?.to_bytes();
         let page: Page = serde_json::from_slice(&body).context("that is no list of limits")?;
         entries.extend(page.data);
@@ -108,10 +111,10 @@ async fn read(
             String::from_iter(form_urlencoded::byte_serialize(cursor.as_bytes()))
         );
     }
-    bail!("its list has over {MOST_PAGES} pages")
+    bail!("its list has over {MAX_PAGES} pages")
 }
 
-impl Entry {
+impl GroupLimits {
     fn inform(&self, gate: &Gate, upstream: &Upstream) {
         let kind = self.group.as_ref().map(|group| &group.kind).or(self.group_type.as_ref());
         let catalog = &gate.directory().config.catalog;
@@ -128,17 +131,18 @@ impl Entry {
         }
     }
 
-    /// A limit of zero is left for the upstream itself to refuse, in its own words.
+    /// Reads the limits at one speed. A limit of zero is left out, so that the upstream itself
+    /// refuses, in its own words.
     fn limits(&self, fast: bool) -> PerMeter<Option<u64>> {
-        let figure = |meter| {
+        let value_of = |meter| {
             let limiter =
                 LIMITERS.iter().find(|known| (known.meter, known.fast) == (meter, fast))?;
             let limit = self.limits.iter().find(|limit| limit.kind == limiter.name)?;
             limit.value.filter(|value| (1..=Tokens::MAX).contains(value))
         };
-        // Older answers give an organization's usual input limit under the plain name.
-        let input = figure(Meter::Input).or(figure(Meter::TotalInput));
-        RateLimits { rpm: figure(Meter::Requests), itpm: input, otpm: figure(Meter::Output) }
+        // Older answers give an organization's usual input limit as `input_tokens_per_minute`.
+        let input = value_of(Meter::Input).or(value_of(Meter::TotalInput));
+        RateLimits { rpm: value_of(Meter::Requests), itpm: input, otpm: value_of(Meter::Output) }
             .per_meter()
     }
 }

@@ -41,7 +41,8 @@ trait Authorizer: Send + Sync {
     ) -> BoxFuture<'a, anyhow::Result<HeaderMap>>;
 }
 
-/// The chains in use. They are found by vendor and region, not by upstream, so they outlive reloads.
+/// The chains in use. They are found by vendor and region, not by upstream, so they outlive
+/// reloads.
 #[derive(Default)]
 pub struct CredentialCache {
     authorizers: Mutex<HashMap<ChainKey, Arc<dyn Authorizer>>>,

@@ -1,5 +1,6 @@
 //! Lets the emulator speak the dialect of the provider that it stands for. Requests are decoded on
-//! the way in and replies are encoded on the way out, so the rest of it knows only the Claude API's.
+//! the way in and replies are encoded on the way out, so the rest of it knows only the Claude
+//! API's.
 
 use std::io;
 
@@ -39,8 +40,8 @@ impl Translator {
         }
     }
 
-    /// Rewrites a reply as the provider would send it. Bedrock's streams report their latency, which
-    /// is measured with `now`.
+    /// Rewrites a reply as the provider would send it. Bedrock's streams report their latency,
+    /// which is measured with `now`.
     pub fn encode_response(
         self,
         response: Response,

@@ -17,27 +17,29 @@ pub fn keys(headers: &HeaderMap) -> Keys {
         .map(|key| key.filter(|key| !key.is_empty()).map(KeyDigest::of))
 }
 
-/// What follows `scheme` in the `Authorization` header.
+/// Returns what follows `scheme` in the `Authorization` header.
 pub fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a [u8]> {
     let (given, rest) = headers.get(AUTHORIZATION)?.as_bytes().split_at_checked(scheme.len())?;
     let matches = given.eq_ignore_ascii_case(scheme.as_bytes()) && rest.starts_with(b" ");
     matches.then(|| rest.trim_ascii())
 }
 
-/// A web page may have made this request, directly or through a DNS name rebound to loopback.
+/// Tells whether a web page may have made this request, directly or through a DNS name that was
+/// rebound to loopback.
 pub fn could_be_forged(headers: &HeaderMap) -> bool {
     headers.contains_key(ORIGIN)
         || headers.contains_key("sec-fetch-site")
         || has_foreign_host(headers)
 }
 
+/// Tells whether the `Host` header names anything but loopback.
 pub fn has_foreign_host(headers: &HeaderMap) -> bool {
     headers.get(HOST).is_some_and(|host| {
         !Authority::try_from(host.as_bytes()).is_ok_and(|host| is_loopback(host.host()))
     })
 }
 
-/// `host` is a name or an address, as a URL spells it.
+/// Tells whether `host`, which is a name or an address as a URL spells it, is this machine.
 pub fn is_loopback(host: &str) -> bool {
     let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
     host.eq_ignore_ascii_case("localhost")

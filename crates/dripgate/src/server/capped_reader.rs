@@ -1,7 +1,14 @@
 //! Keeps a connection's read buffer small, however large its requests are.
 //!
-//! hyper doubles that buffer whenever a read fills it, and keeps it for as long as the reply
-//! streams. So it is given a little less than it has room for, out of a buffer that is let go.
+//! hyper doubles its read buffer whenever a read fills it, and keeps the buffer for as long as the
+//! reply streams. With thousands of streams open, that is much idle memory. [`CappedReader`] wraps
+//! the socket and hands hyper at most [`MAX_READ`] bytes at a time, which never fills its first
+//! buffer.
+//!
+//! Small reads would cost a long request many system calls. So once a read comes back full, the
+//! reader fetches [`READ_AHEAD`] bytes at a time into a buffer of its own, and serves hyper from
+//! that. The invariants are that every byte is handed on in order, and that this buffer holds no
+//! memory while it is empty.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -11,22 +18,23 @@ use bytes::{Buf, BufMut, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::io::poll_read_buf;
 
-/// One byte short of hyper's first buffer.
-const SIP: usize = (8 << 10) - 1;
-/// What one system call may fetch of a long message.
-const GULP: usize = 8 * SIP;
+/// This is one byte short of hyper's first buffer, whose size of 8 KiB is not part of its API.
+const MAX_READ: usize = (8 << 10) - 1;
+/// One system call fetches at most this much of a long request. It is a whole number of capped
+/// reads, so a full buffer ends with a full read, and reading ahead goes on.
+const READ_AHEAD: usize = 8 * MAX_READ;
 
 pub(super) struct CappedReader<S> {
     socket: S,
-    /// Read from the socket, and not yet handed on. It has no memory while it is empty.
-    ahead: BytesMut,
-    /// Bytes are ahead, or the last sip was a whole one, so that more are likely to follow.
-    is_flowing: bool,
+    /// These bytes have been read from the socket, and not yet handed on.
+    buffered: BytesMut,
+    /// Bytes are buffered, or the last read was a full one, so more are likely to follow.
+    is_reading_ahead: bool,
 }
 
 impl<S> CappedReader<S> {
     pub fn new(socket: S) -> CappedReader<S> {
-        CappedReader { socket, ahead: BytesMut::new(), is_flowing: false }
+        CappedReader { socket, buffered: BytesMut::new(), is_reading_ahead: false }
     }
 }
 
@@ -36,21 +44,23 @@ impl<S: AsyncRead + Unpin> AsyncRead for CappedReader<S> {
         cx: &mut Context<'_>,
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let CappedReader { socket, ahead, is_flowing } = self.get_mut();
-        let mut sip = out.limit(SIP);
-        if !*is_flowing {
-            *is_flowing = ready!(poll_read_buf(Pin::new(socket), cx, &mut sip))? == SIP;
+        let CappedReader { socket, buffered, is_reading_ahead } = self.get_mut();
+        let mut capped = out.limit(MAX_READ);
+        if !*is_reading_ahead {
+            *is_reading_ahead =
+                ready!(poll_read_buf(Pin::new(socket), cx, &mut capped))? == MAX_READ;
             return Poll::Ready(Ok(()));
         }
-        if ahead.is_empty() {
-            let mut gulp = BytesMut::with_capacity(GULP);
-            ready!(poll_read_buf(Pin::new(socket), cx, &mut gulp))?;
-            *ahead = gulp;
+        if buffered.is_empty() {
+            let mut fetched = BytesMut::with_capacity(READ_AHEAD);
+            ready!(poll_read_buf(Pin::new(socket), cx, &mut fetched))?;
+            *buffered = fetched;
         }
-        let length = ahead.len().min(sip.remaining_mut());
-        sip.put(ahead.take(length));
-        if ahead.is_empty() {
-            (*ahead, *is_flowing) = (BytesMut::new(), length == SIP);
+        let length = buffered.len().min(capped.remaining_mut());
+        capped.put(buffered.take(length));
+        if buffered.is_empty() {
+            *buffered = BytesMut::new();
+            *is_reading_ahead = length == MAX_READ;
         }
         Poll::Ready(Ok(()))
     }
@@ -93,16 +103,17 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn hands_on_every_byte_in_sips_and_keeps_no_memory() {
-        for length in [0, 1, SIP, SIP + 1, SIP + GULP, 200_000] {
+    async fn hands_on_every_byte_in_capped_reads_and_keeps_no_memory() {
+        for length in [0, 1, MAX_READ, MAX_READ + 1, MAX_READ + READ_AHEAD, 200_000] {
             let sent: Vec<u8> = (0..length).map(|n| (n % 251) as u8).collect();
-            let (mut socket, mut received) = (CappedReader::new(&sent[..]), Vec::new());
-            let mut room = vec![0; 2 * GULP];
+            let mut socket = CappedReader::new(&sent[..]);
+            let mut received = Vec::new();
+            let mut room = vec![0; 2 * READ_AHEAD];
             while let read @ 1.. = socket.read(&mut room).await.unwrap() {
-                assert!(read <= SIP);
+                assert!(read <= MAX_READ);
                 received.extend_from_slice(&room[..read]);
             }
-            assert_eq!((received, socket.ahead.capacity()), (sent, 0));
+            assert_eq!((received, socket.buffered.capacity()), (sent, 0));
         }
     }
 }

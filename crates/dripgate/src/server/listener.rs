@@ -7,8 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use dripgate_wire::error::ApiError;
-use dripgate_wire::refusal::Speaker;
+use dripgate_wire::error::{ApiError, Speaker};
 use futures_util::FutureExt;
 use http::HeaderValue;
 use http::header::CONNECTION;
@@ -30,13 +29,13 @@ use super::capped_reader::CappedReader;
 use super::{Request, Response, Upload, reply};
 use dripgate_config::Tls;
 
-/// Above a full queue with 10,000 streams beside it.
-const MOST_CONNECTIONS: usize = 32_768;
-/// The most that a request's headers may take, and that waits to be written.
-const BUFFER: usize = 32 << 10;
+/// This many connections leave room for a full queue with 10,000 streams beside it.
+const MAX_CONNECTIONS: usize = 32_768;
+/// A request's headers may take this many bytes, and no more than this waits to be written.
+const BUFFER_BYTES: usize = 32 << 10;
 const BACKLOG: u32 = 4_096;
-/// For a TLS handshake or a request's headers, and so also between requests. It is longer than
-/// the minute for which load balancers keep an idle connection.
+/// A TLS handshake or a request's headers may take this long, and so may the pause between
+/// requests. It is longer than the minute for which load balancers keep an idle connection.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 /// A caller who takes nothing of a reply for this long is cut off.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -47,9 +46,11 @@ pub struct Listener {
     tls: Option<TlsAcceptor>,
 }
 
-/// A listener at work.
+/// A listener that is serving, and the means to stop it.
 pub struct Server {
+    /// Cancelling this token stops accepting, and closes each connection after its current request.
     draining: CancellationToken,
+    /// Cancelling this token cuts the connections that are still open.
     abandoned: CancellationToken,
     task: tokio::task::JoinHandle<()>,
 }
@@ -80,8 +81,10 @@ impl Listener {
         H: Fn(Request) -> F + Clone + Send + 'static,
         F: Future<Output = Response> + Send + 'static,
     {
-        let [draining, abandoned] = [(); 2].map(|()| CancellationToken::new());
-        let (drain, abandon) = (draining.clone(), abandoned.clone());
+        let draining = CancellationToken::new();
+        let abandoned = CancellationToken::new();
+        let drain = draining.clone();
+        let abandon = abandoned.clone();
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             drain.run_until_cancelled(self.accept(handler, &drain, &mut connections)).await;
@@ -100,14 +103,15 @@ impl Listener {
         loop {
             let accepted = self.socket.accept().await;
             while open.try_join_next().is_some() {}
-            let (tls, drain) = (self.tls.clone(), drain.child_token());
+            let tls = self.tls.clone();
+            let drain = drain.child_token();
             match accepted {
-                Ok((socket, _)) if open.len() < MOST_CONNECTIONS => {
-                    open.spawn(connect(socket, tls, handler.clone(), drain));
+                Ok((socket, _)) if open.len() < MAX_CONNECTIONS => {
+                    open.spawn(serve_connection(socket, tls, handler.clone(), drain));
                 }
-                // A few more are told why. Beyond those, a connection is just closed.
-                Ok((socket, _)) if open.len() < MOST_CONNECTIONS + BACKLOG as usize => {
-                    open.spawn(connect(socket, tls, turn_away, drain));
+                // A few connections over the limit are told why. Any beyond those are just closed.
+                Ok((socket, _)) if open.len() < MAX_CONNECTIONS + BACKLOG as usize => {
+                    open.spawn(serve_connection(socket, tls, refuse_over_limit, drain));
                 }
                 Ok(_) => {}
                 Err(error) => {
@@ -120,26 +124,26 @@ impl Listener {
 }
 
 impl Server {
-    /// Takes no more requests, and lets those under way finish, unless `patience` ends first.
-    pub async fn drain(mut self, patience: impl Future<Output = ()>) {
+    /// Takes no more requests, and lets those under way finish, unless `deadline` completes first.
+    pub async fn drain(mut self, deadline: impl Future<Output = ()>) {
         self.draining.cancel();
         tokio::select! {
             _ = &mut self.task => return,
-            () = patience => self.abandoned.cancel(),
+            () = deadline => self.abandoned.cancel(),
         }
         let _ = self.task.await;
     }
 }
 
-async fn turn_away(_: Request) -> Response {
-    let message = format!("dripgate has reached its limit of {MOST_CONNECTIONS} connections.");
+async fn refuse_over_limit(_: Request) -> Response {
+    let message = format!("dripgate has reached its limit of {MAX_CONNECTIONS} connections.");
     let error = ApiError { message, ..ApiError::overloaded() };
     let mut response = reply::error(&error, &reply::new_id("req"), Speaker::Gateway);
     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     response
 }
 
-async fn connect<F: Future<Output = Response>>(
+async fn serve_connection<F: Future<Output = Response>>(
     socket: TcpStream,
     tls: Option<TlsAcceptor>,
     handler: impl Fn(Request) -> F,
@@ -149,29 +153,30 @@ async fn connect<F: Future<Output = Response>>(
     let mut socket = TimeoutWriter::new(socket);
     socket.set_timeout(Some(WRITE_TIMEOUT));
     let socket = Box::pin(socket);
-    let Some(tls) = tls else { return converse(socket, handler, drain).await };
-    // Boxed, so that connections without TLS do not carry room for it.
+    let Some(tls) = tls else { return serve_http(socket, handler, drain).await };
+    // The future is boxed, so that connections without TLS do not carry room for it.
     Box::pin(async move {
         let handshake = tokio::time::timeout(HEAD_TIMEOUT, tls.accept(socket));
         if let Some(Ok(Ok(secured))) = drain.run_until_cancelled(handshake).await {
-            converse(secured, handler, drain).await;
+            serve_http(secured, handler, drain).await;
         }
     })
     .await;
 }
 
-async fn converse<F: Future<Output = Response>>(
+async fn serve_http<F: Future<Output = Response>>(
     socket: impl AsyncRead + AsyncWrite + Unpin,
     handler: impl Fn(Request) -> F,
     drain: CancellationToken,
 ) {
-    // Boxed, or the connection would keep the handler's memory while its reply streams.
+    // The future is boxed, or the connection would keep the handler's memory while its reply
+    // streams.
     let service = service_fn(move |request| {
         Box::pin(handler(Upload::wrap(request))).map(Ok::<_, Infallible>)
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT);
-    builder.max_buf_size(BUFFER).max_header_size(BUFFER);
+    builder.max_buf_size(BUFFER_BYTES).max_header_size(BUFFER_BYTES);
     let socket = TokioIo::new(CappedReader::new(socket));
     let mut connection = pin!(builder.serve_connection(socket, service));
     // A connection's errors are its caller's doing, and end nothing but it.

@@ -17,27 +17,31 @@ use tokio::time::{Instant, timeout_at};
 use super::Upload;
 
 const MIB: usize = 1 << 20;
-const ALL_BODIES: usize = 1024 * MIB;
-/// Less than all, so that a flood from one workspace leaves room for the others.
-const ONE_WORKSPACES_BODIES: usize = 768 * MIB;
-/// A declared length is believed this far before its bytes have come.
-const BELIEVED: usize = 4 * MIB;
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-const LONGEST_UPLOAD: Duration = Duration::from_mins(10);
-/// Work on more than this would hold up the other requests of a thread.
-const QUICK_WORK: usize = MIB;
+/// All the request bodies in the process may hold this much memory together.
+const MAX_TOTAL_BYTES: usize = 1024 * MIB;
+/// One workspace may hold less than the total, so that a flood from it leaves room for the others.
+const MAX_WORKSPACE_BYTES: usize = 768 * MIB;
+/// No more than this is allocated for a declared length before its bytes have come, because
+/// declaring costs a caller nothing.
+const MAX_PREALLOCATION: usize = 4 * MIB;
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+const UPLOAD_TIMEOUT: Duration = Duration::from_mins(10);
+/// Work on a larger body would hold up the other requests of its thread, so it is moved to another.
+const MAX_INLINE_BYTES: usize = MIB;
 
-static BUFFERED: AtomicUsize = AtomicUsize::new(0);
+/// This counts the bytes that all request bodies hold now.
+static TOTAL_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 /// One workspace's part of the memory for bodies.
 #[derive(Clone, Debug, Default)]
 pub struct Allowance(Arc<AtomicUsize>);
 
+/// A request's whole body.
 #[derive(Clone)]
 pub struct Payload {
-    /// As the caller sent it.
+    /// These are the bytes as the caller sent them, which is how they are forwarded.
     pub raw: Bytes,
-    /// Without its content encoding.
+    /// These are the bytes without their content encoding, which is how they are scanned.
     pub plain: Bytes,
 }
 
@@ -65,12 +69,12 @@ impl Payload {
         Ok(Payload { raw, plain })
     }
 
-    /// Runs `work` over the plain body, on another thread if that will take a while.
+    /// Runs `work` over the decoded body, on another thread if that will take a while.
     pub async fn examine<T: Send + 'static>(
         &self,
         work: impl FnOnce(&[u8]) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        if self.plain.len() <= QUICK_WORK {
+        if self.plain.len() <= MAX_INLINE_BYTES {
             return work(&self.plain);
         }
         let plain = self.plain.clone();
@@ -86,17 +90,19 @@ async fn offload<T: Send + 'static>(
 }
 
 async fn receive(mut upload: Upload, allowance: &Allowance) -> Result<Bytes, ApiError> {
-    let declared = usize::try_from(upload.declared()).unwrap_or(usize::MAX);
-    if declared > MAX_BODY_BYTES {
+    let declared_length = usize::try_from(upload.declared_length()).unwrap_or(usize::MAX);
+    if declared_length > MAX_BODY_BYTES {
         return Err(too_large(None));
     }
-    let mut buffer = Buffer::new(allowance, declared.min(BELIEVED));
-    let deadline = Instant::now() + LONGEST_UPLOAD;
+    let mut buffer = Buffer::new(allowance, declared_length.min(MAX_PREALLOCATION));
+    let deadline = Instant::now() + UPLOAD_TIMEOUT;
     while !upload.is_finished() {
-        let chunk = timeout_at(deadline.min(Instant::now() + LONGEST_PAUSE), upload.chunk()).await;
+        let chunk = timeout_at(deadline.min(Instant::now() + STALL_TIMEOUT), upload.chunk()).await;
         let slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "The request body stalled.");
         let cut = |_| ApiError::new(StatusCode::BAD_REQUEST, "The request body was cut short.");
-        buffer.push(&chunk.map_err(slow)?.map_err(cut)?.unwrap_or_default(), None)?;
+        if let Some(chunk) = chunk.map_err(slow)?.map_err(cut)? {
+            buffer.push(&chunk, None)?;
+        }
     }
     Ok(Bytes::from_owner(buffer))
 }
@@ -139,15 +145,17 @@ impl Buffer {
         Buffer { bytes: Vec::with_capacity(capacity), counted: 0, allowance: allowance.clone() }
     }
 
-    /// `code` goes into the error for a body that is too large.
+    /// Appends `chunk`, unless that breaks a bound. `code` goes into the error for a body that is
+    /// too large.
     fn push(&mut self, chunk: &[u8], code: Option<&'static str>) -> Result<(), ApiError> {
         self.counted += chunk.len();
-        let [own, all] = [&*self.allowance.0, &BUFFERED]
-            .map(|total| total.fetch_add(chunk.len(), Ordering::Relaxed) + chunk.len());
+        // The bytes are counted even if they are refused, and `drop` takes them off again.
+        let own = self.allowance.0.fetch_add(chunk.len(), Ordering::Relaxed) + chunk.len();
+        let all = TOTAL_BYTES.fetch_add(chunk.len(), Ordering::Relaxed) + chunk.len();
         if self.counted > MAX_BODY_BYTES {
             return Err(too_large(code));
         }
-        let has_room = own <= ONE_WORKSPACES_BODIES && all <= ALL_BODIES;
+        let has_room = own <= MAX_WORKSPACE_BYTES && all <= MAX_TOTAL_BYTES;
         if !has_room || self.bytes.try_reserve(chunk.len()).is_err() {
             let message = "dripgate has no memory left for request bodies. Try again later.";
             return Err(ApiError { message: message.into(), ..ApiError::overloaded() });
@@ -165,7 +173,7 @@ impl AsRef<[u8]> for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        for total in [&*self.allowance.0, &BUFFERED] {
+        for total in [&*self.allowance.0, &TOTAL_BYTES] {
             total.fetch_sub(self.counted, Ordering::Relaxed);
         }
     }

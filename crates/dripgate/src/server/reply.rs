@@ -16,6 +16,8 @@ use serde::Serialize;
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("request-id");
 
+/// The body of a reply, or of a request to an upstream. It is whole on the left and streamed on the
+/// right, so that a whole body needs no box.
 pub type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, io::Error>>;
 pub type Response = http::Response<Body>;
 
@@ -32,7 +34,7 @@ pub fn bytes_of(mut whole: Full<Bytes>) -> Bytes {
     }
 }
 
-/// A body that is sent as it comes. An error cuts the connection.
+/// Makes a body that is sent as it comes. An error cuts the connection.
 pub fn streamed(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Body {
     let frames = chunks.then(|chunk| async {
         if chunk.is_err() {
@@ -57,7 +59,7 @@ pub fn json(value: &impl Serialize) -> Response {
     typed(StatusCode::OK, "application/json", whole(body))
 }
 
-/// An error in the API's envelope, with its advice on retrying.
+/// Renders an error in the default protocol, with its advice on retrying.
 pub fn error(error: &ApiError, request_id: &str, speaker: Speaker) -> Response {
     Protocol::default().error_reply(error, request_id, speaker).map(whole)
 }
@@ -69,7 +71,7 @@ pub fn set_text(headers: &mut HeaderMap, name: HeaderName, text: &str) {
     }
 }
 
-/// A random id in the API's style, such as `req_…`.
+/// Makes a random id in the API's style, such as `req_…`.
 pub fn new_id(prefix: &str) -> String {
     let mut id = format!("{prefix}_");
     Alphanumeric.append_string(&mut rand::rng(), &mut id, 24);

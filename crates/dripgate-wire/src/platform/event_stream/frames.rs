@@ -3,14 +3,14 @@
 
 use bytes::{Buf, BufMut};
 
-/// The largest frame that AWS's own libraries accept.
+/// AWS's own libraries accept no larger frame.
 const MAX_FRAME: usize = 16 << 20;
 const PRELUDE: usize = 12;
 const CHECKSUM: usize = 4;
 const STRING: u8 = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Broken {
+pub(super) enum FrameError {
     #[error("a frame fails its checksum")]
     Checksum,
     #[error("a frame has an impossible length")]
@@ -28,26 +28,28 @@ pub(super) struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     /// Takes a frame off the front of `bytes`, unless more must come first.
-    pub fn take(bytes: &mut &'a [u8]) -> Result<Option<Frame<'a>>, Broken> {
+    pub fn take(bytes: &mut &'a [u8]) -> Result<Option<Frame<'a>>, FrameError> {
         let Some(prelude) = bytes.get(..PRELUDE) else { return Ok(None) };
         let mut lengths = checked(prelude)?;
-        let (total, headers) = (lengths.get_u32() as usize, lengths.get_u32() as usize);
+        let total = lengths.get_u32() as usize;
+        let headers = lengths.get_u32() as usize;
         if total > MAX_FRAME || total < headers.saturating_add(PRELUDE + CHECKSUM) {
-            return Err(Broken::Length);
+            return Err(FrameError::Length);
         }
         let Some(frame) = bytes.split_off(..total) else { return Ok(None) };
         let (headers, payload) = checked(frame)?[PRELUDE..].split_at(headers);
         Ok(Some(Frame { headers, payload }))
     }
 
-    /// The value of a string header.
+    /// Finds the value of a string header.
     pub fn header(&self, wanted: &str) -> Option<&'a str> {
         let mut rest = self.headers;
         loop {
             let name_length = rest.try_get_u8().ok()?;
             let name = rest.split_off(..usize::from(name_length))?;
             let length = match rest.try_get_u8().ok()? {
-                // Two booleans, integers of four sizes, bytes, a string, a time and a UUID.
+                // A value's type gives its length. In order, the types are two booleans, integers
+                // of four sizes, bytes, a string, a time and a UUID.
                 0 | 1 => 0,
                 size @ 2..=5 => 1 << (size - 2),
                 6 | STRING => rest.try_get_u16().ok()?.into(),
@@ -63,10 +65,10 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// The bytes before the checksum that ends `bytes`, if it is theirs.
-fn checked(bytes: &[u8]) -> Result<&[u8], Broken> {
-    let (covered, sum) = bytes.split_last_chunk().ok_or(Broken::Length)?;
-    (crc32fast::hash(covered).to_be_bytes() == *sum).then_some(covered).ok_or(Broken::Checksum)
+/// Returns the bytes before the checksum that ends `bytes`, if it is their checksum.
+fn checked(bytes: &[u8]) -> Result<&[u8], FrameError> {
+    let (covered, sum) = bytes.split_last_chunk().ok_or(FrameError::Length)?;
+    (crc32fast::hash(covered).to_be_bytes() == *sum).then_some(covered).ok_or(FrameError::Checksum)
 }
 
 /// Appends a frame with these string headers.
@@ -105,7 +107,7 @@ mod tests {
         for (total, headers) in [(MAX_FRAME as u32 + 1, 0), (15, 0), (100, 85), (100, u32::MAX)] {
             let mut prelude = [total.to_be_bytes(), headers.to_be_bytes()].concat();
             prelude.put_u32(crc32fast::hash(&prelude));
-            assert_eq!(Frame::take(&mut &prelude[..]).err(), Some(Broken::Length));
+            assert_eq!(Frame::take(&mut &prelude[..]).err(), Some(FrameError::Length));
         }
     }
 

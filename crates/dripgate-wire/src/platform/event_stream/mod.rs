@@ -1,4 +1,5 @@
-//! Between Bedrock's event stream and server-sent events, in both directions.
+//! Translates between AWS's binary event stream, in which Bedrock streams, and server-sent events.
+//! Each `chunk` frame holds one event of the Claude API, in base64.
 
 pub(super) mod frames;
 
@@ -10,17 +11,17 @@ use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use self::frames::{Broken, Frame};
+use self::frames::{Frame, FrameError};
 use crate::error::{ApiError, OVERLOADED};
 use crate::short_reply::error_message;
 use crate::tap::sse::Framer;
 
 pub(super) const CONTENT_TYPE: &str = "application/vnd.amazon.eventstream";
 
-/// What a stream keeps allocated between frames.
+/// Between frames, a stream keeps at most this many bytes allocated.
 const IDLE_CAPACITY: usize = 4 << 10;
 
-/// The exceptions that can end a stream, with the Claude API's statuses for them.
+/// These exceptions can end a stream. Each stands beside the Claude API's status for it.
 const EXCEPTIONS: [(&str, StatusCode); 4] = [
     ("throttlingException", StatusCode::TOO_MANY_REQUESTS),
     ("serviceUnavailableException", OVERLOADED),
@@ -40,13 +41,14 @@ impl EventsToSse {
         EventsToSse { request_id: request_id.to_owned(), carried: Vec::new(), has_ended: false }
     }
 
-    /// The events that `chunk`, which may end anywhere, completes.
+    /// Returns the events that `chunk` completes. A chunk may end anywhere.
     pub fn feed(&mut self, chunk: &[u8]) -> Bytes {
         if self.has_ended {
             return Bytes::new();
         }
         self.carried.extend_from_slice(chunk);
-        let (mut rest, mut sse) = (self.carried.as_slice(), Vec::new());
+        let mut rest = self.carried.as_slice();
+        let mut sse = Vec::new();
         let outcome = write_events(&mut rest, &mut sse);
         let used = self.carried.len() - rest.len();
         if used > 0 {
@@ -60,32 +62,32 @@ impl EventsToSse {
         sse.into()
     }
 
-    /// The body has ended: an error event if that was within a frame.
+    /// Notes the end of the body. Returns an error event if it ended within a frame.
     pub fn finish(&mut self) -> Bytes {
         if std::mem::replace(&mut self.has_ended, true) || self.carried.is_empty() {
             return Bytes::new();
         }
-        ApiError::from(Broken::Truncated).event(&self.request_id).into()
+        ApiError::from(FrameError::Truncated).event(&self.request_id).into()
     }
 
-    /// Nothing more will come out, so the upstream need not be read further.
+    /// Tells whether nothing more will come out, so that the upstream need not be read further.
     pub fn has_ended(&self) -> bool {
         self.has_ended
     }
 }
 
-impl From<Broken> for ApiError {
-    fn from(broken: Broken) -> ApiError {
-        let message = format!("The upstream's event stream is broken: {broken}.");
+impl From<FrameError> for ApiError {
+    fn from(error: FrameError) -> ApiError {
+        let message = format!("The upstream's event stream is broken: {error}.");
         ApiError::new(StatusCode::BAD_GATEWAY, message)
     }
 }
 
 fn write_events(bytes: &mut &[u8], sse: &mut Vec<u8>) -> Result<(), ApiError> {
     while let Some(frame) = Frame::take(bytes)? {
-        match frame.header(":message-type").ok_or(Broken::Content)? {
+        match frame.header(":message-type").ok_or(FrameError::Content)? {
             "event" if frame.header(":event-type") == Some("chunk") => {
-                write_event(frame.payload, sse).ok_or(Broken::Content)?;
+                write_event(frame.payload, sse).ok_or(FrameError::Content)?;
             }
             "event" => {}
             _ => return Err(exception(&frame)),
@@ -133,9 +135,10 @@ pub struct SseToEvents {
 }
 
 impl SseToEvents {
-    /// The frames for `chunk`, which comes `elapsed` after the request.
+    /// Returns the frames for `chunk`, which comes `elapsed` after the request.
     pub fn feed(&mut self, chunk: &[u8], elapsed: Duration) -> Bytes {
-        let (mut out, metrics) = (Vec::new(), &mut self.metrics);
+        let mut out = Vec::new();
+        let metrics = &mut self.metrics;
         let latency = Value::from(elapsed.as_millis() as u64);
         self.framer.feed(chunk, |event| {
             let json = || serde_json::from_slice::<Value>(&event.data).unwrap_or_default();
@@ -165,22 +168,23 @@ impl SseToEvents {
 
 fn write_chunk(out: &mut Vec<u8>, event: &[u8]) {
     let payload = json!({"bytes": BASE64_STANDARD.encode(event)});
-    write_frame(out, "event", (":event-type", "chunk"), &payload);
+    write_frame(out, "event", "chunk", &payload);
 }
 
 fn write_exception(out: &mut Vec<u8>, event: &Value) {
     let is_it = |status| event["error"]["type"] == ApiError::new(status, "").kind;
     let known = EXCEPTIONS.iter().find(|&&(_, status)| is_it(status));
     let name = known.map_or("internalServerException", |&(name, _)| name);
-    write_frame(
-        out,
-        "exception",
-        (":exception-type", name),
-        &json!({"message": error_message(event)}),
-    );
+    write_frame(out, "exception", name, &json!({"message": error_message(event)}));
 }
 
-fn write_frame(out: &mut Vec<u8>, kind: &str, name: (&str, &str), payload: &Value) {
-    let headers = [name, (":content-type", "application/json"), (":message-type", kind)];
+/// Writes a frame of the message type `kind`, which is `event` or `exception`.
+fn write_frame(out: &mut Vec<u8>, kind: &str, name: &str, payload: &Value) {
+    let name_header = format!(":{kind}-type");
+    let headers = [
+        (name_header.as_str(), name),
+        (":content-type", "application/json"),
+        (":message-type", kind),
+    ];
     frames::write(out, &headers, payload.to_string().as_bytes());
 }

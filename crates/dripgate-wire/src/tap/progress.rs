@@ -8,7 +8,7 @@ use super::sse::Event;
 use crate::catalog::Tokenizer;
 use crate::usage::{Report, Usage};
 
-pub(super) struct Reading {
+pub(super) struct Progress {
     pub usage: Option<Usage>,
     pub error: Option<StreamError>,
     pub has_event: bool,
@@ -19,9 +19,9 @@ pub(super) struct Reading {
     estimate: OutputEstimate,
 }
 
-impl Reading {
-    pub fn new(tokenizer: Tokenizer) -> Reading {
-        Reading {
+impl Progress {
+    pub fn new(tokenizer: Tokenizer) -> Progress {
+        Progress {
             usage: None,
             error: None,
             has_event: false,
@@ -44,6 +44,7 @@ impl Reading {
 
     pub fn event(&mut self, event: &Event<'_>) {
         let data = &*event.data;
+        // An event that has no name is known by the `type` in its data.
         let name = match event.name {
             b"" => parse::<Typed>(data).unwrap_or_default().kind.as_bytes(),
             name => name,
@@ -64,13 +65,13 @@ impl Reading {
 
     fn start_message(&mut self, data: &[u8]) {
         if let Some(MessageStart { message }) = parse(data) {
-            self.usage.get_or_insert_default().overlay(message.usage);
+            self.usage.get_or_insert_default().update(message.usage);
         }
     }
 
     fn take_total(&mut self, data: &[u8]) {
-        if let Some(Metered { usage }) = parse(data) {
-            self.usage.get_or_insert_default().overlay(usage);
+        if let Some(WithUsage { usage }) = parse(data) {
+            self.usage.get_or_insert_default().update(usage);
             self.has_total = true;
         }
     }
@@ -78,14 +79,14 @@ impl Reading {
     fn start_block(&mut self, data: &[u8]) {
         let kind = parse::<BlockStart>(data).map_or("", |start| start.content_block.kind);
         self.is_thinking = matches!(kind, "thinking" | "redacted_thinking");
-        // Server and MCP tools too.
+        // The suffix also matches calls of server tools and MCP tools.
         if kind.ends_with("tool_use") {
             self.estimate.add_tool_call();
         }
     }
 
     fn fail(&mut self, data: &[u8]) {
-        let kind = parse::<Failure>(data).map_or("api_error", |failure| failure.error.kind);
+        let kind = parse::<ErrorEvent>(data).map_or("api_error", |event| event.error.kind);
         self.error.get_or_insert(StreamError { kind: kind.to_owned(), first: !self.has_event });
     }
 }
@@ -101,13 +102,13 @@ struct Typed<'a> {
 }
 
 #[derive(Deserialize)]
-struct Metered {
+struct WithUsage {
     usage: Report,
 }
 
 #[derive(Deserialize)]
 struct MessageStart {
-    message: Metered,
+    message: WithUsage,
 }
 
 #[derive(Deserialize)]
@@ -117,7 +118,7 @@ struct BlockStart<'a> {
 }
 
 #[derive(Deserialize)]
-struct Failure<'a> {
+struct ErrorEvent<'a> {
     #[serde(borrow)]
     error: Typed<'a>,
 }

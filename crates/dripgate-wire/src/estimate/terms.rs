@@ -27,14 +27,14 @@ terms! {
     Letter,
     /// A letter in a long stretch without white space: an id, a hash, base64.
     UnspacedLetter,
-    /// j, k, q, x or z: a sign of words that are not English.
+    /// One of j, k, q, x and z, which are a sign of words that are not English.
     RareLetter,
     Capital,
     Digit,
     Punctuation,
     /// A run of white space. It stands for the start of a word, too.
     Gap,
-    /// Counted on top of `Gap`.
+    /// A line break, which is counted as a `Gap` as well.
     LineBreak,
     /// White space after white space.
     Indent,
@@ -68,9 +68,9 @@ terms! {
     Document,
     PdfPage,
     Image,
-    /// An image's tokens on the models of the older tokenizer.
+    /// A token of an image, on the models of the older tokenizer.
     StandardPatch,
-    /// An image's tokens on the models of the newer tokenizer.
+    /// A token of an image, on the models of the newer tokenizer.
     HighResolutionPatch,
     /// A token of the tool prompt or of a built-in tool's definition.
     FixedToken,
@@ -78,38 +78,45 @@ terms! {
 
 type Weights = [f64; Term::ALL.len()];
 
-/// For the older tokenizer, and for the newer.
-static WEIGHTS: LazyLock<[Weights; 2]> = LazyLock::new(|| {
+struct WeightsByTokenizer {
+    older: Weights,
+    newer: Weights,
+}
+
+static WEIGHTS: LazyLock<WeightsByTokenizer> = LazyLock::new(|| {
     let file: HashMap<Term, [f64; 2]> = toml::from_str(include_str!("../../data/estimator.toml"))
         .expect("the built-in weights are valid");
-    [0, 1].map(|column| Term::ALL.map(|term| file[&term][column]))
+    let column = |index: usize| Term::ALL.map(|term| file[&term][index]);
+    WeightsByTokenizer { older: column(0), newer: column(1) }
 });
 
 /// How often each [`Term`] occurs.
 #[derive(Clone, Debug)]
-pub struct Tally([u32; Term::ALL.len()]);
+pub struct TermCounts([u32; Term::ALL.len()]);
 
-impl Tally {
+impl TermCounts {
     pub(crate) fn add(&mut self, term: Term, count: usize) {
         let total = &mut self.0[term as usize];
         *total = total.saturating_add(u32::try_from(count).unwrap_or(u32::MAX));
     }
 
     pub(crate) fn tokens(&self, tokenizer: Tokenizer) -> u64 {
-        let [older, newer] = &*WEIGHTS;
-        let weights = if tokenizer == Tokenizer::Older { older } else { newer };
+        let weights = match tokenizer {
+            Tokenizer::Older => &WEIGHTS.older,
+            Tokenizer::Newer => &WEIGHTS.newer,
+        };
         let terms = self.0.iter().zip(weights);
         terms.map(|(&count, weight)| f64::from(count) * weight).sum::<f64>().round() as u64
     }
 }
 
-impl Default for Tally {
-    fn default() -> Tally {
-        Tally([0; Term::ALL.len()])
+impl Default for TermCounts {
+    fn default() -> TermCounts {
+        TermCounts([0; Term::ALL.len()])
     }
 }
 
-impl Index<Term> for Tally {
+impl Index<Term> for TermCounts {
     type Output = u32;
 
     fn index(&self, term: Term) -> &u32 {
@@ -117,8 +124,8 @@ impl Index<Term> for Tally {
     }
 }
 
-impl AddAssign<&Tally> for Tally {
-    fn add_assign(&mut self, other: &Tally) {
+impl AddAssign<&TermCounts> for TermCounts {
+    fn add_assign(&mut self, other: &TermCounts) {
         for (total, count) in self.0.iter_mut().zip(other.0) {
             *total = total.saturating_add(count);
         }
