@@ -1,4 +1,4 @@
-//! What a reply shows about its cause, in our own words and its figures.
+//! What a reply shows about its cause, in our own words and with the reply's numbers.
 
 use std::sync::LazyLock;
 
@@ -12,7 +12,7 @@ use dripgate_wire::format::grouped;
 
 const MAX_QUOTES: usize = 4;
 
-/// The only parts of a message that are ever printed. The rest may echo a prompt or a key.
+/// Matches the only parts of a message that are printed, as the rest may echo a prompt or a key.
 static QUOTABLE: LazyLock<Regex> = LazyLock::new(|| {
     let patterns = [
         r"configured in workspace [\w.-]{1,24} of",
@@ -29,14 +29,22 @@ static QUOTABLE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 pub fn evidence(reply: &Reply, throttle: Option<&Throttle>, verdict: &Verdict) -> Vec<String> {
-    let shown = headers::read_fast(&reply.headers);
-    let levels = levels(&shown);
-    let stated = reply.stated_verdict().map(|stated| format!("{VERDICT_HEADER}: {stated}"));
-    let settles = (verdict.cause == Cause::Unknown).then(|| what_would_settle(levels.is_some()));
-    let is_shut = throttle.is_some_and(|throttle| throttle.stated == Some(0));
-    let shut = is_shut.then(|| "A limit of 0 means no access, however long you wait.".into());
-    let lines = [Some(status(reply)), stated, wording(reply), shut, levels, retry(reply), settles];
-    lines.into_iter().flatten().collect()
+    let mut lines = vec![status(reply)];
+    if let Some(gateway_verdict) = reply.gateway_verdict() {
+        lines.push(format!("{VERDICT_HEADER}: {gateway_verdict}"));
+    }
+    lines.extend(wording(reply));
+    if throttle.is_some_and(|throttle| throttle.stated == Some(0)) {
+        lines.push("A limit of 0 means no access, however long you wait.".into());
+    }
+    let levels = levels(&headers::read_fast(&reply.headers));
+    let has_levels = levels.is_some();
+    lines.extend(levels);
+    lines.extend(retry(reply));
+    if verdict.cause == Cause::Unknown {
+        lines.push(what_would_settle(has_levels).into());
+    }
+    lines
 }
 
 fn status(reply: &Reply) -> String {
@@ -53,29 +61,39 @@ fn status(reply: &Reply) -> String {
 fn wording(reply: &Reply) -> Option<String> {
     let found = QUOTABLE.find_iter(&reply.message).take(MAX_QUOTES);
     let mut quotes: Vec<&str> = found.map(|quote| quote.as_str().trim_end_matches(" of")).collect();
-    let is_quoted = |phrase: &&str| quotes.iter().any(|quote| known_phrase(quote) == Some(phrase));
-    if let Some(phrase) = known_phrase(&reply.message).filter(|phrase| !is_quoted(phrase))
-        && !quotes.iter().any(|quote| phrase.contains("workspace") && quote.contains("workspace"))
-    {
-        quotes.insert(0, phrase);
+    // The phrase by which the classifier knows the message comes first, unless a quote covers it.
+    if let Some(phrase) = known_phrase(&reply.message) {
+        let covers_phrase = |quote: &&str| {
+            known_phrase(quote) == Some(phrase)
+                || (phrase.contains("workspace") && quote.contains("workspace"))
+        };
+        if !quotes.iter().any(covers_phrase) {
+            quotes.insert(0, phrase);
+        }
     }
-    (!quotes.is_empty())
-        .then(|| format!("The message says \"{}\".", quotes.join(" … ").trim_end_matches('.')))
+    if quotes.is_empty() {
+        return None;
+    }
+    Some(format!("The message says \"{}\".", quotes.join(" … ").trim_end_matches('.')))
 }
 
-fn levels(shown: &Snapshot) -> Option<String> {
+fn levels(snapshot: &Snapshot) -> Option<String> {
     let families = [
-        ("requests", shown.requests),
-        ("input tokens", shown.input),
-        ("output tokens", shown.output),
-        ("a workspace's tokens", shown.workspace_tokens()),
+        ("requests", snapshot.requests),
+        ("input tokens", snapshot.input),
+        ("output tokens", snapshot.output),
+        ("a workspace's tokens", snapshot.workspace_tokens()),
     ];
-    let left = |(name, level): (&str, Option<Level>)| {
-        level
-            .map(|level| format!("{} of {} {name}", grouped(level.remaining), grouped(level.limit)))
-    };
-    let parts: Vec<String> = families.into_iter().filter_map(left).collect();
-    (!parts.is_empty()).then(|| format!("Left in the buckets: {}.", parts.join("; ")))
+    let mut parts = Vec::new();
+    for (name, level) in families {
+        if let Some(Level { remaining, limit, .. }) = level {
+            parts.push(format!("{} of {} {name}", grouped(remaining), grouped(limit)));
+        }
+    }
+    if parts.is_empty() {
+        return None;
+    }
+    Some(format!("Left in the buckets: {}.", parts.join("; ")))
 }
 
 fn retry(reply: &Reply) -> Option<String> {
@@ -86,18 +104,15 @@ fn retry(reply: &Reply) -> Option<String> {
     Some(format!("It asks for a wait of {} s.", wait.as_millis() as f64 / 1e3))
 }
 
-fn what_would_settle(has_levels: bool) -> String {
-    match has_levels {
-        true => {
-            "No bucket is empty. That fits a ramp limit, a concurrency cap, or a prompt larger \
-             than what was left; the body's error.message or error.details.error_code would \
-             settle it."
-        }
-        false => {
-            "Nothing names a limit. The headers anthropic-ratelimit-requests-remaining, \
-             anthropic-ratelimit-input-tokens-remaining and \
-             anthropic-ratelimit-output-tokens-remaining would settle it."
-        }
+/// Says what else the user could look for, when a reply does not show its cause.
+fn what_would_settle(has_levels: bool) -> &'static str {
+    if has_levels {
+        "No bucket is empty. That fits a ramp limit, a concurrency cap, or a prompt larger \
+         than what was left; the body's error.message or error.details.error_code would \
+         settle it."
+    } else {
+        "Nothing names a limit. The headers anthropic-ratelimit-requests-remaining, \
+         anthropic-ratelimit-input-tokens-remaining and \
+         anthropic-ratelimit-output-tokens-remaining would settle it."
     }
-    .to_owned()
 }

@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
-use super::reply::{Place, Reply};
+use super::reply::{Location, Reply};
 use super::{Error, paste};
 
-/// No more of a body is searched for its error.
+/// Only this many bytes of a body are searched for its error, as errors are short.
 const MAX_BODY: usize = 4 << 10;
 
 #[derive(Deserialize)]
@@ -18,17 +18,17 @@ struct Archive {
 
 #[derive(Deserialize)]
 struct Log {
-    entries: Vec<Entry>,
+    entries: Vec<HarEntry>,
 }
 
 #[derive(Deserialize)]
-struct Entry {
+struct HarEntry {
     response: Option<Response>,
 }
 
 #[derive(Deserialize)]
 struct Response {
-    /// 0 or -1 if no reply came.
+    /// The HTTP status, or 0 or -1 if no reply came.
     status: i64,
     #[serde(default)]
     headers: Vec<Header>,
@@ -54,7 +54,7 @@ pub fn is_har(text: &str) -> bool {
 }
 
 pub fn replies(text: &str) -> Result<Vec<Reply>, Error> {
-    // The parser's own message may quote the file.
+    // The parser's own message is dropped, because it may quote the file.
     let broken =
         |error: serde_json::Error| Error::BrokenHar { line: error.line(), column: error.column() };
     let archive: Archive = serde_json::from_str(text).map_err(broken)?;
@@ -67,13 +67,13 @@ impl Response {
         let status =
             u16::try_from(self.status).ok().filter(|status| (200..600).contains(status))?;
         let body = format!("\n{}", self.content.decoded());
-        // Of a success, only an error event counts: the rest is the model's answer.
+        // In a successful reply only an error event counts, because the rest is the model's answer.
         let error = match status {
             400.. => body.as_str(),
             _ => body.rsplit_once("\nevent: error").map_or("", |(_, event)| event),
         };
         let found = paste::replies(&format!("HTTP {status}\n{}", head(error))).ok()?;
-        let mut reply = Reply { place: Place::Entry(number), ..found.into_iter().next()? };
+        let mut reply = Reply { location: Location::HarEntry(number), ..found.into_iter().next()? };
         for Header { name, value } in &self.headers {
             if let Some(name) = Reply::header_name(name) {
                 reply.set_header(name, value);

@@ -5,12 +5,12 @@
 //! in the input stays there.
 
 mod evidence;
+mod grouping;
 mod har;
 mod log;
 mod paste;
 mod reply;
 mod report;
-mod tally;
 #[cfg(test)]
 mod tests;
 
@@ -18,12 +18,12 @@ use std::io::{self, BufReader, Read};
 
 use dripgate_core::Verdict;
 
+use self::grouping::ReplyGroups;
 pub use self::log::Pattern;
-use self::tally::Tally;
 
 /// The most that is read of anything but a request log, which is streamed.
 const MAX_BYTES: u64 = 64 << 20;
-/// The start of the input, by which a request log is known.
+/// A request log is recognized by this many bytes at the start of the input.
 const HEAD_BYTES: u64 = 64 << 10;
 const MAX_FINDINGS: usize = 50;
 const RESHAPED_LOG: &str = "This looks like a request log that was reshaped. Give it as it was \
@@ -31,7 +31,7 @@ const RESHAPED_LOG: &str = "This looks like a request log that was reshaped. Giv
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Explanation {
-    /// Empty if nothing was throttled.
+    /// The reasons for throttling. There are none if nothing was throttled.
     pub findings: Vec<Finding>,
     /// What else the input held, and what was left out.
     pub notes: Vec<String>,
@@ -42,7 +42,7 @@ pub struct Explanation {
 pub struct Finding {
     pub verdict: Verdict,
     pub count: u64,
-    /// Only a request log shows one.
+    /// How the throttling went over time, which only a request log shows.
     pub pattern: Option<Pattern>,
     pub evidence: Vec<String>,
 }
@@ -81,9 +81,13 @@ pub fn explain(mut input: impl Read) -> Result<Explanation, Error> {
     if replies.is_empty() {
         return Err(Error::NothingFound);
     }
-    let mut tally = Tally::default();
-    replies.iter().for_each(|reply| tally.add(reply));
-    let mut explanation = tally.finish();
-    explanation.notes.extend(text.contains("\"waited_ms\"").then(|| RESHAPED_LOG.to_owned()));
+    let mut groups = ReplyGroups::default();
+    for reply in &replies {
+        groups.add(reply);
+    }
+    let mut explanation = groups.finish();
+    if text.contains("\"waited_ms\"") {
+        explanation.notes.push(RESHAPED_LOG.to_owned());
+    }
     Ok(explanation)
 }

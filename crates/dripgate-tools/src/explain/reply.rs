@@ -10,35 +10,44 @@ use serde_json::json;
 use dripgate_wire::format::grouped;
 
 pub const VERDICT_HEADER: &str = "dripgate-verdict";
-/// A real reply has about twenty that bear on limits.
+/// A real reply has about twenty headers that bear on limits, so this bound loses none.
 const MAX_HEADERS: usize = 64;
 
+/// Where in the input a reply begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum Location {
     Line(u64),
-    /// Of a HAR file.
-    Entry(u64),
+    HarEntry(u64),
 }
 
 #[derive(Debug)]
 pub struct Reply {
-    pub place: Place,
+    pub location: Location,
     pub status: Option<u16>,
     /// The status that goes with the error's type or wording.
-    pub implied: Option<u16>,
+    pub implied_status: Option<u16>,
     pub headers: HeaderMap,
+    /// The error's `type`.
     pub kind: Option<&'static str>,
+    /// The error's `details.error_code`.
     pub code: Option<&'static str>,
     pub message: String,
 }
 
 impl Reply {
-    pub fn at(place: Place) -> Reply {
-        let (status, implied, headers, kind, code, message) = Default::default();
-        Reply { place, status, implied, headers, kind, code, message }
+    pub fn at(location: Location) -> Reply {
+        Reply {
+            location,
+            status: None,
+            implied_status: None,
+            headers: HeaderMap::new(),
+            kind: None,
+            code: None,
+            message: String::new(),
+        }
     }
 
-    /// The header of this name, if it bears on limits. No other is kept.
+    /// Parses the name of a header that bears on limits. No other is kept, as it may hold a key.
     pub fn header_name(name: &str) -> Option<HeaderName> {
         let named = ["retry-after", "retry-after-ms", "x-should-retry", VERDICT_HEADER];
         let opens = |start: &str| {
@@ -47,7 +56,7 @@ impl Reply {
         let is_kept = named.iter().any(|known| known.eq_ignore_ascii_case(name))
             || opens("anthropic-ratelimit-")
             || opens("anthropic-fast-");
-        is_kept.then(|| name.parse().ok()).flatten()
+        if is_kept { name.parse().ok() } else { None }
     }
 
     pub fn set_header(&mut self, name: HeaderName, value: &str) {
@@ -58,44 +67,53 @@ impl Reply {
         }
     }
 
-    /// An error event in a stream comes under a 200.
+    /// Whether the reply is an error event in a stream, which comes after a status of 200.
     pub fn failed_mid_stream(&self) -> bool {
         self.status.is_some_and(|status| status < 400) && self.kind.is_some()
     }
 
-    /// The status by which it is judged. With none at all, it is no reply.
-    pub fn judged_status(&self) -> Option<u16> {
-        let by_headers = (!self.headers.is_empty()).then(|| {
-            let asks_to_wait = self.headers.contains_key("retry-after");
-            if asks_to_wait || self.stated_verdict().is_some() { 429 } else { 200 }
-        });
-        self.status.filter(|_| !self.failed_mid_stream()).or(self.implied).or(by_headers)
+    /// Returns the status by which the reply is judged: the one given, or else the one that its
+    /// error implies, or else a guess from its headers. Without any of those it is not a reply.
+    pub fn effective_status(&self) -> Option<u16> {
+        if self.status.is_some() && !self.failed_mid_stream() {
+            return self.status;
+        }
+        if self.implied_status.is_some() {
+            return self.implied_status;
+        }
+        if self.headers.is_empty() {
+            return None;
+        }
+        let asks_to_wait = self.headers.contains_key("retry-after");
+        Some(if asks_to_wait || self.gateway_verdict().is_some() { 429 } else { 200 })
     }
 
+    /// Rebuilds the error's body, so that the gateway's own classifier can judge it.
     pub fn throttle(&self) -> Option<Throttle> {
         let details = json!({"error_code": self.code});
         let error = json!({"type": self.kind, "message": self.message, "details": details});
-        let status = StatusCode::from_u16(self.judged_status()?).ok()?;
+        let status = StatusCode::from_u16(self.effective_status()?).ok()?;
         classify(status, &self.headers, json!({"error": error}).to_string().as_bytes())
     }
 
-    /// What a gateway made of it, knowing more than the reply shows.
-    pub fn stated_verdict(&self) -> Option<Verdict> {
+    /// Returns the verdict in a dripgate gateway's header. It outweighs the classifier's, because
+    /// the gateway knew more than the reply shows.
+    pub fn gateway_verdict(&self) -> Option<Verdict> {
         Verdict::parse(self.headers.get(VERDICT_HEADER)?.to_str().ok()?)
     }
 
     pub fn verdict(&self, throttle: Option<&Throttle>) -> Option<Verdict> {
         let is_ours = self.message.contains("Refused by dripgate");
         let origin = if is_ours { Origin::Gateway } else { Origin::Upstream };
-        self.stated_verdict().or(throttle.map(|read| Verdict { origin, ..read.verdict() }))
+        self.gateway_verdict().or(throttle.map(|throttle| Verdict { origin, ..throttle.verdict() }))
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Place::Line(number) => write!(f, "line {}", grouped(number)),
-            Place::Entry(number) => write!(f, "entry {}", grouped(number)),
+            Location::Line(number) => write!(f, "line {}", grouped(number)),
+            Location::HarEntry(number) => write!(f, "entry {}", grouped(number)),
         }
     }
 }

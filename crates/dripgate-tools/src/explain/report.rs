@@ -29,9 +29,12 @@ impl Explanation {
 impl Finding {
     fn advice(&self) -> String {
         let general = advice(&self.verdict);
-        match self.pattern.filter(|_| self.verdict.cause != Cause::Acceleration) {
-            Some(pattern) => format!("{} {general}", pattern.advice()),
-            None => general,
+        match self.pattern {
+            // A ramp limit always means a step, so its general advice already covers the pattern.
+            Some(pattern) if self.verdict.cause != Cause::Acceleration => {
+                format!("{} {general}", pattern.advice())
+            }
+            _ => general,
         }
     }
 

@@ -1,22 +1,25 @@
 //! What a column or a key means, and the record that a row's values make.
 
 use std::borrow::Cow;
+use std::ops::{Index, IndexMut};
 
 use dripgate_core::Tokens;
 
-use super::clock::{Clock, Unit};
-use super::{Record, quoted};
+use super::times::{TimeParser, Unit};
+use super::{TraceRecord, quoted};
 
 const MAX_NAME_BYTES: usize = 256;
 
+/// What a column holds, as told by its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Field {
+    /// The time of arrival, with its unit if the name gives one.
     Time(Option<Unit>),
-    /// Cache reads and writes are counted apart, as in the Claude API.
+    /// Input tokens without cache reads and writes, as in the Claude API.
     Input,
-    /// Cache reads and writes are part of it.
+    /// The whole prompt, with cache reads and writes.
     Prompt,
-    /// As `Prompt`, under Mooncake's name. Its times are milliseconds.
+    /// The whole prompt, under the name that Mooncake's traces use. Their times are milliseconds.
     InputLength,
     CacheWrite,
     CacheRead,
@@ -47,7 +50,7 @@ const TIME_NAMES: [&str; 16] = [
 ];
 
 impl Field {
-    /// Case, spaces and punctuation do not matter, nor does a `usage.` prefix.
+    /// Recognizes a name. Case, spaces and punctuation do not matter, nor does a `usage.` prefix.
     pub fn named(name: &str) -> Option<Field> {
         let letters = name.chars().filter(|c| c.is_alphanumeric());
         let name: String = letters.map(|c| c.to_ascii_lowercase()).collect();
@@ -84,30 +87,91 @@ impl Field {
         })
     }
 
-    /// Fields with one role exclude each other.
-    pub fn role(self) -> usize {
+    pub fn role(self) -> Role {
         match self {
-            Field::Time(_) => 0,
-            Field::Input | Field::Prompt | Field::InputLength => 1,
-            Field::Output => 2,
-            Field::CacheWrite => 3,
-            Field::CacheRead => 4,
-            Field::MaxTokens => 5,
-            Field::Model => 6,
-            Field::Workspace => 7,
-            Field::Stream => 8,
+            Field::Time(_) => Role::Time,
+            Field::Input | Field::Prompt | Field::InputLength => Role::Input,
+            Field::Output => Role::Output,
+            Field::CacheWrite => Role::CacheWrite,
+            Field::CacheRead => Role::CacheRead,
+            Field::MaxTokens => Role::MaxTokens,
+            Field::Model => Role::Model,
+            Field::Workspace => Role::Workspace,
+            Field::Stream => Role::Stream,
         }
     }
 }
 
-pub(super) const ROLES: usize = 9;
-/// The first roles, which every trace needs.
-pub(super) const NEEDED: [&str; 3] = [
-    "time, such as `timestamp` or `time_ms`",
-    "input tokens, such as `input_tokens` or `prompt_tokens`",
-    "output tokens, such as `output_tokens` or `completion_tokens`",
-];
+/// The part of a record that a field fills. A file may have only one field for each.
+#[derive(Clone, Copy)]
+pub(super) enum Role {
+    Time,
+    Input,
+    Output,
+    CacheWrite,
+    CacheRead,
+    MaxTokens,
+    Model,
+    Workspace,
+    Stream,
+}
 
+impl Role {
+    pub const ALL: [Role; 9] = [
+        Role::Time,
+        Role::Input,
+        Role::Output,
+        Role::CacheWrite,
+        Role::CacheRead,
+        Role::MaxTokens,
+        Role::Model,
+        Role::Workspace,
+        Role::Stream,
+    ];
+}
+
+/// A role that every trace must fill, with the words that ask for it.
+pub(super) struct Required {
+    pub role: Role,
+    pub description: &'static str,
+}
+
+pub(super) const REQUIRED: [Required; 3] = [TIME, INPUT, OUTPUT];
+const TIME: Required =
+    Required { role: Role::Time, description: "time, such as `timestamp` or `time_ms`" };
+const INPUT: Required = Required {
+    role: Role::Input,
+    description: "input tokens, such as `input_tokens` or `prompt_tokens`",
+};
+const OUTPUT: Required = Required {
+    role: Role::Output,
+    description: "output tokens, such as `output_tokens` or `completion_tokens`",
+};
+
+/// At most one value for each [`Role`]. It is an array because one is made for every row.
+pub(super) struct ByRole<T>([Option<T>; Role::ALL.len()]);
+
+impl<T> Default for ByRole<T> {
+    fn default() -> ByRole<T> {
+        ByRole(Role::ALL.map(|_| None))
+    }
+}
+
+impl<T> Index<Role> for ByRole<T> {
+    type Output = Option<T>;
+
+    fn index(&self, role: Role) -> &Option<T> {
+        &self.0[role as usize]
+    }
+}
+
+impl<T> IndexMut<Role> for ByRole<T> {
+    fn index_mut(&mut self, role: Role) -> &mut Option<T> {
+        &mut self.0[role as usize]
+    }
+}
+
+/// One value of a row, with its column's name for error messages.
 pub(super) struct Cell<'a> {
     pub field: Field,
     pub name: &'a str,
@@ -115,44 +179,49 @@ pub(super) struct Cell<'a> {
 }
 
 /// A row's cells by role.
-pub(super) type Cells<'a> = [Option<Cell<'a>>; ROLES];
+pub(super) type Cells<'a> = ByRole<Cell<'a>>;
 
-/// What earlier rows have shown of how a file spells its values.
+/// Makes records of rows. It remembers how earlier rows spelled their times.
 #[derive(Default)]
-pub(super) struct Reading {
-    clock: Clock,
+pub(super) struct RowParser {
+    times: TimeParser,
 }
 
-impl Reading {
+impl RowParser {
     pub fn note(&self) -> Option<String> {
-        self.clock.note()
+        self.times.note()
     }
 
-    pub fn record(&mut self, cells: &Cells) -> Result<Record, String> {
-        let [time, input, output, written, cached, max_tokens, model, workspace, stream] = cells;
-        let [time, input, output] = [(time, 0), (input, 1), (output, 2)]
-            .map(|(cell, role)| cell.as_ref().ok_or_else(|| format!("it has no {}", NEEDED[role])));
-        let (time, input, output) = (time?, input?, output?);
-        let unit = if let Field::Time(unit) = time.field { unit } else { None };
-        let usual = (input.field == Field::InputLength).then_some(Unit::MILLISECONDS);
-        let time = time.read(|text| self.clock.read(text, unit, usual))?;
-
-        let cached = optional(cached, count)?.unwrap_or(0);
-        let uncached = match (input.field, input.read(count)?) {
-            (Field::Input, tokens) => tokens + optional(written, count)?.unwrap_or(0),
-            (_, prompt) => prompt.checked_sub(cached).ok_or_else(|| {
-                format!("it has {cached} cached tokens in a prompt of only {prompt}")
-            })?,
+    pub fn record(&mut self, cells: &Cells) -> Result<TraceRecord, String> {
+        let require = |Required { role, description }| {
+            cells[role].as_ref().ok_or_else(|| format!("it has no {description}"))
         };
-        Ok(Record {
+        let time = require(TIME)?;
+        let input = require(INPUT)?;
+        let output = require(OUTPUT)?;
+
+        let named_unit = if let Field::Time(unit) = time.field { unit } else { None };
+        let default_unit = (input.field == Field::InputLength).then_some(Unit::MILLISECONDS);
+        let time = time.read(|text| self.times.read(text, named_unit, default_unit))?;
+
+        let cached = optional(&cells[Role::CacheRead], count)?.unwrap_or(0);
+        let tokens = input.read(count)?;
+        let uncached = if input.field == Field::Input {
+            tokens + optional(&cells[Role::CacheWrite], count)?.unwrap_or(0)
+        } else {
+            tokens.checked_sub(cached).ok_or_else(|| {
+                format!("it has {cached} cached tokens in a prompt of only {tokens}")
+            })?
+        };
+        Ok(TraceRecord {
             time,
             input: uncached,
             cached,
             output: output.read(count)?,
-            max_tokens: optional(max_tokens, count)?,
-            model: optional(model, name)?,
-            workspace: optional(workspace, name)?,
-            stream: optional(stream, yes_or_no)?,
+            max_tokens: optional(&cells[Role::MaxTokens], count)?,
+            model: optional(&cells[Role::Model], name)?,
+            workspace: optional(&cells[Role::Workspace], name)?,
+            stream: optional(&cells[Role::Stream], yes_or_no)?,
             blocks: Vec::new(),
         })
     }
@@ -176,7 +245,7 @@ fn optional<T>(
     filled.map(|cell| cell.read(parse)).transpose()
 }
 
-/// A number of tokens: `1234`, `1,234`, `1 234`, `1234.0` or `1.234e3`.
+/// Reads a number of tokens: `1234`, `1,234`, `1 234`, `1234.0` or `1.234e3`.
 fn count(text: &str) -> Result<u64, String> {
     let is_grouped_by = |marks: &[char]| {
         let mut groups = text.split(marks);
@@ -200,10 +269,10 @@ fn count(text: &str) -> Result<u64, String> {
 }
 
 pub(super) fn name(text: &str) -> Result<String, String> {
-    match text.len() > MAX_NAME_BYTES {
-        true => Err(format!("a name may have at most {MAX_NAME_BYTES} bytes")),
-        false => Ok(text.to_owned()),
+    if text.len() > MAX_NAME_BYTES {
+        return Err(format!("a name may have at most {MAX_NAME_BYTES} bytes"));
     }
+    Ok(text.to_owned())
 }
 
 fn yes_or_no(text: &str) -> Result<bool, String> {

@@ -1,18 +1,18 @@
-//! The request log as a trace. A request that was turned away was demand all the same.
+//! Reads the request log as a trace. A refused request is kept, because it was demand all the same.
 
 use std::time::Duration;
 
 use dripgate_core::Tokens;
 use dripgate_wire::catalog::COUNT_TOKENS_POOL;
 
-use super::clock::time_of;
 use super::columns::name;
-use super::{Record, Row};
+use super::times::time_of;
+use super::{Row, TraceRecord};
 use dripgate_wire::request_log::Line;
 
-/// What the lines so far add up to.
+/// The sums over the lines so far, from which the tokens of unserved requests are estimated.
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct LogTotals {
     served: u64,
     prompts: u128,
     cached: u128,
@@ -21,12 +21,13 @@ pub(super) struct Census {
     left_out: u64,
 }
 
-impl Census {
-    /// `None` for a line that no limit on tokens would have counted.
+impl LogTotals {
+    /// Counts a line and returns its row, or `None` if no limit on tokens would have counted it.
     pub fn row(&mut self, line: &Line) -> Result<Option<Row>, String> {
         let usage = line.usage;
         let input = usage.input_tokens.saturating_add(usage.cache_creation_input_tokens);
-        let (cached, output) = (usage.cache_read_input_tokens, usage.output_tokens);
+        let cached = usage.cache_read_input_tokens;
+        let output = usage.output_tokens;
         let max_tokens = line.max_tokens;
         let counts = [input, cached, output, line.estimated_input_tokens, max_tokens.unwrap_or(0)];
         if counts.iter().any(|&count| count > Tokens::MAX) {
@@ -34,19 +35,23 @@ impl Census {
         }
         let unserved = input + cached + output == 0;
         let was_invalid = (400..499).contains(&line.status) && line.status != 429;
-        let is_void = line.estimated_input_tokens == 0 || was_invalid && line.verdict.is_none();
-        if line.pool == COUNT_TOKENS_POOL || unserved && is_void {
+        let was_no_demand =
+            line.estimated_input_tokens == 0 || (was_invalid && line.verdict.is_none());
+        if line.pool == COUNT_TOKENS_POOL || (unserved && was_no_demand) {
             self.left_out += 1;
             return Ok(None);
         }
-        self.unserved += u64::from(unserved);
-        self.served += u64::from(!unserved);
+        if unserved {
+            self.unserved += 1;
+        } else {
+            self.served += 1;
+        }
         self.prompts += u128::from(input + cached);
         self.cached += u128::from(cached);
         self.output += u128::from(output);
 
-        let named = |text: &str| (!text.is_empty()).then(|| name(text)).transpose();
-        let record = Record {
+        let named = |text: &str| if text.is_empty() { Ok(None) } else { name(text).map(Some) };
+        let record = TraceRecord {
             time: time_of(line.time.as_microsecond())?,
             input: if unserved { line.estimated_input_tokens } else { input },
             cached,
@@ -62,8 +67,8 @@ impl Census {
         Ok(Some(Row { record, line: 0, lag: Duration::from_millis(lag), unserved }))
     }
 
-    /// A request that was never served is taken to be like those that were.
-    pub fn complete(&self, row: Row) -> Record {
+    /// Gives a request that was never served the mean output and the cached share of those that were.
+    pub fn complete(&self, row: Row) -> TraceRecord {
         let record = row.record;
         if !row.unserved {
             return record;
@@ -71,21 +76,24 @@ impl Census {
         let cached = (u128::from(record.input) * self.cached / self.prompts.max(1)) as u64;
         let output = (self.output / u128::from(self.served.max(1))) as u64;
         let output = output.min(record.max_tokens.unwrap_or(output));
-        Record { input: record.input - cached, cached, output, ..record }
+        TraceRecord { input: record.input - cached, cached, output, ..record }
     }
 
-    pub fn notes(&self) -> impl Iterator<Item = String> {
-        let notes = [
-            (self.left_out, "left out as token counts or invalid requests"),
-            (
-                self.unserved,
-                "never served, and given the others' mean output and cached share; \
-                 a client's retries count as requests of their own",
-            ),
-        ];
-        let lines =
+    pub fn notes(&self) -> Vec<String> {
+        let lines_were =
             |count| if count == 1 { "1 line was".into() } else { format!("{count} lines were") };
-        let notes = notes.into_iter().filter(|&(count, _)| count > 0);
-        notes.map(move |(count, what)| format!("{} {what}", lines(count)))
+        let mut notes = Vec::new();
+        if self.left_out > 0 {
+            let lines_were = lines_were(self.left_out);
+            notes.push(format!("{lines_were} left out as token counts or invalid requests"));
+        }
+        if self.unserved > 0 {
+            notes.push(format!(
+                "{} never served, and given the others' mean output and cached share; \
+                 a client's retries count as requests of their own",
+                lines_were(self.unserved)
+            ));
+        }
+        notes
     }
 }

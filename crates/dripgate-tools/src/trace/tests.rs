@@ -10,16 +10,16 @@ fn open(text: impl AsRef<[u8]>) -> anyhow::Result<Trace> {
     Trace::from_reader("t", Cursor::new(text.as_ref().to_vec()))
 }
 
-fn read(text: &str) -> Vec<Record> {
+fn read(text: &str) -> Vec<TraceRecord> {
     open(text).and_then(Iterator::collect).unwrap_or_else(|error| panic!("{error} in {text:?}"))
 }
 
-fn fault(text: impl AsRef<[u8]>) -> String {
+fn error_of(text: impl AsRef<[u8]>) -> String {
     open(text).and_then(Iterator::collect::<Result<Vec<_>, _>>).unwrap_err().to_string()
 }
 
-fn record(micros: u64, input: u64, output: u64) -> Record {
-    Record { time: Time::from_micros(micros), input, output, ..Record::default() }
+fn record(micros: u64, input: u64, output: u64) -> TraceRecord {
+    TraceRecord { time: Time::from_micros(micros), input, output, ..TraceRecord::default() }
 }
 
 #[test]
@@ -81,8 +81,8 @@ fn a_broken_file_gets_its_line_and_cause() {
         (format!("{{\"t\": \"{}", "x".repeat(5 << 20)), "line 1: the row is over the limit"),
     ];
     for (text, cause) in cases {
-        let fault = fault(text);
-        assert!(fault.contains(cause), "{fault} lacks {cause}");
+        let error = error_of(text);
+        assert!(error.contains(cause), "{error} lacks {cause}");
     }
 }
 
@@ -90,7 +90,7 @@ fn a_broken_file_gets_its_line_and_cause() {
 fn an_earlier_row_settles_whether_the_day_comes_first() {
     let records = read("time,input,output\n31/01/2024 23:59,1,1\n01/02/2024 00:00,1,1");
     assert_eq!(records[1].time - records[0].time, Duration::from_secs(60));
-    let mixed = fault("time,input,output\n31/01/2024 23:59,1,1\n02/13/2024 00:00,1,1");
+    let mixed = error_of("time,input,output\n31/01/2024 23:59,1,1\n02/13/2024 00:00,1,1");
     assert!(mixed.contains("line 3") && mixed.contains("other way round"), "{mixed}");
 }
 
@@ -103,7 +103,7 @@ fn offsets_are_seconds_unless_a_name_says_otherwise() {
 
     let mooncake =
         r#"{"timestamp": 7, "input_length": 600, "output_length": 5, "hash_ids": [0, 9]}"#;
-    assert_eq!(read(mooncake), [Record { blocks: vec![0, 9], ..record(7_000, 600, 5) }]);
+    assert_eq!(read(mooncake), [TraceRecord { blocks: vec![0, 9], ..record(7_000, 600, 5) }]);
 }
 
 #[test]
@@ -142,11 +142,11 @@ fn a_row_beyond_the_window_is_named_unless_its_duration_explains_it() {
         lag: Duration::from_millis(lag),
         unserved: false,
     };
-    let mut window = Window::default();
-    (10..).take(order::ROWS).for_each(|millis| window.push(row(millis, 0)).unwrap());
+    let mut window = ReorderBuffer::default();
+    (10..).take(reorder::CAPACITY).for_each(|millis| window.push(row(millis, 0)).unwrap());
     assert!(!window.has_room());
     window.pop();
-    assert!(matches!(window.push(row(5, 0)), Err(Fault(Some(5), _))));
+    assert!(matches!(window.push(row(5, 0)), Err(TraceError { line: Some(5), .. })));
     window.push(row(5, 5)).unwrap();
     assert_eq!(window.pop().unwrap().record.time, Time::from_micros(10_000));
     assert!(window.note().is_some());

@@ -1,4 +1,11 @@
 //! Groups throttled minutes into episodes, and tells a step in traffic from a lasting shortage.
+//!
+//! The inputs are two series by minute for one limit: the requests that it throttled, and the
+//! traffic that drew on it. An episode is a run of throttled minutes with no gap, so each throttled
+//! request is in exactly one. An episode of `SUSTAINED_MINUTES` or more is a shortage. A shorter one
+//! is a step if its peak is `STEP_FACTOR` times the baseline, and is otherwise brief. The baseline is
+//! the median of the `BASELINE_MINUTES` before it, so that an earlier burst does not raise it. These
+//! thresholds are our own choice, and `tests/logs.rs` has a case of each pattern.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,9 +17,8 @@ use crate::explain::Finding;
 use dripgate_wire::format::{counted, grouped};
 use dripgate_wire::request_log::Line;
 
-/// A bucket holds one minute's worth, so no burst keeps it empty for this many.
+/// A bucket holds one minute's worth, so no burst keeps it empty for this many minutes.
 const SUSTAINED_MINUTES: usize = 5;
-/// The minutes before an episode whose median is its usual traffic.
 const BASELINE_MINUTES: i64 = 10;
 const STEP_FACTOR: u64 = 2;
 const LISTED_EPISODES: usize = 3;
@@ -23,13 +29,17 @@ pub enum Pattern {
     Sustained,
     /// Traffic jumped.
     Step,
-    /// It passed soon, and no jump came before it.
+    /// The throttling passed soon, and no jump came before it.
     Brief,
 }
 
 impl Pattern {
     pub fn name(self) -> &'static str {
-        ["sustained", "step", "brief"][self as usize]
+        match self {
+            Pattern::Sustained => "sustained",
+            Pattern::Step => "step",
+            Pattern::Brief => "brief",
+        }
     }
 
     pub(crate) fn advice(self) -> &'static str {
@@ -44,67 +54,83 @@ impl Pattern {
     }
 }
 
-/// One limit, and whose requests it held.
+/// Whose requests a series of traffic counts, and in which pool.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct TrafficKey {
+    pub org: String,
+    pub pool: String,
+    pub workspace: String,
+}
+
+/// One limit, and whose requests it throttled.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Subject {
+pub struct LimitKey {
     verdict: Verdict,
     org: String,
-    /// `None` where the limit spans them all.
+    /// The pool, unless the limit spans all pools.
     pool: Option<String>,
+    /// The workspace, unless the limit spans all workspaces.
     workspace: Option<String>,
 }
 
-impl Subject {
-    pub fn new(verdict: Verdict, org: &str, pool: &str, workspace: &str) -> Subject {
+impl LimitKey {
+    pub fn new(verdict: Verdict, traffic: &TrafficKey) -> LimitKey {
         let spans_pools = matches!(verdict.cause, Cause::Concurrency | Cause::Spend);
-        let is_own = matches!(verdict.cause, Cause::Workspace | Cause::Spend | Cause::TooLarge);
-        Subject {
+        let is_per_workspace =
+            matches!(verdict.cause, Cause::Workspace | Cause::Spend | Cause::TooLarge);
+        LimitKey {
             verdict: Verdict { enough: None, ..verdict },
-            org: org.to_owned(),
-            pool: (!spans_pools).then(|| pool.to_owned()),
-            workspace: is_own.then(|| workspace.to_owned()),
+            org: traffic.org.clone(),
+            pool: (!spans_pools).then(|| traffic.pool.clone()),
+            workspace: is_per_workspace.then(|| traffic.workspace.clone()),
         }
     }
 
-    pub fn is_drawn_on_by(&self, org: &str, pool: &str, workspace: &str) -> bool {
-        let fits = |own: &Option<String>, name| own.as_deref().is_none_or(|own| own == name);
-        self.org == org && fits(&self.pool, pool) && fits(&self.workspace, workspace)
+    pub fn is_drawn_on_by(&self, traffic: &TrafficKey) -> bool {
+        let fits = |own: &Option<String>, name: &str| own.as_deref().is_none_or(|own| own == name);
+        self.org == traffic.org
+            && fits(&self.pool, &traffic.pool)
+            && fits(&self.workspace, &traffic.workspace)
     }
 
     fn names(&self) -> String {
-        let parts = [
-            ("organization", Some(&self.org)),
-            ("workspace", self.workspace.as_ref()),
-            ("pool", self.pool.as_ref()),
-        ];
-        let named = parts.into_iter().filter_map(|(kind, name)| {
-            name.filter(|name| !name.is_empty()).map(|name| format!("; {kind} {name}"))
-        });
-        named.collect()
+        let mut names = String::new();
+        let mut add = |kind: &str, name: &str| {
+            if !name.is_empty() {
+                names.push_str(&format!("; {kind} {name}"));
+            }
+        };
+        add("organization", &self.org);
+        add("workspace", self.workspace.as_deref().unwrap_or_default());
+        add("pool", self.pool.as_deref().unwrap_or_default());
+        names
     }
 }
 
-/// The requests that one limit held. More refusals sort as worse.
+/// The requests that one limit throttled. The fields are ordered so that more refusals sort as
+/// worse.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Held {
+pub struct ThrottleCounts {
     refused: u64,
     delayed: u64,
     shadowed: u64,
     longest_wait_ms: u64,
 }
 
-impl Held {
+impl ThrottleCounts {
     pub fn count(&mut self, line: &Line, is_refused: bool) {
-        match (is_refused, line.would_refuse) {
-            (true, _) => self.refused += 1,
-            (_, true) => self.shadowed += 1,
-            _ => self.delayed += 1,
+        if is_refused {
+            self.refused += 1;
+        } else if line.would_refuse {
+            self.shadowed += 1;
+        } else {
+            self.delayed += 1;
         }
         self.longest_wait_ms = self.longest_wait_ms.max(line.waited_ms);
     }
 
-    pub fn sum<'a>(parts: impl Iterator<Item = &'a Held>) -> Held {
-        parts.fold(Held::default(), |sum, part| Held {
+    pub fn sum<'a>(parts: impl Iterator<Item = &'a ThrottleCounts>) -> ThrottleCounts {
+        parts.fold(ThrottleCounts::default(), |sum, part| ThrottleCounts {
             refused: sum.refused + part.refused,
             delayed: sum.delayed + part.delayed,
             shadowed: sum.shadowed + part.shadowed,
@@ -116,17 +142,19 @@ impl Held {
         self.refused + self.delayed + self.shadowed
     }
 
-    fn words(self) -> String {
-        let delayed = format!("delayed by up to {:.1} s", self.longest_wait_ms as f64 / 1e3);
-        let parts = [
-            (self.refused, "refused"),
-            (self.delayed, delayed.as_str()),
-            (self.shadowed, "let through by shadow mode"),
-        ];
-        let some = parts.into_iter().filter(|&(count, _)| count > 0);
-        some.map(|(count, fate)| format!("{} {fate}", grouped(count)))
-            .collect::<Vec<_>>()
-            .join(", ")
+    fn describe(self) -> String {
+        let mut parts = Vec::new();
+        if self.refused > 0 {
+            parts.push(format!("{} refused", grouped(self.refused)));
+        }
+        if self.delayed > 0 {
+            let seconds = self.longest_wait_ms as f64 / 1e3;
+            parts.push(format!("{} delayed by up to {seconds:.1} s", grouped(self.delayed)));
+        }
+        if self.shadowed > 0 {
+            parts.push(format!("{} let through by shadow mode", grouped(self.shadowed)));
+        }
+        parts.join(", ")
     }
 }
 
@@ -148,21 +176,22 @@ impl Traffic {
     }
 }
 
-/// What was offered to one limit, in the unit nearest to its own.
-struct Offered<'a> {
+/// The traffic that drew on one limit, in requests or in prompt tokens, whichever is nearer to the
+/// limit's own unit.
+struct Demand<'a> {
     traffic: &'a BTreeMap<i64, Traffic>,
     in_tokens: bool,
     log_start: i64,
 }
 
-impl Offered<'_> {
+impl Demand<'_> {
     fn at(&self, minute: i64) -> u64 {
         let traffic = self.traffic.get(&minute).copied().unwrap_or_default();
         if self.in_tokens { traffic.prompt_tokens } else { traffic.requests }
     }
 
-    /// `None` if the log begins at `minute`.
-    fn usual_before(&self, minute: i64) -> Option<u64> {
+    /// Returns the median of the minutes before `minute`, or `None` if the log begins there.
+    fn baseline_before(&self, minute: i64) -> Option<u64> {
         let earlier = (minute - BASELINE_MINUTES).max(self.log_start)..minute;
         let mut amounts: Vec<u64> = earlier.map(|minute| self.at(minute)).collect();
         amounts.sort_unstable();
@@ -170,34 +199,36 @@ impl Offered<'_> {
     }
 }
 
-/// Throttled minutes that follow each other.
+/// A run of throttled minutes with no gap.
 struct Episode {
     first: i64,
     minutes: usize,
-    held: Held,
-    usual: Option<u64>,
+    throttled: ThrottleCounts,
+    baseline: Option<u64>,
     peak: u64,
-    /// No traffic follows it, so it may not be over.
+    /// Whether no traffic follows the episode, so that it may not be over.
     is_open: bool,
 }
 
 impl Episode {
-    fn of(minutes: &[(i64, Held)], offered: &Offered) -> Option<Episode> {
-        let (first, last) = (minutes.first()?.0, minutes.last()?.0);
+    fn of(minutes: &[(i64, ThrottleCounts)], demand: &Demand) -> Option<Episode> {
+        let &(first, _) = minutes.first()?;
+        let &(last, _) = minutes.last()?;
         Some(Episode {
             first,
             minutes: minutes.len(),
-            held: Held::sum(minutes.iter().map(|(_, held)| held)),
-            usual: offered.usual_before(first),
-            // A burst at the end of one minute is throttled in the next.
-            peak: (first - 1..=last).map(|minute| offered.at(minute)).max()?,
-            is_open: offered.traffic.range(last + 1..).next().is_none(),
+            throttled: ThrottleCounts::sum(minutes.iter().map(|(_, throttled)| throttled)),
+            baseline: demand.baseline_before(first),
+            // The minute before counts too, as a burst at its end is throttled in the next.
+            peak: (first - 1..=last).map(|minute| demand.at(minute)).max()?,
+            is_open: demand.traffic.range(last + 1..).next().is_none(),
         })
     }
 
-    /// Length counts first, because retries make a shortage look like a jump.
+    /// An episode's length is judged first, because retries make a shortage look like a jump.
     fn pattern(&self, cause: Cause) -> Option<Pattern> {
-        let jumped = self.usual.is_some_and(|usual| self.peak / STEP_FACTOR >= usual.max(1));
+        let jumped =
+            self.baseline.is_some_and(|baseline| self.peak / STEP_FACTOR >= baseline.max(1));
         Some(match cause {
             Cause::Spend | Cause::TooLarge | Cause::Overloaded => return None,
             Cause::Acceleration => Pattern::Step,
@@ -207,12 +238,12 @@ impl Episode {
         })
     }
 
-    /// With `unit`, it also gives the traffic.
-    fn words(&self, unit: Option<&str>) -> String {
+    /// Describes the episode, and with a `unit` its traffic too.
+    fn describe(&self, unit: Option<&str>) -> String {
         let start = Timestamp::from_second(self.first * 60).unwrap_or_default();
         let traffic = unit.map(|unit| {
-            let before = self.usual.map_or("the log starts here".to_owned(), |usual| {
-                format!("{} before", grouped(usual))
+            let before = self.baseline.map_or("the log starts here".to_owned(), |baseline| {
+                format!("{} before", grouped(baseline))
             });
             format!(" Offered at the peak: {} {unit} a minute; {before}.", grouped(self.peak))
         });
@@ -221,53 +252,54 @@ impl Episode {
             start.strftime("%Y-%m-%d %H:%M"),
             counted(self.minutes as u64, "minute"),
             if self.is_open { " so far" } else { "" },
-            self.held.words(),
+            self.throttled.describe(),
             traffic.unwrap_or_default()
         )
     }
 }
 
-/// A finding for each pattern among the episodes of `subject`.
+/// Returns a finding for each pattern among the episodes of `key`.
 pub fn findings(
-    subject: &Subject,
-    held: &BTreeMap<i64, Held>,
+    key: &LimitKey,
+    throttled: &BTreeMap<i64, ThrottleCounts>,
     traffic: &BTreeMap<i64, Traffic>,
     log_start: i64,
 ) -> Vec<Finding> {
-    let in_tokens = matches!(subject.verdict.limit, Some(Limit::Itpm | Limit::Tpm))
+    let in_tokens = matches!(key.verdict.limit, Some(Limit::Itpm | Limit::Tpm))
         && traffic.values().any(|minute| minute.prompt_tokens > 0);
-    let offered = Offered { traffic, in_tokens, log_start };
-    let minutes: Vec<(i64, Held)> = held.iter().map(|(&minute, &held)| (minute, held)).collect();
+    let demand = Demand { traffic, in_tokens, log_start };
+    let minutes: Vec<(i64, ThrottleCounts)> =
+        throttled.iter().map(|(&minute, &throttled)| (minute, throttled)).collect();
     let mut by_pattern = BTreeMap::<_, Vec<Episode>>::new();
-    let runs = minutes.chunk_by(|earlier, later| later.0 == earlier.0 + 1);
-    for episode in runs.filter_map(|run| Episode::of(run, &offered)) {
-        by_pattern.entry(episode.pattern(subject.verdict.cause)).or_default().push(episode);
+    let runs = minutes.chunk_by(|(earlier, _), (later, _)| *later == earlier + 1);
+    for episode in runs.filter_map(|run| Episode::of(run, &demand)) {
+        by_pattern.entry(episode.pattern(key.verdict.cause)).or_default().push(episode);
     }
     let unit = if in_tokens { "prompt tokens" } else { "requests" };
     by_pattern
         .into_iter()
-        .map(|(pattern, episodes)| finding(subject, pattern, episodes, unit))
+        .map(|(pattern, episodes)| finding(key, pattern, episodes, unit))
         .collect()
 }
 
 fn finding(
-    subject: &Subject,
+    key: &LimitKey,
     pattern: Option<Pattern>,
     mut episodes: Vec<Episode>,
     unit: &str,
 ) -> Finding {
-    let count = episodes.iter().map(|episode| episode.held.total()).sum();
+    let count = episodes.iter().map(|episode| episode.throttled.total()).sum();
     let summary = format!(
         "{} in {}{}.{}",
         counted(count, "request"),
         counted(episodes.len() as u64, "episode"),
-        subject.names(),
+        key.names(),
         if episodes.len() > LISTED_EPISODES { " The worst:" } else { "" },
     );
-    episodes.sort_by_key(|episode| Reverse(episode.held));
+    episodes.sort_by_key(|episode| Reverse(episode.throttled));
     episodes.truncate(LISTED_EPISODES);
     episodes.sort_by_key(|episode| episode.first);
-    let listed = episodes.iter().map(|episode| episode.words(pattern.map(|_| unit)));
+    let listed = episodes.iter().map(|episode| episode.describe(pattern.map(|_| unit)));
     let evidence = std::iter::once(summary).chain(listed).collect();
-    Finding { verdict: subject.verdict, count, pattern, evidence }
+    Finding { verdict: key.verdict, count, pattern, evidence }
 }

@@ -6,39 +6,45 @@
 
 use http::HeaderName;
 
-use super::vocabulary::{CODES, KINDS, OPENINGS};
+use super::vocabulary::{ERROR_CODES, ERROR_TYPES, MESSAGE_STARTS};
 use crate::explain::reply::{Reply, VERDICT_HEADER};
 
-/// No more of a message or a header's value is read. Real ones are under 700 bytes.
+/// Only this many bytes of a message or a header's value are read. Real ones are under 700.
 const MAX_VALUE: usize = 1_024;
-/// Less of a message than this before a line's end, and a terminal did not wrap it there.
+/// A line with fewer bytes of a message than this is too short for a terminal to have wrapped it.
 const WRAPPED_WIDTH: usize = 30;
 
+/// A part of a reply, found in the text.
 #[derive(Debug)]
 pub enum Clue<'a> {
     /// `HTTP/1.1 429`
     StatusLine(u16),
     /// `RateLimitError: 429 text`
-    Headline(u16, &'a str),
+    Headline { status: u16, text: &'a str },
     /// A message that is known by its first words, with the status that it comes with.
-    Opening(u16, &'a str),
+    KnownMessage { status: u16, text: &'a str },
     /// `"status": 429`
-    Status(u16),
+    StatusField(u16),
     /// `"code": 429`, in Google's envelope
     NumericCode(u16),
     /// `"error": {`
     Envelope,
     /// `"message": "text"`
     Message(&'a str),
-    Kind(&'static str, u16),
-    Code(&'static str),
-    Header(HeaderName, &'a str),
+    /// `rate_limit_error`, with the status that it comes with
+    ErrorType { kind: &'static str, status: u16 },
+    /// `ramp_limit_exceeded`
+    ErrorCode(&'static str),
+    /// `retry-after: 7`
+    Header { name: HeaderName, value: &'a str },
 }
 
 impl<'a> Clue<'a> {
     pub fn message(&self) -> Option<&'a str> {
         match *self {
-            Clue::Headline(_, text) | Clue::Opening(_, text) | Clue::Message(text) => Some(text),
+            Clue::Headline { text, .. } | Clue::KnownMessage { text, .. } | Clue::Message(text) => {
+                Some(text)
+            }
             _ => None,
         }
     }
@@ -49,11 +55,11 @@ impl<'a> Clue<'a> {
 pub struct Word<'a> {
     before: &'a str,
     word: &'a str,
-    /// From the start of the word.
+    /// The text from the start of the word to the end of the input.
     onward: &'a str,
 }
 
-/// The words of `text` that lie in the bytes `span`.
+/// Returns the words of `text` that lie in the bytes `span`.
 pub fn words(text: &str, span: std::ops::Range<usize>) -> impl Iterator<Item = Word<'_>> {
     let mut at = span.start;
     std::iter::from_fn(move || {
@@ -77,21 +83,22 @@ impl<'a> Word<'a> {
         let is = |name: &str| self.word.eq_ignore_ascii_case(name);
         if is("message") {
             let message = quoted(self.value()?)?;
-            // An exception's text, which is read when its turn comes.
+            // A message that starts with a status is an exception's text. It is skipped here, and
+            // read as a headline when the scan reaches its first word.
             let is_headline = message.starts_with(|c: char| c.is_ascii_digit());
             return (!is_headline).then_some(Clue::Message(message));
         }
         if is("error") {
             return self.value()?.starts_with('{').then_some(Clue::Envelope);
         }
-        if let Some(&(kind, status)) = KINDS.iter().find(|(kind, _)| *kind == self.word) {
-            return Some(Clue::Kind(kind, status));
+        if let Some(marker) = ERROR_TYPES.iter().find(|marker| marker.text == self.word) {
+            return Some(Clue::ErrorType { kind: marker.text, status: marker.status });
         }
-        let code = CODES.into_iter().find(|&code| code == self.word).map(Clue::Code);
-        code.or_else(|| self.header()).or_else(|| self.opening())
+        let code = ERROR_CODES.into_iter().find(|&code| code == self.word).map(Clue::ErrorCode);
+        code.or_else(|| self.header()).or_else(|| self.known_message())
     }
 
-    /// Whether it stands within `part`, which is a slice of the same text.
+    /// Whether the word lies within `part`, which is a slice of the same text.
     pub fn is_within(self, part: &str) -> bool {
         part.as_bytes().as_ptr_range().contains(&self.onward.as_ptr())
     }
@@ -100,7 +107,7 @@ impl<'a> Word<'a> {
         &self.onward[self.word.len()..]
     }
 
-    /// What follows the word as the key of a pair.
+    /// Returns the text of the value, if the word is the key of a pair.
     fn value(self) -> Option<&'a str> {
         let rest = self.after().trim_start_matches(['"', '\'', ' ']);
         Some(rest.strip_prefix([':', '='])?.trim_start_matches('>').trim_start())
@@ -112,32 +119,40 @@ impl<'a> Word<'a> {
         // Browsers copy a name and its value as two lines, and some clients print tuples.
         let rest = self.after().trim_start_matches(['"', '\'']);
         let rest = rest.trim_start_matches([':', '=', '>', ',', '[', ' ', '\t', '\r', '\n']);
-        let ends = |c: char| match name == VERDICT_HEADER {
-            true => c == '\n',
-            false => c.is_whitespace() || ",;]})".contains(c),
+        let ends = |c: char| {
+            // A verdict has commas and spaces of its own.
+            if name == VERDICT_HEADER {
+                c == '\n'
+            } else {
+                c.is_whitespace() || ",;]})".contains(c)
+            }
         };
         let value = quoted(rest).or_else(|| clipped(rest).split(ends).next())?;
         let is_value = value.starts_with(|c: char| c.is_ascii_digit())
             || value.starts_with("cause=")
             || ["true", "false", "rejected"].contains(&value);
-        is_value.then_some(Clue::Header(name, value))
+        is_value.then_some(Clue::Header { name, value })
     }
 
-    fn opening(self) -> Option<Clue<'a>> {
+    fn known_message(self) -> Option<Clue<'a>> {
         // After a status, these are the words of a status line or of an HTML page's title.
         if self.before.ends_with("429 ") || self.before.ends_with("529 ") {
             return None;
         }
-        let &(_, status) = OPENINGS.iter().find(|(start, _)| self.onward.starts_with(start))?;
-        Some(Clue::Opening(status, running_text(self.onward)))
+        let start = MESSAGE_STARTS.iter().find(|start| self.onward.starts_with(start.text))?;
+        Some(Clue::KnownMessage { status: start.status, text: running_text(self.onward) })
     }
 
     fn status(self) -> Option<Clue<'a>> {
-        let status = self.word.parse().ok().filter(|_| self.word.len() == 3)?;
+        if self.word.len() != 3 {
+            return None;
+        }
+        let status = self.word.parse().ok()?;
+        // In `429.5`, `429,000` or `429:12` the digits are part of a longer number.
         let mut next = self.after().chars();
-        let goes_on = next.next().is_some_and(|c| ".,:".contains(c))
+        let number_goes_on = next.next().is_some_and(|c| ".,:".contains(c))
             && next.next().is_some_and(|c| c.is_ascii_digit());
-        if goes_on || !(200..600).contains(&status) {
+        if number_goes_on || !(200..600).contains(&status) {
             return None;
         }
         let lead = self.before.trim_end_matches([' ', '\t', ':', '=', '(', '[', '"', '\'']);
@@ -146,7 +161,7 @@ impl<'a> Word<'a> {
             return Some(Clue::StatusLine(status));
         }
         if follows(&["status", "statuscode", "status_code", "status code"]) {
-            return Some(Clue::Status(status));
+            return Some(Clue::StatusField(status));
         }
         if status < 400 {
             return None;
@@ -155,7 +170,7 @@ impl<'a> Word<'a> {
             || self.opens_a_headline(status, lead)
         {
             let text = self.after().trim_start_matches([' ', ')', ':', '-', '·']);
-            return Some(Clue::Headline(status, running_text(text)));
+            return Some(Clue::Headline { status, text: running_text(text) });
         }
         follows(&["code"]).then_some(Clue::NumericCode(status))
     }
@@ -183,7 +198,7 @@ fn clipped(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_VALUE)]
 }
 
-/// The string that `text` starts with, up to its closing quote or to where it was cut off.
+/// Returns the string that `text` starts with, up to its closing quote or to where it was cut off.
 fn quoted(text: &str) -> Option<&str> {
     let quote = text.chars().next().filter(|&c| "\"'`".contains(c))?;
     let inner = clipped(&text[1..]);
@@ -193,9 +208,9 @@ fn quoted(text: &str) -> Option<&str> {
     Some(&inner[..end.unwrap_or(inner.len())])
 }
 
-/// A message without quotes: the rest of the line, and of those that it was wrapped onto.
+/// Returns a message that has no quotes: the rest of the line, and the lines it was wrapped onto.
 fn running_text(text: &str) -> &str {
-    // A body follows, a string ends, or an SDK adds its particulars.
+    // The message stops where a body follows, a string ends, or an SDK adds its details.
     let stops = ["{", "[{", "\"", "',", "(request_id: ", "(path: ", "(type: "];
     let text = clipped(text);
     let mut marks = text.bytes().enumerate().filter(|(_, byte)| byte.is_ascii_punctuation());
@@ -206,16 +221,18 @@ fn running_text(text: &str) -> &str {
     let mut last = lines.next().unwrap_or_default();
     let mut end = last.len();
     while let Some(line) = lines.next().filter(|line| continues(last, line)) {
-        (last, end) = (line, end + line.len());
+        last = line;
+        end += line.len();
     }
     &text[..end]
 }
 
+/// Whether `line` goes on with the message that `last` left unfinished.
 fn continues(last: &str, line: &str) -> bool {
     let is_open = !last.trim().is_empty() && !last.trim_end().ends_with(['.', ')']);
     let words = line.trim_start_matches(|c| !in_word(c));
     let is_another =
-        words.contains("Error") || OPENINGS.iter().any(|(start, _)| words.starts_with(start));
+        words.contains("Error") || MESSAGE_STARTS.iter().any(|start| words.starts_with(start.text));
     let is_wrapped = last.len() >= WRAPPED_WIDTH || line.starts_with(' ');
     is_open && is_wrapped && !words.is_empty() && !is_another
 }

@@ -1,4 +1,9 @@
 //! Rebuilds replies from pasted text: terminal output, exceptions, bodies and application logs.
+//!
+//! The text is scanned once, word by word, for clues such as a status, a header or a message. One
+//! reply is open at a time. Each clue is added to it, unless the clue repeats or contradicts what
+//! that reply has, and then the clue begins the next. A reply is kept only if its status is given
+//! or can be inferred. The two bounds below keep a hostile input from taking long.
 
 mod clues;
 mod vocabulary;
@@ -7,43 +12,50 @@ use dripgate_wire::classify::known_phrase;
 
 use self::clues::{Clue, words};
 use super::Error;
-use super::reply::{Place, Reply};
+use super::reply::{Location, Reply};
 
-/// Each message is searched for wording, and they can overlap, so this bounds the time.
+/// Messages can overlap and each is searched for known wording, so their total needs its own bound.
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
 const MAX_REPLIES: usize = 100_000;
 
 pub fn replies(text: &str) -> Result<Vec<Reply>, Error> {
-    let text = plain(text);
-    let (mut pile, mut start, mut message_bytes) = (Pile::default(), 0, 0);
+    let text = normalize(text);
+    let mut collector = ReplyCollector::default();
+    let mut start = 0;
+    let mut message_bytes = 0;
     let mut last_message = "";
     for (line, number) in text.split_inclusive('\n').zip(1..) {
-        if line.starts_with(['{', '[']) && pile.draft.as_ref().is_some_and(Draft::has_message) {
-            pile.close();
+        // A line that opens a JSON value after a message is the next entry of a log.
+        if line.starts_with(['{', '['])
+            && collector.partial.as_ref().is_some_and(PartialReply::has_message)
+        {
+            collector.finish_reply();
         }
         for word in words(&text, start..start + line.len()) {
             let Some(clue) = word.clue() else { continue };
             message_bytes += clue.message().map_or(0, str::len);
-            if message_bytes > MAX_MESSAGE_BYTES || pile.done.len() > MAX_REPLIES {
+            if message_bytes > MAX_MESSAGE_BYTES || collector.finished.len() > MAX_REPLIES {
                 return Err(Error::TooMany("100,000 replies or 32 MiB of messages".into()));
             }
             match clue {
                 // Words within a message are not the start of another.
-                Clue::Opening(status, _) if word.is_within(last_message) => pile.imply(status),
+                Clue::KnownMessage { status, .. } if word.is_within(last_message) => {
+                    collector.imply_status(status)
+                }
                 clue => {
                     last_message = clue.message().unwrap_or(last_message);
-                    pile.add(clue, number);
+                    collector.add(clue, number);
                 }
             }
         }
         start += line.len();
     }
-    pile.close();
-    Ok(pile.done)
+    collector.finish_reply();
+    Ok(collector.finished)
 }
 
-/// Without a terminal's colours, an editor's curly quotes, or the escapes of nested strings.
-fn plain(text: &str) -> String {
+/// Removes a terminal's colours, an editor's curly quotes and the escapes of nested strings.
+fn normalize(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
@@ -66,48 +78,53 @@ fn plain(text: &str) -> String {
 }
 
 #[derive(Default)]
-struct Pile {
-    done: Vec<Reply>,
-    draft: Option<Draft>,
+struct ReplyCollector {
+    finished: Vec<Reply>,
+    partial: Option<PartialReply>,
 }
 
-impl Pile {
+impl ReplyCollector {
     fn add(&mut self, clue: Clue, line: u64) {
-        if self.draft.as_ref().is_some_and(|draft| draft.is_ended_by(&clue, line)) {
-            self.close();
+        if self.partial.as_ref().is_some_and(|partial| partial.is_ended_by(&clue, line)) {
+            self.finish_reply();
         }
-        self.draft.get_or_insert_with(|| Draft::at(line)).take(clue, line);
+        self.partial.get_or_insert_with(|| PartialReply::at(line)).apply(clue, line);
     }
 
-    fn imply(&mut self, status: u16) {
-        if let Some(draft) = &mut self.draft {
-            draft.reply.implied.get_or_insert(status);
+    fn imply_status(&mut self, status: u16) {
+        if let Some(partial) = &mut self.partial {
+            partial.reply.implied_status.get_or_insert(status);
         }
     }
 
-    fn close(&mut self) {
-        let reply = self.draft.take().map(|draft| draft.reply);
-        self.done.extend(reply.filter(|reply| reply.judged_status().is_some()));
+    fn finish_reply(&mut self) {
+        let reply = self.partial.take().map(|partial| partial.reply);
+        self.finished.extend(reply.filter(|reply| reply.effective_status().is_some()));
     }
 }
 
-/// A reply that may have more to come.
-struct Draft {
+/// A reply to which more clues may be added.
+struct PartialReply {
     reply: Reply,
-    /// Where its message was last given.
+    /// The last line that gave the reply a message.
     message_line: Option<u64>,
-    /// Its message has wording that the classifier knows.
-    is_telling: bool,
+    /// Whether the message has wording that the classifier knows.
+    has_known_message: bool,
+    /// Whether a `message` field has been seen, which only a body has.
     has_body: bool,
-    /// Where a field gave its status.
-    status_line: Option<u64>,
+    /// The line on which a `status` field gave the status.
+    status_field_line: Option<u64>,
 }
 
-impl Draft {
-    fn at(line: u64) -> Draft {
-        let (message_line, is_telling, has_body, status_line) = Default::default();
-        let reply = Reply::at(Place::Line(line));
-        Draft { reply, message_line, is_telling, has_body, status_line }
+impl PartialReply {
+    fn at(line: u64) -> PartialReply {
+        PartialReply {
+            reply: Reply::at(Location::Line(line)),
+            message_line: None,
+            has_known_message: false,
+            has_body: false,
+            status_field_line: None,
+        }
     }
 
     fn has_message(&self) -> bool {
@@ -122,63 +139,67 @@ impl Draft {
         let is_later = self.message_line.is_some_and(|at| at < line);
         match *clue {
             Clue::StatusLine(_) => true,
-            Clue::Headline(status, _) => is_later || differs(reply.status, status),
+            Clue::Headline { status, .. } => is_later || differs(reply.status, status),
             // A prompt or an answer may begin like an error.
-            Clue::Opening(..) if reply.status.is_some_and(|status| status < 400) => false,
-            Clue::Opening(status, text) => {
+            Clue::KnownMessage { .. } if reply.status.is_some_and(|status| status < 400) => false,
+            Clue::KnownMessage { status, text } => {
                 let is_repeat = self.has_body && reply.message.starts_with(text.trim());
-                is_later && !is_repeat || differs(reply.status, status) && self.has_message()
+                (is_later && !is_repeat) || (differs(reply.status, status) && self.has_message())
             }
-            Clue::Status(status) => {
-                differs(reply.status, status) || self.status_line.is_some_and(|at| at < line)
+            Clue::StatusField(status) => {
+                differs(reply.status, status) || self.status_field_line.is_some_and(|at| at < line)
             }
             Clue::NumericCode(status) => differs(reply.status, status),
             Clue::Envelope => self.has_body,
             Clue::Message(_) => self.has_body && is_later,
-            Clue::Kind(_, status) => reply.kind.is_some() && differs(reply.implied, status),
-            Clue::Code(code) => reply.code.is_some_and(|known| known != code),
-            Clue::Header(ref name, _) => reply.headers.contains_key(name),
+            Clue::ErrorType { status, .. } => {
+                reply.kind.is_some() && differs(reply.implied_status, status)
+            }
+            Clue::ErrorCode(code) => reply.code.is_some_and(|known| known != code),
+            Clue::Header { ref name, .. } => reply.headers.contains_key(name),
         }
     }
 
-    fn take(&mut self, clue: Clue, line: u64) {
+    fn apply(&mut self, clue: Clue, line: u64) {
         match clue {
             Clue::StatusLine(status) | Clue::NumericCode(status) => {
                 self.reply.status = Some(status)
             }
-            Clue::Headline(status, text) => {
+            Clue::Headline { status, text } => {
                 self.reply.status = Some(status);
-                self.offer(text, line);
+                self.set_message(text, line);
             }
-            Clue::Opening(..) if self.reply.status.is_some_and(|status| status < 400) => {}
-            Clue::Opening(status, text) => {
-                self.reply.implied.get_or_insert(status);
-                self.offer(text, line);
+            Clue::KnownMessage { .. } if self.reply.status.is_some_and(|status| status < 400) => {}
+            Clue::KnownMessage { status, text } => {
+                self.reply.implied_status.get_or_insert(status);
+                self.set_message(text, line);
             }
-            Clue::Status(status) => {
-                (self.reply.status, self.status_line) = (Some(status), Some(line))
+            Clue::StatusField(status) => {
+                self.reply.status = Some(status);
+                self.status_field_line = Some(line);
             }
             Clue::Envelope => {}
             Clue::Message(text) => {
                 self.has_body = true;
-                self.offer(text, line);
+                self.set_message(text, line);
             }
-            Clue::Kind(kind, status) => {
-                (self.reply.kind, self.reply.implied) = (Some(kind), Some(status));
+            Clue::ErrorType { kind, status } => {
+                self.reply.kind = Some(kind);
+                self.reply.implied_status = Some(status);
             }
-            Clue::Code(code) => {
+            Clue::ErrorCode(code) => {
                 self.reply.code = Some(code);
-                self.reply.implied.get_or_insert(429);
+                self.reply.implied_status.get_or_insert(429);
             }
-            Clue::Header(name, value) => self.reply.set_header(name, value),
+            Clue::Header { name, value } => self.reply.set_header(name, value),
         }
     }
 
-    /// Of several messages, keeps the first that tells something.
-    fn offer(&mut self, text: &str, line: u64) {
-        if !self.is_telling {
+    /// Replaces the message, unless the reply already has one that the classifier knows.
+    fn set_message(&mut self, text: &str, line: u64) {
+        if !self.has_known_message {
             self.reply.message = text.split_whitespace().collect::<Vec<_>>().join(" ");
-            self.is_telling = known_phrase(&self.reply.message).is_some();
+            self.has_known_message = known_phrase(&self.reply.message).is_some();
         }
         self.message_line = Some(line);
     }

@@ -1,4 +1,4 @@
-//! JSON Lines: the request log, Mooncake's traces, or objects with the keys that a CSV could have.
+//! Reads JSON Lines: the request log, Mooncake's traces, or objects keyed like a CSV's columns.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -6,62 +6,67 @@ use std::io::{BufRead, BufReader};
 
 use serde_json::value::RawValue;
 
-use super::columns::{Cell, Cells, Field, Reading};
-use super::log::Census;
-use super::source::{Bytes, Source, line_end};
-use super::{Fault, Record, Row, quoted};
+use super::columns::{Cell, Cells, Field, RowParser};
+use super::input::{BoundedReader, Input, line_end};
+use super::log::LogTotals;
+use super::{Row, TraceError, TraceRecord, quoted};
 
 type Object<'a> = BTreeMap<Cow<'a, str>, &'a RawValue>;
 
-pub(super) struct JsonLines {
-    reader: BufReader<Source>,
+pub(super) struct JsonRows {
+    reader: BufReader<BoundedReader>,
     line_end: u8,
     text: Vec<u8>,
     line: u64,
-    /// Told by the first line.
+    /// Whether the file is dripgate's request log, once its first line has shown that.
     is_log: Option<bool>,
 }
 
-/// A title or a comment above the first object is reported as the bad line that it is.
+/// Looks at two lines, so that a title above the first object is reported as a bad line of JSON,
+/// and the file is not mistaken for CSV.
 pub(super) fn is_json(head: &[u8]) -> bool {
     let lines = head.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
     let opens = |line: &[u8]| line.starts_with(b"{") || line.starts_with(b"[{") || line == b"[";
     lines.filter(|line| !line.is_empty()).take(2).any(opens)
 }
 
-impl JsonLines {
-    pub fn new(head: Vec<u8>, rest: Bytes) -> JsonLines {
+impl JsonRows {
+    pub fn new(head: Vec<u8>, rest: Input) -> JsonRows {
         let line_end = line_end(&head);
-        let reader = BufReader::new(Source::new(head, rest, line_end));
-        JsonLines { reader, line_end, text: Vec::new(), line: 0, is_log: None }
+        let reader = BufReader::new(BoundedReader::new(head, rest, line_end));
+        JsonRows { reader, line_end, text: Vec::new(), line: 0, is_log: None }
     }
 
     pub fn bytes_read(&self) -> u64 {
-        self.reader.get_ref().read
+        self.reader.get_ref().bytes_read
     }
 
     pub fn next_row(
         &mut self,
-        reading: &mut Reading,
-        census: &mut Census,
-    ) -> Result<Option<Row>, Fault> {
+        parser: &mut RowParser,
+        log_totals: &mut LogTotals,
+    ) -> Result<Option<Row>, TraceError> {
         loop {
             self.line += 1;
             let line = self.line;
-            let fault = |cause| Fault(Some(line), cause);
+            let on_line = |cause| TraceError::on_line(line, cause);
             self.text.clear();
             self.reader.get_mut().begin_row();
             let read = self.reader.read_until(self.line_end, &mut self.text);
-            if read.map_err(|error| fault(error.to_string()))? == 0 {
+            if read.map_err(|error| on_line(error.to_string()))? == 0 {
                 return Ok(None);
             }
-            if let Some(row) = self.parse(reading, census).map_err(fault)? {
+            if let Some(row) = self.parse(parser, log_totals).map_err(on_line)? {
                 return Ok(Some(Row { line, ..row }));
             }
         }
     }
 
-    fn parse(&mut self, reading: &mut Reading, census: &mut Census) -> Result<Option<Row>, String> {
+    fn parse(
+        &mut self,
+        parser: &mut RowParser,
+        log_totals: &mut LogTotals,
+    ) -> Result<Option<Row>, String> {
         let text = self.text.trim_ascii();
         match text.first() {
             None => return Ok(None),
@@ -69,15 +74,15 @@ impl JsonLines {
             Some(b'[') => return Err("it is one JSON array; `jq -c '.[]'` makes lines".into()),
             Some(_) => return Err("expected a JSON object on each line".into()),
         }
-        let object = || serde_json::from_slice::<Object>(text).map_err(broken);
+        let object = || serde_json::from_slice::<Object>(text).map_err(describe_error);
         let is_log = match self.is_log {
             Some(known) => known,
             None => *self.is_log.insert(is_log_line(&object()?)),
         };
         if is_log {
-            return census.row(&serde_json::from_slice(text).map_err(broken)?);
+            return log_totals.row(&serde_json::from_slice(text).map_err(describe_error)?);
         }
-        Ok(Some(Row { record: record(&object()?, reading)?, ..Row::default() }))
+        Ok(Some(Row { record: record(&object()?, parser)?, ..Row::default() }))
     }
 }
 
@@ -87,26 +92,34 @@ fn is_log_line(object: &Object) -> bool {
     is_dated && (has("estimated_input_tokens") || has("usage") && has("status"))
 }
 
-fn record(object: &Object, reading: &mut Reading) -> Result<Record, String> {
+fn record(object: &Object, parser: &mut RowParser) -> Result<TraceRecord, String> {
     let usage = object.get("usage").and_then(|usage| serde_json::from_str(usage.get()).ok());
     let usage: Object = usage.unwrap_or_default();
     let mut cells = Cells::default();
     for (name, value) in object.iter().chain(&usage).filter(|(_, value)| value.get() != "null") {
         let Some(field) = Field::named(name) else { continue };
-        let string = value.get().starts_with('"').then(|| serde_json::from_str(value.get()).ok());
-        let text = string.flatten().unwrap_or(Cow::Borrowed(value.get()));
+        let mut text = Cow::Borrowed(value.get());
+        if text.starts_with('"')
+            && let Ok(unquoted) = serde_json::from_str(value.get())
+        {
+            text = unquoted;
+        }
         if let Some(first) = cells[field.role()].replace(Cell { field, name, text }) {
-            let (first, second) = (quoted(first.name), quoted(name));
+            let first = quoted(first.name);
+            let second = quoted(name);
             return Err(format!("the keys {first} and {second} mean the same; remove one"));
         }
     }
-    let blocks = object.get("hash_ids").map(|ids| serde_json::from_str::<Option<_>>(ids.get()));
-    let blocks = blocks.transpose().map_err(|_| "`hash_ids` must be a list of whole numbers")?;
-    Ok(Record { blocks: blocks.flatten().unwrap_or_default(), ..reading.record(&cells)? })
+    let mut blocks = None;
+    if let Some(ids) = object.get("hash_ids") {
+        blocks = serde_json::from_str(ids.get())
+            .map_err(|_| "`hash_ids` must be a list of whole numbers")?;
+    }
+    Ok(TraceRecord { blocks: blocks.unwrap_or_default(), ..parser.record(&cells)? })
 }
 
-/// The parser counts lines from the start of this one.
-fn broken(error: serde_json::Error) -> String {
+/// Drops the line number from the parser's message, because the parser sees one line at a time.
+fn describe_error(error: serde_json::Error) -> String {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
     let cause: String = cause.chars().filter(|c| !c.is_control()).take(200).collect();
