@@ -1,11 +1,16 @@
 //! Finds a key in the text, and quotes its line with everything hidden that could be a secret.
+//!
+//! Errors end up in logs, and the line with the mistake is often the line with the key. So text is
+//! hidden unless it is known to be harmless. A well-formed file is parsed into an [`Outline`], which
+//! says where each value lies. A file with broken syntax has no outline, and is masked character by
+//! character. The test `nothing_shows_a_secret` guards both ways.
 
 use std::ops::Range;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::error::{KeyPath, Step};
+use crate::diagnostic::KeyPath;
 
 const HIDDEN: &str = "\"…\"";
 const SECRET_KEYS: [&str; 5] = ["key", "keys", "admin_key", "status_key", "shared_state"];
@@ -19,15 +24,15 @@ const HARMLESS_KEYS: &str = "listen status_listen data_dir request_log platform 
 pub(super) struct Excerpt {
     pub line_number: usize,
     pub line: String,
-    /// The part of `line` that is at fault.
+    /// The part of `line` that the error points at.
     pub mark: Range<usize>,
 }
 
 impl Excerpt {
-    /// Broken syntax has no values to tell apart, so this stars out whatever follows the part
-    /// that is surely no secret. The punctuation, where the fault usually lies, stays.
+    /// Quotes a line with broken syntax. Its values cannot be told apart, so everything after the
+    /// part that is surely no secret becomes stars. Punctuation stays, as the mistake is usually there.
     pub fn of_broken_line(text: &str, offset: usize) -> Option<Excerpt> {
-        let (line_number, bounds) = line_around(text, offset)?;
+        let LineBounds { line_number, bounds } = line_around(text, offset)?;
         let source = &text[bounds.clone()];
         let (safe, rest) = source.split_at(safe_length(source));
         let star = |c: char| if " \t=,{}[]\"'#".contains(c) { c } else { '*' };
@@ -38,7 +43,8 @@ impl Excerpt {
     }
 }
 
-/// How much of a broken line is a table's header, a key, or the value of a harmless key.
+/// Returns how many bytes at the start of a broken line are safe to show, because they are a
+/// table's header, a key, or the value of a harmless key.
 fn safe_length(line: &str) -> usize {
     let code = line.split('#').next().unwrap_or_default();
     let key = code.trim_start().split(['=', ':', ' ', '\t']).next().unwrap_or_default();
@@ -57,25 +63,27 @@ fn is_harmless(key: &str) -> bool {
     HARMLESS_KEYS.split(' ').any(|harmless| harmless == key)
 }
 
-/// Every key and list item of a well-formed file.
+/// The place of every key and list item in a well-formed file.
 pub(super) struct Outline<'a> {
     text: &'a str,
     /// Parents come before their children.
-    entries: Vec<Entry>,
+    nodes: Vec<Node>,
 }
 
-struct Entry {
+/// A key with its value, or an item of a list.
+struct Node {
     path: KeyPath,
-    /// For a list item, the same as `value`.
+    /// The bytes of the key. A list item has no key, so this repeats `value`.
     key: Range<usize>,
     value: Range<usize>,
+    /// Whether the value could be a secret.
     hidden: bool,
 }
 
 impl Outline<'_> {
     pub fn of(text: &str) -> Option<Outline<'_>> {
-        let mut outline = Outline { text, entries: Vec::new() };
-        outline.add_table(&KeyPath::default(), DeTable::parse(text).ok()?.get_ref());
+        let mut outline = Outline { text, nodes: Vec::new() };
+        outline.add_table(&KeyPath::ROOT, DeTable::parse(text).ok()?.get_ref());
         Some(outline)
     }
 
@@ -92,7 +100,7 @@ impl Outline<'_> {
             DeValue::String(_) => !is_harmless(name),
             _ => false,
         };
-        self.entries.push(Entry { path: path.clone(), key, value: value.span(), hidden });
+        self.nodes.push(Node { path: path.clone(), key, value: value.span(), hidden });
         match value.get_ref() {
             DeValue::Table(table) => self.add_table(&path, table),
             DeValue::Array(items) => {
@@ -104,38 +112,52 @@ impl Outline<'_> {
         }
     }
 
-    /// The innermost key that `span` lies in.
+    /// Returns the innermost key that `span` lies in.
     pub fn key_at(&self, span: &Range<usize>) -> KeyPath {
-        let holding = self.entries.iter().flat_map(|e| [(&e.key, &e.path), (&e.value, &e.path)]);
-        let holding = holding.filter(|(part, _)| part.start <= span.start && span.end <= part.end);
-        holding.min_by_key(|(part, _)| part.len()).map(|(_, path)| path.clone()).unwrap_or_default()
+        let mut innermost = KeyPath::ROOT;
+        let mut shortest = usize::MAX;
+        for node in &self.nodes {
+            for part in [&node.key, &node.value] {
+                if part.start <= span.start && span.end <= part.end && part.len() < shortest {
+                    shortest = part.len();
+                    innermost.clone_from(&node.path);
+                }
+            }
+        }
+        innermost
     }
 
-    /// Where `path` is written, or else the nearest table that would hold it.
+    /// Returns where `path` is written, or else the nearest table that would hold it.
     pub fn span_of(&self, path: &KeyPath) -> Option<Range<usize>> {
-        let leads_there = |steps: &[Step]| path.0.starts_with(steps);
-        Some(self.entries.iter().rfind(|entry| leads_there(&entry.path.0))?.key.clone())
+        let deepest = self.nodes.iter().rfind(|node| path.starts_with(&node.path))?;
+        Some(deepest.key.clone())
     }
 
-    /// The line on which `span` starts, without its comment and its hidden values.
+    /// Quotes the line on which `span` starts, without its comment and its hidden values.
     pub fn excerpt(&self, span: Range<usize>) -> Option<Excerpt> {
-        let (line_number, bounds) = line_around(self.text, span.start)?;
+        let LineBounds { line_number, bounds } = line_around(self.text, span.start)?;
         let mut hidden = vec![false; bounds.len()];
-        for Entry { value, .. } in self.entries.iter().filter(|entry| entry.hidden) {
+        for Node { value, .. } in self.nodes.iter().filter(|node| node.hidden) {
             let within = |offset: usize| offset.clamp(bounds.start, bounds.end) - bounds.start;
             hidden[within(value.start)..within(value.end)].fill(true);
         }
-        let (mut line, mut mark) = (String::new(), 0..0);
+        let mut line = String::new();
+        let mut mark = 0..0;
         for (column, character) in self.text[bounds.clone()].char_indices() {
             let offset = bounds.start + column;
             if offset == span.start {
                 mark = line.len()..line.len();
             }
-            match character {
-                _ if hidden[column] && column > 0 && hidden[column - 1] => {}
-                _ if hidden[column] => line.push_str(HIDDEN),
-                '#' => break,
-                _ => line.push(character),
+            if hidden[column] {
+                // One placeholder stands for a whole value, so that its length stays hidden too.
+                let starts_the_value = column == 0 || !hidden[column - 1];
+                if starts_the_value {
+                    line.push_str(HIDDEN);
+                }
+            } else if character == '#' {
+                break;
+            } else {
+                line.push(character);
             }
             if span.contains(&offset) {
                 mark.end = line.len();
@@ -145,10 +167,15 @@ impl Outline<'_> {
     }
 }
 
-/// The number and the bounds of the line that holds `offset`.
-fn line_around(text: &str, offset: usize) -> Option<(usize, Range<usize>)> {
+struct LineBounds {
+    line_number: usize,
+    bounds: Range<usize>,
+}
+
+/// Finds the line that holds the byte at `offset`.
+fn line_around(text: &str, offset: usize) -> Option<LineBounds> {
     let (before, after) = text.split_at_checked(offset)?;
     let start = before.rfind('\n').map_or(0, |newline| newline + 1);
     let end = offset + after.find(['\r', '\n']).unwrap_or(after.len());
-    Some((before.matches('\n').count() + 1, start..end))
+    Some(LineBounds { line_number: before.matches('\n').count() + 1, bounds: start..end })
 }

@@ -1,13 +1,14 @@
 //! The configuration: one TOML file, checked and resolved into what the gateway runs on.
 //!
-//! `schema` spells the file and checks each value alone. `resolve` applies the rules between
-//! values, and `error` shows a fault at its place in the file.
+//! `raw` spells the file and checks each value alone. `resolve` applies the rules between values,
+//! and reports a broken one as a `diagnostic`, which `error` shows at its place in the file.
 
+mod diagnostic;
 mod emulation;
 mod error;
 mod excerpt;
+mod raw;
 mod resolve;
-mod schema;
 mod scope_limits;
 mod secret;
 mod store;
@@ -29,8 +30,7 @@ use dripgate_wire::platform::Platform;
 use jiff::tz::TimeZone;
 
 pub use dripgate_pacer::NamedLimits;
-pub use error::ConfigError;
-pub use error::UsageError;
+pub use error::{ConfigError, UsageError};
 use scope_limits::ConfiguredLimits;
 pub use scope_limits::{METERS, MeterKey};
 pub use secret::KeyDigest;
@@ -44,30 +44,35 @@ pub const DEFAULT_PATH: &str = "dripgate.toml";
 /// The commented file that `init` writes.
 pub const STARTER: &str = include_str!("starter.toml");
 
+/// The name of an organization, a workspace or an upstream that the user has not named.
 pub const DEFAULT_NAME: &str = "default";
 const LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8787);
 pub const STATUS_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8788);
-/// Under the usual load-balancer timeout.
+/// The default wait ends before the 60 seconds after which load balancers usually give up.
 const MAX_WAIT: Duration = Duration::from_secs(50);
-/// Clients give up after five silent minutes.
+/// Without a file the caller is local, so the wait only has to end before a client gives up, which
+/// it does after five silent minutes.
 const MAX_WAIT_WITHOUT_FILE: Duration = Duration::from_mins(4);
 const STORE_TIMEOUT: Duration = Duration::from_millis(800);
 const STORE_LEASE: Duration = Duration::from_secs(10);
+const MAX_UPSTREAMS_PER_SCOPE: usize = 16;
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
+/// A checked configuration, with its secrets read and its defaults filled in.
 #[derive(Clone, Debug)]
 pub struct Config {
+    /// The file that was read, unless the configuration comes from flags alone.
     pub path: Option<PathBuf>,
     pub listen: SocketAddr,
     pub status_listen: SocketAddr,
     pub admin_key: Option<KeyDigest>,
-    /// Opens the status listener, for reading only.
+    /// The key that opens the status listener, for reading only.
     pub status_key: Option<KeyDigest>,
     pub tls: Option<Tls>,
-    /// `None` only without a file.
+    /// The folder of the ledger. A configuration without a file has none, and saves nothing.
     pub data_dir: Option<PathBuf>,
     pub request_log: Option<LogTarget>,
-    /// The store of a fleet; `None` for [`Role::Emulator`].
+    /// The store that the replicas of a fleet share. An emulator never has one.
     pub shared_state: Option<StoreAddress>,
     pub on_store_failure: OnStoreFailure,
     /// The longest that a call to the shared store takes, resends included.
@@ -76,10 +81,11 @@ pub struct Config {
     /// whole number of seconds, because the store counts leases in seconds.
     pub store_lease: Duration,
     pub catalog: Catalog,
-    /// The platform whose routes and limits are served. Only an emulator has another.
+    /// The platform whose routes and limits are served. Only an emulator serves any but the Claude API.
     pub platform: Platform,
     pub upstreams: Vec<Upstream>,
     pub orgs: Vec<Org>,
+    /// Settings that are allowed but probably not meant, for the command to show.
     pub warnings: Vec<String>,
 }
 
@@ -92,13 +98,14 @@ pub enum LogTarget {
 /// What a replica does while it cannot use its store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum OnStoreFailure {
-    /// It goes on with its share of each limit.
+    /// The replica goes on with its share of each limit.
     #[default]
     Share,
+    /// The replica answers 503.
     Refuse,
 }
 
-/// PEM files: a certificate chain, and its private key.
+/// The PEM files of a certificate chain and its private key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tls {
     pub cert: PathBuf,
@@ -114,7 +121,7 @@ pub struct Org {
     pub limits: NamedLimits,
     pub ramp: Option<RampPolicy>,
     pub workspaces: Vec<Workspace>,
-    /// What the file itself says, so that a flag can put another tier beneath it.
+    /// The limits as the file gives them, kept so that a flag can fill their gaps from another tier.
     configured: ConfiguredLimits,
 }
 
@@ -122,7 +129,7 @@ pub struct Org {
 pub struct Workspace {
     pub name: String,
     pub keys: Vec<KeyDigest>,
-    /// Indexes into [`Config::upstreams`], in order of preference; none for [`Role::Emulator`].
+    /// Indexes into [`Config::upstreams`], in order of preference. An emulator has none.
     pub upstreams: Vec<usize>,
     pub priority: Priority,
     pub weight: u32,
@@ -153,12 +160,14 @@ impl Config {
         Config::parse_with(&read_file(path)?, path, None, Some(&process_env))
     }
 
-    /// The same for a command that serves nobody: it has no keys and no credentials.
+    /// Loads a file for a command that serves nobody, so that its secrets need not be at hand. The
+    /// result has no keys and no credentials.
     pub fn load_without_secrets(path: &Path) -> Result<Config, ConfigError> {
         Config::parse_with(&read_file(path)?, path, None, None)
     }
 
-    /// Without secrets, and as a gateway's even if it names no upstream, so that `max_wait` counts.
+    /// Loads a file without its secrets. It is read as a gateway's even if it names no upstream,
+    /// because an emulator would ignore `max_wait`.
     pub fn load_for_simulation(path: &Path) -> Result<Config, ConfigError> {
         Config::parse_with(&read_file(path)?, path, Some(Role::Gateway), None)
     }
@@ -168,7 +177,8 @@ impl Config {
         Config::parse_with(text, path, Some(role), Some(&process_env))
     }
 
-    /// With no `env`, no secret is read, from a file either.
+    /// Without a `role`, the file decides it. Without an `env`, no secret is read, not even one in
+    /// a file.
     fn parse_with(
         text: &str,
         path: &Path,
@@ -176,16 +186,16 @@ impl Config {
         env: Option<Env>,
     ) -> Result<Config, ConfigError> {
         let text = text.trim_start_matches('\u{feff}');
-        let file: schema::File =
+        let file: raw::File =
             toml::from_str(text).map_err(|error| ConfigError::from_toml(path, text, &error))?;
         let implied = if file.upstreams.is_empty() { Role::Emulator } else { Role::Gateway };
         resolve::config(file, path, role.unwrap_or(implied), env)
-            .map_err(|fault| ConfigError::from_fault(path, text, fault))
+            .map_err(|diagnostic| ConfigError::from_diagnostic(path, text, diagnostic))
     }
 
-    /// A gateway with no file: one keyless workspace before `target`, held to `share` of the
-    /// upstream's limits.
-    pub fn before(target: Target, share: Option<Share>) -> Config {
+    /// A gateway with no file: one keyless workspace in front of `target`, held to `share` of
+    /// the upstream's limits.
+    pub fn in_front_of(target: Target, share: Option<Share>) -> Config {
         let mut configured = ConfiguredLimits::default();
         configured.override_models(|_| share.map(Amount::Share));
         let limits = configured.resolve(Catalog::built_in(), None);
@@ -249,7 +259,7 @@ impl Config {
     /// Lays the flags of `emulate` over every organization. `tier` takes the place of its tier,
     /// and `limits` that of its limits for every model.
     pub fn with_flags(mut self, tier: Option<Tier>, limits: RateLimits) -> Config {
-        // Whoever asks for exact figures does not expect a ramp below them.
+        // Whoever asks for exact limits does not expect a ramp below them.
         let drops_ramp = self.path.is_none() && limits != RateLimits::NONE;
         for org in &mut self.orgs {
             org.tier = tier.or(org.tier);
@@ -271,20 +281,21 @@ impl Config {
         workspace.upstreams.iter().filter_map(|&index| self.upstreams.get(index))
     }
 
-    /// The name of an upstream whose credential is lent to callers who present no key.
-    fn lent_upstream(&self) -> Option<&str> {
-        let workspaces = self.orgs.iter().flat_map(|org| &org.workspaces);
-        let mut used = workspaces.flat_map(|workspace| self.upstreams_of(workspace));
-        let lent = used.find(|used| used.target != Target::Emulator && used.has_credential());
-        lent.filter(|_| !self.has_keys()).map(|upstream| upstream.name.as_str())
-    }
-
-    /// As `lent_upstream`, if other machines can reach `listen`.
+    /// Returns the name of an upstream whose credential any machine could use, because callers need
+    /// no key and `listen` is not a loopback address.
     pub fn exposed_upstream(&self) -> Option<&str> {
-        self.lent_upstream().filter(|_| !self.listen.ip().to_canonical().is_loopback())
+        if self.has_keys() || self.listen.ip().to_canonical().is_loopback() {
+            return None;
+        }
+        let workspaces = self.orgs.iter().flat_map(|org| &org.workspaces);
+        workspaces
+            .flat_map(|workspace| self.upstreams_of(workspace))
+            .find(|upstream| upstream.target != Target::Emulator && upstream.has_credential())
+            .map(|upstream| upstream.name.as_str())
     }
 
-    /// For a configuration whose `listen` is not the one that its file was checked with.
+    /// Fails if an upstream is exposed. Loading checks this too, but a flag or a reload can change
+    /// `listen` afterwards.
     pub fn refuse_exposure(&self) -> Result<(), ConfigError> {
         let Some(name) = self.exposed_upstream() else { return Ok(()) };
         Err(ConfigError::plain(format!(

@@ -7,7 +7,8 @@ use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, de};
 use sha2::{Digest, Sha256};
 
-use super::{Env, StoreAddress, read_text};
+use crate::store::StoreAddress;
+use crate::{Env, read_text};
 
 const DIGEST_PREFIX: &str = "sha256:";
 const MAX_FILE_BYTES: u64 = 16 << 10;
@@ -21,7 +22,7 @@ impl KeyDigest {
         KeyDigest(Sha256::digest(key).into())
     }
 
-    /// The first eight bytes, as a short identifier.
+    /// Returns the first eight bytes, as a short identifier.
     pub fn prefix(&self) -> u64 {
         u64::from_be_bytes(std::array::from_fn(|i| self.0[i]))
     }
@@ -33,35 +34,35 @@ impl fmt::Display for KeyDigest {
     }
 }
 
-/// Only the prefix: the whole digest of a weak key gives the key away.
+/// `Debug` shows only a prefix, because the whole digest of a weak key gives the key away.
 impl fmt::Debug for KeyDigest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{DIGEST_PREFIX}{}…", hex::encode(&self.0[..4]))
     }
 }
 
-/// A secret as the file gives it.
+/// Where the file says that a secret is.
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Source {
+enum SecretSource {
     Env(String),
     File(PathBuf),
     #[serde(untagged)]
-    Text(String),
+    Literal(String),
 }
 
-/// A [`Source`] whose errors repeat nothing of what was written.
-pub(super) struct Secret(Source);
+/// A [`SecretSource`] whose errors repeat nothing of what was written, as that may be the secret.
+pub(super) struct Secret(SecretSource);
 
 impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Secret, D::Error> {
         const EXPECTED: &str = r#"expected a string, { env = "NAME" } or { file = "PATH" }"#;
-        Source::deserialize(input).map(Secret).map_err(|_| de::Error::custom(EXPECTED))
+        SecretSource::deserialize(input).map(Secret).map_err(|_| de::Error::custom(EXPECTED))
     }
 }
 
 impl Secret {
-    /// For a key that callers present. It may be given as its digest.
+    /// Reads a key that callers present. Only its digest is needed, so the file may give just that.
     pub fn digest(&self, dir: &Path, env: Env) -> Result<KeyDigest, String> {
         let text = self.read(dir, env)?;
         let Some(digits) = text.strip_prefix(DIGEST_PREFIX) else {
@@ -73,7 +74,7 @@ impl Secret {
         Ok(KeyDigest(digest))
     }
 
-    /// For a key that is sent to an upstream.
+    /// Reads a key that is sent to an upstream.
     pub fn credential(&self, dir: &Path, env: Env) -> Result<SecretString, String> {
         let text = self.read(dir, env)?;
         if text.starts_with(DIGEST_PREFIX) {
@@ -82,31 +83,35 @@ impl Secret {
         Ok(text.into())
     }
 
-    /// For the address of a store, which may hold its password.
+    /// Reads the address of a store, which is a secret because it may hold a password.
     pub fn address(&self, dir: &Path, env: Env) -> Result<StoreAddress, String> {
         Ok(self.read(dir, env)?.parse::<StoreAddress>()?)
     }
 
     fn read(&self, dir: &Path, env: Env) -> Result<String, String> {
-        let (text, origin) = match &self.0 {
-            // Taken as it stands, it would be a key that anyone can guess.
-            Source::Text(text) if is_shell_variable(text.trim()) => {
+        let origin;
+        let text = match &self.0 {
+            // An unexpanded `$NAME` would be a key that anyone can guess.
+            SecretSource::Literal(text) if is_shell_variable(text.trim()) => {
                 return Err(r#"a `$` is not expanded here; write { env = "NAME" }"#.into());
             }
-            Source::Text(text) => (text.clone(), "the secret".to_owned()),
-            // What is not a variable's name may be the key, pasted in its place.
-            Source::Env(name) if !is_variable_name(name) => {
+            SecretSource::Literal(text) => {
+                origin = "the secret".to_owned();
+                text.clone()
+            }
+            // A malformed name is not repeated, because it may be the key pasted in its place.
+            SecretSource::Env(name) if !is_variable_name(name) => {
                 return Err("`env` takes the name of an environment variable".into());
             }
-            Source::Env(name) => {
-                let origin = format!("the environment variable {name}");
-                (env(name).ok_or_else(|| format!("{origin} is not set"))?, origin)
+            SecretSource::Env(name) => {
+                origin = format!("the environment variable {name}");
+                env(name).ok_or_else(|| format!("{origin} is not set"))?
             }
-            Source::File(path) => {
+            SecretSource::File(path) => {
                 let path = dir.join(path);
-                let origin = format!("the file {}", path.display());
+                origin = format!("the file {}", path.display());
                 let text = read_text(&path, MAX_FILE_BYTES);
-                (text.map_err(|error| format!("cannot read {origin}: {error}"))?, origin)
+                text.map_err(|error| format!("cannot read {origin}: {error}"))?
             }
         };
         let text = text.trim_start_matches('\u{feff}').trim();
@@ -120,7 +125,7 @@ impl Secret {
     }
 }
 
-/// `$NAME`, or `${…}`.
+/// Whether `text` has the form `$NAME` or `${…}`.
 fn is_shell_variable(text: &str) -> bool {
     let is_braced = |rest: &str| rest.starts_with('{') && rest.ends_with('}');
     text.strip_prefix('$').is_some_and(|rest| is_variable_name(rest) || is_braced(rest))

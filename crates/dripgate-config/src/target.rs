@@ -15,7 +15,7 @@ pub enum Target {
 }
 
 impl Target {
-    /// The server at `url`. An error never repeats the URL, which may hold a password.
+    /// Parses the URL of a server. An error never repeats the URL, which may hold a password.
     pub(super) fn server(url: &str) -> Result<Target, String> {
         const EXPECTED: &str = "expected a URL that starts with http:// or https://";
         let url = Url::parse(url).map_err(|error| format!("{EXPECTED} ({error})"))?;
@@ -31,7 +31,7 @@ impl Target {
     }
 }
 
-/// `anthropic`, `emulator` or a URL.
+/// A flag names a target as `anthropic`, `emulator` or a URL.
 impl FromStr for Target {
     type Err = String;
 

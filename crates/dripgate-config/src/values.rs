@@ -57,20 +57,28 @@ fn parse_choice<T: Copy>(
     })
 }
 
-/// The name that `wrong` is most likely a slip for.
+/// Returns the name that `wrong` is most likely a slip for, or the first of several as likely.
+///
+/// A name qualifies if at most half of it needs editing, or if `wrong` is the start of it.
 pub(super) fn nearest<'a>(
     wrong: &str,
     names: impl IntoIterator<Item = &'a str>,
 ) -> Option<&'a str> {
-    // Comparing takes quadratic time, and no name is this long.
+    // Comparing takes quadratic time, and no name is longer than this.
     let wrong = wrong.chars().take(100).collect::<String>().to_lowercase();
-    let likeness = |name| {
-        let spelling = strsim::normalized_damerau_levenshtein(&wrong, name);
-        // `api_key` means `key`, though it is spelled more like `admin_key`.
-        if wrong.rsplit('_').next() == Some(name) { spelling.max(0.7) } else { spelling }
-    };
-    let scored = names.into_iter().map(|name| (likeness(name), name));
-    let is_begun = |name: &str| !wrong.is_empty() && name.starts_with(&wrong);
-    let close = scored.filter(|&(score, name)| score >= 0.5 || is_begun(name));
-    close.min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, name)| name)
+    let mut best_name = None;
+    let mut best_similarity = f64::NEG_INFINITY;
+    for name in names {
+        let mut similarity = strsim::normalized_damerau_levenshtein(&wrong, name);
+        // A last word counts for much: `api_key` means `key`, though it looks more like `admin_key`.
+        if wrong.rsplit('_').next() == Some(name) {
+            similarity = similarity.max(0.7);
+        }
+        let is_prefix = !wrong.is_empty() && name.starts_with(&wrong);
+        if (similarity >= 0.5 || is_prefix) && similarity > best_similarity {
+            best_name = Some(name);
+            best_similarity = similarity;
+        }
+    }
+    best_name
 }

@@ -1,60 +1,67 @@
-//! The rules on keys: each says who its caller is, and none leaves the gateway.
+//! The rules on callers' keys: each key identifies one caller, and none is sent upstream.
 
 use std::collections::HashMap;
 use std::path::Path;
 
-use crate::error::{Fault, KeyPath};
+use crate::diagnostic::{Diagnostic, KeyPath};
 use crate::secret::Secret;
 use crate::{Config, Env, KeyDigest, Org, Target, Workspace};
 
 const ADD_KEYS: &str = "give each workspace `keys`; `dripgate key new` makes one";
 
-/// The workspace keys and admin keys read so far, and where each stands.
-pub struct Keyring<'a> {
+/// The workspace keys and admin keys read so far, kept so that a key that appears twice is
+/// refused.
+pub struct KeyRegistry<'a> {
     dir: &'a Path,
     env: Option<Env<'a>>,
-    places: HashMap<KeyDigest, KeyPath>,
+    paths: HashMap<KeyDigest, KeyPath>,
 }
 
-impl<'a> Keyring<'a> {
-    pub fn new(dir: &'a Path, env: Option<Env<'a>>) -> Keyring<'a> {
-        Keyring { dir, env, places: HashMap::new() }
+impl<'a> KeyRegistry<'a> {
+    pub fn new(dir: &'a Path, env: Option<Env<'a>>) -> KeyRegistry<'a> {
+        KeyRegistry { dir, env, paths: HashMap::new() }
     }
 
-    /// `None` if secrets are not read.
-    pub fn add(&mut self, at: KeyPath, key: &Secret) -> Result<Option<KeyDigest>, Fault> {
+    /// Reads the key at `at` and returns its digest, or `None` if secrets are not being read.
+    pub fn add(&mut self, at: KeyPath, key: &Secret) -> Result<Option<KeyDigest>, Diagnostic> {
         let Some(env) = self.env else { return Ok(None) };
-        let digest = key.digest(self.dir, env).map_err(|message| at.fault(message))?;
-        if let Some(first) = self.places.get(&digest) {
-            let fault = at.fault(format!("the same key is at {first}"));
-            return Err(fault.help("a key has one use; `dripgate key new` makes another"));
+        let digest = key.digest(self.dir, env).map_err(|message| at.error(message))?;
+        if let Some(first) = self.paths.get(&digest) {
+            let diagnostic = at.error(format!("the same key is at {first}"));
+            return Err(diagnostic.help("a key has one use; `dripgate key new` makes another"));
         }
-        self.places.insert(digest, at);
+        self.paths.insert(digest, at);
         Ok(Some(digest))
     }
 
-    pub fn admin_key(
+    pub fn add_optional(
         &mut self,
-        scope: &KeyPath,
+        at: KeyPath,
         key: Option<Secret>,
-    ) -> Result<Option<KeyDigest>, Fault> {
-        key.map_or(Ok(None), |key| self.add(scope.key("admin_key"), &key))
+    ) -> Result<Option<KeyDigest>, Diagnostic> {
+        match key {
+            Some(key) => self.add(at, &key),
+            None => Ok(None),
+        }
     }
 }
 
 /// Checks that every caller has one workspace. Returns warnings for those that no caller reaches.
-pub fn check(config: &Config) -> Result<Vec<String>, Fault> {
+pub fn check_callers(config: &Config) -> Result<Vec<String>, Diagnostic> {
     let has_keys = config.has_keys();
-    let all = config.orgs.iter().flat_map(|org| org.workspaces.iter().map(move |w| (org, w)));
-    if !has_keys && let Some((org, second)) = all.clone().nth(1) {
+    let mut all = Vec::new();
+    for org in &config.orgs {
+        all.extend(org.workspaces.iter().map(|workspace| (org, workspace)));
+    }
+    if !has_keys && let Some((org, second)) = all.get(1) {
         let message =
             "there are several workspaces and no keys, so callers could not be told apart";
-        return Err(place(org, second).fault(message).help(ADD_KEYS));
+        return Err(path_of(org, second).error(message).help(ADD_KEYS));
     }
     let mut warnings = Vec::new();
     for (org, workspace) in all {
         if has_keys && workspace.keys.is_empty() {
-            warnings.push(format!("{}: no keys, so no caller reaches it", place(org, workspace)));
+            warnings.push(format!("{}: no keys, so no caller reaches it", path_of(org, workspace)));
         }
         let upstreams = config.upstreams_of(workspace);
         for upstream in upstreams.filter(|upstream| upstream.target != Target::Emulator) {
@@ -63,7 +70,7 @@ pub fn check(config: &Config) -> Result<Vec<String>, Fault> {
                 let message = format!("the upstream `{name}` has no key of its own");
                 let help =
                     format!("a gateway key is never forwarded; set `key` in [upstreams.{name}]");
-                return Err(place(org, workspace).key("keys").fault(message).help(help));
+                return Err(path_of(org, workspace).key("keys").error(message).help(help));
             }
         }
     }
@@ -71,12 +78,12 @@ pub fn check(config: &Config) -> Result<Vec<String>, Fault> {
         Some(name) => {
             let message = format!("anyone who reaches this address could use the key of `{name}`");
             let help = format!("listen on loopback, or {ADD_KEYS}");
-            Err(KeyPath::top("listen").fault(message).help(help))
+            Err(KeyPath::top("listen").error(message).help(help))
         }
         None => Ok(warnings),
     }
 }
 
-fn place(org: &Org, workspace: &Workspace) -> KeyPath {
+fn path_of(org: &Org, workspace: &Workspace) -> KeyPath {
     KeyPath::top("orgs").key(&org.name).key("workspaces").key(&workspace.name)
 }

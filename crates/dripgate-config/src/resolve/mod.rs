@@ -1,8 +1,9 @@
-//! The rules between the values of a file.
+//! Turns a parsed file into a [`Config`]: applies the rules between its values, reads its secrets
+//! and fills in the defaults. The first broken rule ends the work.
 
 mod callers;
 mod limits;
-mod offer;
+mod upstream_models;
 mod upstreams;
 
 use std::collections::BTreeMap;
@@ -12,31 +13,32 @@ use std::time::Duration;
 use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Catalog, ModelPatch, Tier, UNKNOWN_POOL};
 use jiff::tz::TimeZone;
 
-use super::error::{Fault, KeyPath};
-use super::schema::{self, Name};
-use super::{
+use crate::diagnostic::{Diagnostic, KeyPath};
+use crate::raw::{self, Name};
+use crate::{
     Config, ConfiguredLimits, DEFAULT_NAME, Env, LISTEN, LogTarget, MAX_WAIT, NamedLimits, Org,
     Role, STATUS_LISTEN, STORE_LEASE, STORE_TIMEOUT, Tls, Upstream, Workspace,
 };
-use callers::Keyring;
+use callers::KeyRegistry;
 
 const DATA_DIR: &str = "dripgate-data";
 
 pub(super) fn config(
-    file: schema::File,
+    file: raw::File,
     path: &Path,
     role: Role,
     env: Option<Env>,
-) -> Result<Config, Fault> {
+) -> Result<Config, Diagnostic> {
     let dir = path.parent().unwrap_or(Path::new(""));
     let listen = file.listen.map_or(LISTEN, |address| address.0);
     let status_listen = file.status_listen.map_or(STATUS_LISTEN, |address| address.0);
     if listen == status_listen && listen.port() != 0 {
         let message = format!("`listen` and `status_listen` are both {listen}");
         let moved = if listen == LISTEN { "status_listen" } else { "listen" };
-        return Err(KeyPath::top(moved).fault(message));
+        return Err(KeyPath::top(moved).error(message));
     }
-    let (catalog, mut warnings) = (catalog(file.models)?, Vec::new());
+    let catalog = catalog(file.models)?;
+    let mut warnings = Vec::new();
     let upstreams = match role {
         Role::Gateway => upstreams::resolve(file.upstreams, dir, env, &catalog, &mut warnings)?,
         Role::Emulator => Vec::new(),
@@ -54,16 +56,18 @@ pub(super) fn config(
             warn("store_lease");
         }
     }
-    let store = file.shared_state.filter(|_| role == Role::Gateway);
-    let store = store.zip(env).map(|(text, env)| text.address(dir, env));
-    let shared_state =
-        store.transpose().map_err(|cause| KeyPath::top("shared_state").fault(cause))?;
-    let keyring = Keyring::new(dir, env);
-    let mut resolver = Resolver { role, catalog, upstreams, keyring, warnings };
-    let admin_key = resolver.keyring.admin_key(&KeyPath::default(), file.admin_key)?;
-    let status_key = file.status_key.as_ref();
-    let status_key = status_key.map(|key| resolver.keyring.add(KeyPath::top("status_key"), key));
-    let status_key = status_key.transpose()?.flatten();
+    let mut shared_state = None;
+    if role == Role::Gateway
+        && let Some(secret) = &file.shared_state
+        && let Some(env) = env
+    {
+        let address = secret.address(dir, env);
+        shared_state = Some(address.map_err(|cause| KeyPath::top("shared_state").error(cause))?);
+    }
+    let mut keys = KeyRegistry::new(dir, env);
+    let admin_key = keys.add_optional(KeyPath::top("admin_key"), file.admin_key)?;
+    let status_key = keys.add_optional(KeyPath::top("status_key"), file.status_key)?;
+    let mut resolver = Resolver { role, catalog, upstreams, keys, warnings };
     let orgs = or_default(file.orgs).map(|(name, org)| resolver.org(name, org));
     let orgs = orgs.collect::<Result<_, _>>()?;
     let mut config = Config {
@@ -88,28 +92,30 @@ pub(super) fn config(
         orgs,
         warnings: resolver.warnings,
     };
+    // The rules on callers are about keys, so they apply only when the keys have been read.
     if env.is_some() {
-        let unreachable = callers::check(&config)?;
+        let unreachable = callers::check_callers(&config)?;
         config.warnings.extend(unreachable);
     }
     Ok(config)
 }
 
-fn catalog(patches: BTreeMap<String, ModelPatch>) -> Result<Catalog, Fault> {
+/// Lays the `[models]` tables over the built-in catalog.
+fn catalog(patches: BTreeMap<String, ModelPatch>) -> Result<Catalog, Diagnostic> {
     let names: Vec<String> = patches.keys().cloned().collect();
     let catalog = Catalog::built_in().clone().with_models(patches);
     for name in names {
         let Some(model) = catalog.model(&name) else { continue };
         let mut used = model.names().chain([model.pool.as_str()]);
-        if let Some(reserved) = used.find(|n| [UNKNOWN_POOL, COUNT_TOKENS_POOL].contains(n)) {
+        if let Some(reserved) = used.find(|name| [UNKNOWN_POOL, COUNT_TOKENS_POOL].contains(name)) {
             let message = format!("`{reserved}` is reserved, and cannot name a model or its pool");
-            return Err(KeyPath::top("models").key(&name).fault(message));
+            return Err(KeyPath::top("models").key(&name).error(message));
         }
     }
     Ok(catalog)
 }
 
-/// The tables with their names, or else an empty one named `default`.
+/// Returns the tables with their names. If there are none, it returns an empty one named `default`.
 fn or_default<T: Default>(mut tables: BTreeMap<Name, T>) -> impl Iterator<Item = (String, T)> {
     if tables.is_empty() {
         tables.insert(Name(DEFAULT_NAME.into()), T::default());
@@ -117,16 +123,17 @@ fn or_default<T: Default>(mut tables: BTreeMap<Name, T>) -> impl Iterator<Item =
     tables.into_iter().map(|(name, table)| (name.0, table))
 }
 
+/// What the organizations and workspaces of one file are resolved against.
 struct Resolver<'a> {
     role: Role,
     catalog: Catalog,
     upstreams: Vec<Upstream>,
-    keyring: Keyring<'a>,
+    keys: KeyRegistry<'a>,
     warnings: Vec<String>,
 }
 
-/// What a workspace takes from its organization.
-struct Parent<'a> {
+/// What a workspace inherits from its organization, or is checked against.
+struct OrgDefaults<'a> {
     at: &'a KeyPath,
     limits: &'a NamedLimits,
     upstreams: Option<Vec<usize>>,
@@ -134,7 +141,7 @@ struct Parent<'a> {
 }
 
 impl Resolver<'_> {
-    fn org(&mut self, name: String, org: schema::Org) -> Result<Org, Fault> {
+    fn org(&mut self, name: String, org: raw::Org) -> Result<Org, Diagnostic> {
         let at = KeyPath::top("orgs").key(&name);
         let configured = ConfiguredLimits {
             by_pool: limits::by_pool(&at, &org.limits, &self.catalog)?,
@@ -142,24 +149,27 @@ impl Resolver<'_> {
             monthly_spend: org.monthly_spend_usd.map(|dollars| dollars.0),
             shadow: org.shadow,
         };
-        let needs_a_tier = self.role == Role::Emulator && configured.by_pool.is_empty();
-        let tier = org.tier.map(|tier| tier.0).or(needs_a_tier.then_some(Tier::Start));
+        let mut tier = org.tier.map(|tier| tier.0);
+        // An emulator has no upstream to learn limits from, so without any it would limit nothing.
+        if tier.is_none() && self.role == Role::Emulator && configured.by_pool.is_empty() {
+            tier = Some(Tier::Start);
+        }
         let limits = configured.resolve(&self.catalog, tier);
-        self.warnings.extend(limits::spend_above(&at, &configured, &limits, "the tier's"));
+        self.warnings.extend(limits::warn_of_spend_above(&at, &configured, &limits, "the tier's"));
         if self.role == Role::Emulator {
-            self.warnings.extend(limits::shares_of_nothing(&at, &limits));
+            self.warnings.extend(limits::warn_of_shares_without_tier(&at, &limits));
         }
 
-        let admin_key = self.keyring.admin_key(&at, org.admin_key)?;
+        let admin_key = self.keys.add_optional(at.key("admin_key"), org.admin_key)?;
         let only_upstream = (self.upstreams.len() == 1).then(|| vec![0]);
-        let parent = Parent {
+        let defaults = OrgDefaults {
             at: &at,
             limits: &limits,
             upstreams: self.chosen_upstreams(&at, org.upstreams)?.or(only_upstream),
             max_wait: org.max_wait.map_or(MAX_WAIT, |wait| wait.0),
         };
         let workspaces = or_default(org.workspaces)
-            .map(|(name, workspace)| self.workspace(&parent, name, workspace))
+            .map(|(name, workspace)| self.workspace(&defaults, name, workspace))
             .collect::<Result<_, _>>()?;
         let time_zone = org.time_zone.map_or(TimeZone::UTC, |zone| zone.0);
         let ramp = org.ramp.0.map(Into::into);
@@ -168,10 +178,10 @@ impl Resolver<'_> {
 
     fn workspace(
         &mut self,
-        org: &Parent,
+        org: &OrgDefaults,
         name: String,
-        workspace: schema::Workspace,
-    ) -> Result<Workspace, Fault> {
+        workspace: raw::Workspace,
+    ) -> Result<Workspace, Diagnostic> {
         let at = org.at.key("workspaces").key(&name);
         let configured = ConfiguredLimits {
             by_pool: limits::by_pool(&at, &workspace.limits, &self.catalog)?,
@@ -180,12 +190,12 @@ impl Resolver<'_> {
             shadow: workspace.shadow,
         };
         if name == DEFAULT_NAME {
-            limits::forbid(&at, &configured)?;
+            limits::forbid_in_default_workspace(&at, &configured)?;
         }
         let limits = configured.resolve(&self.catalog, None);
-        self.warnings.extend(limits::rates_above(&at, &limits, org.limits, &self.catalog));
-        self.warnings.extend(limits::concurrency_above(&at, &configured, org.limits));
-        self.warnings.extend(limits::spend_above(
+        self.warnings.extend(limits::warn_of_rates_above(&at, &limits, org.limits, &self.catalog));
+        self.warnings.extend(limits::warn_of_concurrency_above(&at, &configured, org.limits));
+        self.warnings.extend(limits::warn_of_spend_above(
             &at,
             &configured,
             org.limits,
@@ -195,13 +205,15 @@ impl Resolver<'_> {
         let upstreams = self.chosen_upstreams(&at, workspace.upstreams)?;
         let upstreams = upstreams.or_else(|| org.upstreams.clone()).unwrap_or_default();
         if upstreams.is_empty() && !self.upstreams.is_empty() {
-            let fault = at.fault("there are several upstreams, and this workspace has none");
-            return Err(fault.help(r#"set upstreams = ["NAME"] on it or on its organization"#));
+            let diagnostic = at.error("there are several upstreams, and this workspace has none");
+            return Err(diagnostic.help(r#"set upstreams = ["NAME"] on it or on its organization"#));
         }
-        let keys = workspace.keys.iter().enumerate();
-        let keys = keys.map(|(index, key)| self.keyring.add(at.key("keys").item(index), key));
+        let mut keys = Vec::new();
+        for (index, key) in workspace.keys.iter().enumerate() {
+            keys.extend(self.keys.add(at.key("keys").item(index), key)?);
+        }
         Ok(Workspace {
-            keys: keys.filter_map(Result::transpose).collect::<Result<_, _>>()?,
+            keys,
             name,
             upstreams,
             priority: workspace.priority.map(|priority| priority.0).unwrap_or_default(),
@@ -219,8 +231,12 @@ impl Resolver<'_> {
         &self,
         scope: &KeyPath,
         names: Option<Vec<Name>>,
-    ) -> Result<Option<Vec<usize>>, Fault> {
-        let names = names.filter(|_| self.role == Role::Gateway);
-        names.map(|names| upstreams::find(scope, &names, &self.upstreams)).transpose()
+    ) -> Result<Option<Vec<usize>>, Diagnostic> {
+        match names {
+            Some(names) if self.role == Role::Gateway => {
+                upstreams::find(scope, &names, &self.upstreams).map(Some)
+            }
+            _ => Ok(None),
+        }
     }
 }

@@ -6,40 +6,39 @@ use std::path::Path;
 use dripgate_wire::catalog::Catalog;
 use dripgate_wire::platform::{Platform, Site};
 
-use super::offer;
-use crate::error::{Fault, KeyPath};
-use crate::schema::{self, Name, Provider, Text};
+use super::upstream_models;
+use crate::diagnostic::{Diagnostic, KeyPath};
+use crate::raw::{self, CloudId, Name, PlatformChoice, Text};
 use crate::secret::Secret;
 use crate::values::nearest;
-use crate::{Env, Target, Upstream};
+use crate::{Env, MAX_UPSTREAMS_PER_SCOPE, Target, Upstream};
 
-const MOST_UPSTREAMS: usize = 16;
-
-/// The upstreams, sorted by name.
+/// Returns the upstreams sorted by name, which [`find`] relies on.
 pub fn resolve(
-    tables: BTreeMap<Name, schema::Upstream>,
+    tables: BTreeMap<Name, raw::Upstream>,
     dir: &Path,
     env: Option<Env>,
     catalog: &Catalog,
     warnings: &mut Vec<String>,
-) -> Result<Vec<Upstream>, Fault> {
-    // A file that is read without its secrets sends nothing anywhere.
+) -> Result<Vec<Upstream>, Diagnostic> {
+    // A command that reads no secrets sends nothing, so it needs no upstream.
     if tables.is_empty() && env.is_some() {
-        return Err(KeyPath::default()
-            .fault("the file names no upstream")
+        return Err(KeyPath::ROOT
+            .error("the file names no upstream")
             .help("add an [upstreams.main] table; an empty one stands for the Claude API")
             .help(r#"for made-up answers, give it platform = "emulator""#));
     }
-    let resolve = |(Name(name), table): (Name, schema::Upstream)| {
+    let mut upstreams = Vec::new();
+    for (Name(name), table) in tables {
         let at = KeyPath::top("upstreams").key(&name);
         let platform = match table.platform {
-            Some(Text(Provider::Platform(platform))) => platform,
+            Some(Text(PlatformChoice::Platform(platform))) => platform,
             _ => Platform::default(),
         };
         let site = site(&at, platform, &table, warnings)?;
         let credential = |key: &str, secret: &Option<Secret>| {
-            let read = secret.as_ref().zip(env).map(|(secret, env)| secret.credential(dir, env));
-            read.transpose().map_err(|message| at.key(key).fault(message))
+            let (Some(secret), Some(env)) = (secret, env) else { return Ok(None) };
+            secret.credential(dir, env).map(Some).map_err(|message| at.key(key).error(message))
         };
         let mut upstream = Upstream {
             name,
@@ -48,7 +47,7 @@ pub fn resolve(
             admin_key: credential("admin_key", &table.admin_key)?,
             platform,
             site,
-            models: offer::models(&at, table.models, catalog, warnings)?,
+            models: upstream_models::models(&at, table.models, catalog, warnings)?,
             quota: BTreeMap::new(),
         };
         if let Target::Url(url) = &upstream.target
@@ -59,78 +58,130 @@ pub fn resolve(
                 at.key("url")
             ));
         }
-        upstream.quota = offer::quota(&at, &table.quota, &upstream, catalog)?;
-        Ok(upstream)
-    };
-    tables.into_iter().map(resolve).collect()
+        upstream.quota = upstream_models::quota(&at, &table.quota, &upstream, catalog)?;
+        upstreams.push(upstream);
+    }
+    Ok(upstreams)
 }
 
-/// Checks that the table has every key that its platform needs.
+/// A key of an upstream's table that some platforms need and others do not.
+struct PlatformKey {
+    key: &'static str,
+    is_given: bool,
+    /// Whether the key still has a use on a platform that does not require it.
+    is_optional: bool,
+    example: &'static str,
+}
+
+/// Checks that the table has every key that its platform needs, and warns of those it ignores.
 fn site(
     at: &KeyPath,
     platform: Platform,
-    table: &schema::Upstream,
+    table: &raw::Upstream,
     warnings: &mut Vec<String>,
-) -> Result<Site, Fault> {
-    let [region, project, workspace_id] = [&table.region, &table.project, &table.workspace_id]
-        .map(|label| label.as_ref().map(|Text(label)| label.0.clone()));
-    // Each key, whether it is given, whether it serves where it is not required, and an example.
+) -> Result<Site, Diagnostic> {
     let keys = [
-        ("region", region.is_some(), false, r#""us-east-1", or on Vertex "global""#),
-        ("project", project.is_some(), false, r#""my-project""#),
-        ("workspace_id", workspace_id.is_some(), false, r#""wrkspc_01…""#),
-        ("url", table.url.is_some(), true, r#""https://RESOURCE.services.ai.azure.com""#),
-        ("key", table.key.is_some(), true, r#"{ env = "FOUNDRY_API_KEY" }"#),
-        ("admin_key", table.admin_key.is_some(), platform.capabilities().admin_api, ""),
+        PlatformKey {
+            key: "region",
+            is_given: table.region.is_some(),
+            is_optional: false,
+            example: r#""us-east-1", or on Vertex "global""#,
+        },
+        PlatformKey {
+            key: "project",
+            is_given: table.project.is_some(),
+            is_optional: false,
+            example: r#""my-project""#,
+        },
+        PlatformKey {
+            key: "workspace_id",
+            is_given: table.workspace_id.is_some(),
+            is_optional: false,
+            example: r#""wrkspc_01…""#,
+        },
+        PlatformKey {
+            key: "url",
+            is_given: table.url.is_some(),
+            is_optional: true,
+            example: r#""https://RESOURCE.services.ai.azure.com""#,
+        },
+        PlatformKey {
+            key: "key",
+            is_given: table.key.is_some(),
+            is_optional: true,
+            example: r#"{ env = "FOUNDRY_API_KEY" }"#,
+        },
+        PlatformKey {
+            key: "admin_key",
+            is_given: table.admin_key.is_some(),
+            is_optional: platform.capabilities().admin_api,
+            example: "",
+        },
     ];
-    for (key, is_given, is_optional, example) in keys {
+    for PlatformKey { key, is_given, is_optional, example } in keys {
         let is_required = platform.required_keys().contains(&key);
         if is_required && !is_given {
-            let fault = at.fault(format!("the platform `{platform}` needs `{key}`"));
-            return Err(fault.help(format!("for example, {key} = {example}")));
+            let diagnostic = at.error(format!("the platform `{platform}` needs `{key}`"));
+            return Err(diagnostic.help(format!("for example, {key} = {example}")));
         } else if is_given && !is_required && !is_optional {
             warnings.push(format!("{}: the platform `{platform}` has no use for it", at.key(key)));
         }
     }
-    Ok(Site { region, project, workspace_id })
+    let id = |value: &Option<Text<CloudId>>| value.as_ref().map(|Text(CloudId(id))| id.clone());
+    Ok(Site {
+        region: id(&table.region),
+        project: id(&table.project),
+        workspace_id: id(&table.workspace_id),
+    })
 }
 
 fn target(
     at: &KeyPath,
     platform: Platform,
     site: &Site,
-    table: &schema::Upstream,
-) -> Result<Target, Fault> {
-    if let Some(Text(Provider::Emulator)) = table.platform {
-        let fault = at.key("url").fault("the embedded emulator has no URL");
-        let fault = fault.help("for an emulator in another process, leave `platform` out");
-        return if table.url.is_none() { Ok(Target::Emulator) } else { Err(fault) };
+    table: &raw::Upstream,
+) -> Result<Target, Diagnostic> {
+    if let Some(Text(PlatformChoice::Emulator)) = table.platform {
+        if table.url.is_some() {
+            return Err(at
+                .key("url")
+                .error("the embedded emulator has no URL")
+                .help("for an emulator in another process, leave `platform` out"));
+        }
+        return Ok(Target::Emulator);
     }
     let at = at.key(if table.url.is_some() { "url" } else { "region" });
     let url = table.url.clone().or_else(|| platform.origin(site.region.as_deref()));
-    match Target::server(&url.unwrap_or_default()).map_err(|message| at.fault(message))? {
+    match Target::server(&url.unwrap_or_default()).map_err(|message| at.error(message))? {
         Target::Url(url) if url.path() != "/" && !platform.capabilities().claude_api_dialect => {
             let help = format!("dripgate adds the routes of `{platform}` itself");
-            Err(at.fault("expected the origin alone, with no path").help(help))
+            Err(at.error("expected the origin alone, with no path").help(help))
         }
         target => Ok(target),
     }
 }
 
-/// The indexes of the upstreams that a scope's `upstreams` list names.
-pub fn find(scope: &KeyPath, names: &[Name], upstreams: &[Upstream]) -> Result<Vec<usize>, Fault> {
+/// Returns the indexes of the upstreams that a scope's `upstreams` list names.
+pub fn find(
+    scope: &KeyPath,
+    names: &[Name],
+    upstreams: &[Upstream],
+) -> Result<Vec<usize>, Diagnostic> {
     let at = scope.key("upstreams");
-    if !(1..=MOST_UPSTREAMS).contains(&names.len()) {
-        return Err(at.fault(format!("expected 1 to {MOST_UPSTREAMS} names of upstreams")));
+    if !(1..=MAX_UPSTREAMS_PER_SCOPE).contains(&names.len()) {
+        return Err(at.error(format!("expected 1 to {MAX_UPSTREAMS_PER_SCOPE} names of upstreams")));
     }
-    let index_of = |(place, listed @ Name(name)): (usize, &Name)| {
-        if names[..place].contains(listed) {
-            return Err(at.item(place).fault(format!("`{name}` is listed twice")));
-        }
-        upstreams.binary_search_by(|upstream| upstream.name.cmp(name)).map_err(|_| {
+    let mut indexes = Vec::new();
+    for (position, Name(name)) in names.iter().enumerate() {
+        let at = at.item(position);
+        let Ok(index) = upstreams.binary_search_by(|upstream| upstream.name.cmp(name)) else {
             let near = nearest(name, upstreams.iter().map(|upstream| upstream.name.as_str()));
-            at.item(place).fault(format!("there is no [upstreams.{name}] table")).suggest(near)
-        })
-    };
-    names.iter().enumerate().map(index_of).collect()
+            return Err(at.error(format!("there is no [upstreams.{name}] table")).suggest(near));
+        };
+        if indexes.contains(&index) {
+            return Err(at.error(format!("`{name}` is listed twice")));
+        }
+        indexes.push(index);
+    }
+    Ok(indexes)
 }

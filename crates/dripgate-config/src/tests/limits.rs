@@ -88,7 +88,7 @@ fn a_workspace_above_its_organization_draws_warnings() {
 }
 
 #[test]
-fn entries_that_cannot_stand_are_refused() {
+fn entries_that_are_not_allowed_are_refused() {
     let both = "[orgs.a.limits]\nclaude-sonnet-4-5 = {}\nclaude-sonnet-4-6 = {}";
     assert_refused(both, "`claude-sonnet-4-5` and `claude-sonnet-4-6` share one pool");
     assert_refused("orgs.a.limits.claude-haiku-45 = {}", "did you mean `claude-haiku-4-5`?");
@@ -114,7 +114,7 @@ fn ramp_and_launch_are_switches_or_tables() {
 #[test]
 fn a_share_without_a_file_limits_the_one_workspace() {
     let share = Share::percent(40);
-    let config = Config::before(Target::Emulator, Some(share));
+    let config = Config::in_front_of(Target::Emulator, Some(share));
     let workspace = &config.orgs[0].workspaces[0];
     let mut amounts = PerMeter::from_fn(|_| Some(Amount::Share(share)));
     amounts[Meter::TotalInput] = None;
@@ -123,7 +123,7 @@ fn a_share_without_a_file_limits_the_one_workspace() {
         (workspace.upstreams.clone(), workspace.max_wait),
         (vec![0], Duration::from_mins(4))
     );
-    let unlimited = Config::before(Target::Emulator, None);
+    let unlimited = Config::in_front_of(Target::Emulator, None);
     assert_eq!(unlimited.orgs[0].workspaces[0].limits, NamedLimits::default());
 }
 
@@ -139,7 +139,7 @@ fn limit_flags_turn_the_default_ramp_off() {
 }
 
 #[test]
-fn flags_lie_over_a_file() {
+fn flags_override_a_file() {
     let file = "[orgs.a]\ntier = 'start'\nramp = true\nlimits.claude-haiku-4-5 = {rpm=1, itpm=2}";
     let org = emulator(file).with_flags(Some(Tier::Build), only_rpm(3)).orgs.remove(0);
     assert_eq!(per_minute(&org.limits, HAIKU), RateLimits::new(3, 2, 1_000_000));

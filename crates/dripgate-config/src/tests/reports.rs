@@ -14,7 +14,7 @@ orgs.a.max_wiat: unknown key
 }
 
 #[test]
-fn a_fault_found_after_parsing_has_its_line_too() {
+fn an_error_found_after_parsing_has_its_line_too() {
     let text = "[orgs.a.workspaces.w]\nkeys = [\n  'k',\n  'k',\n]\n[orgs.a.workspaces.x]";
     assert_refused(text, "etc/dripgate.toml:4:3");
 }

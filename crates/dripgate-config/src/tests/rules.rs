@@ -70,11 +70,11 @@ fn a_workspace_inherits_what_it_does_not_set() {
         workspaces.x = { keys = ['x'] }
         workspaces.y = { keys = ['y'], upstreams = ['main'], max_wait = '0s' }",
     );
-    let terms = config.orgs[0]
+    let settings = config.orgs[0]
         .workspaces
         .iter()
         .map(|w| (w.upstreams.first().copied(), w.max_wait.as_secs()));
-    assert_eq!(terms.collect::<Vec<_>>(), [(Some(1), 9), (Some(0), 0)]);
+    assert_eq!(settings.collect::<Vec<_>>(), [(Some(1), 9), (Some(0), 0)]);
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn a_secret_must_be_there_and_fit_in_a_header() {
 }
 
 #[test]
-fn a_key_stands_in_one_place() {
+fn a_key_appears_only_once() {
     let chat = "orgs.a.workspaces.chat.keys = ['k']";
     let twice = format!("{chat}\norgs.b.workspaces.w.keys = ['j', '{}']", KeyDigest::of(b"k"));
     assert_refused(&twice, "w.keys[1]: the same key is at orgs.a.workspaces.chat.keys[0]");

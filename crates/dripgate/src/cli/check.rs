@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::path::PathBuf;
 
 use comfy_table::{CellAlignment, Table, presets};
-use dripgate_core::{Amount, Limits, MINUTE, Share};
+use dripgate_core::{Amount, Limits, MINUTE, Meter, Share};
 use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Pool, UNKNOWN_POOL};
 use dripgate_wire::platform::CredentialChain;
 
@@ -14,7 +14,7 @@ use dripgate_config::{
 };
 use dripgate_wire::format::grouped;
 
-/// The most pools that the largest row lists by name.
+/// The largest row lists its pools by name only if it has no more than this.
 const NAMED_POOLS: usize = 12;
 
 #[derive(clap::Args)]
@@ -42,9 +42,14 @@ fn report(out: &mut impl Write, config: &Config) -> fmt::Result {
         report_upstream(out, upstream)?;
     }
     for org in &config.orgs {
-        writeln!(out, "\norganization {}: {}", org.name, org_terms(org))?;
+        writeln!(out, "\norganization {}: {}", org.name, describe_org(org))?;
         for workspace in &org.workspaces {
-            writeln!(out, "\n  workspace {}: {}", workspace.name, terms(config, workspace))?;
+            writeln!(
+                out,
+                "\n  workspace {}: {}",
+                workspace.name,
+                describe_workspace(config, workspace)
+            )?;
             for line in limits_table(config, org, workspace).lines() {
                 writeln!(out, "   {}", line.trim_end())?;
             }
@@ -55,9 +60,10 @@ fn report(out: &mut impl Write, config: &Config) -> fmt::Result {
         writeln!(out, "warning: {warning}")?;
     }
     let path = config.path.clone().unwrap_or_default();
-    let valid = match config.upstreams.is_empty() {
-        true => "is valid for `dripgate emulate`; `dripgate serve` needs an upstream",
-        false => "is valid",
+    let valid = if config.upstreams.is_empty() {
+        "is valid for `dripgate emulate`; `dripgate serve` needs an upstream"
+    } else {
+        "is valid"
     };
     writeln!(out, "{} {valid}.", path.display())
 }
@@ -72,8 +78,8 @@ fn report_upstream(out: &mut impl Write, upstream: &Upstream) -> fmt::Result {
     };
     let dialect = (!platform.capabilities().claude_api_dialect).then(|| format!(" ({platform})"));
     writeln!(out, "upstream {name}: {target}{}, with {credential}", dialect.unwrap_or_default())?;
-    for (id, theirs) in &upstream.models {
-        writeln!(out, "  model {id} as {theirs}")?;
+    for (id, upstream_name) in &upstream.models {
+        writeln!(out, "  model {id} as {upstream_name}")?;
     }
     for (pool, limits) in &upstream.quota {
         let mut parts = Vec::new();
@@ -90,38 +96,41 @@ fn report_upstream(out: &mut impl Write, upstream: &Upstream) -> fmt::Result {
     Ok(())
 }
 
-fn org_terms(org: &Org) -> String {
-    let mut terms = vec![org.tier.map_or("no tier".into(), |tier| format!("{} tier", tier.name()))];
-    terms.extend(fence_terms(&org.limits));
+fn describe_org(org: &Org) -> String {
+    let mut parts = vec![org.tier.map_or("no tier".into(), |tier| format!("{} tier", tier.name()))];
+    parts.extend(describe_scope_limits(&org.limits));
     let zone = org.time_zone.iana_name().filter(|&zone| zone != "UTC");
-    terms.extend(zone.map(|zone| format!("months in {zone}")));
-    terms.extend(org.ramp.map(|ramp| {
-        let (start, step) = (amount(ramp.start), amount(ramp.step));
+    parts.extend(zone.map(|zone| format!("months in {zone}")));
+    parts.extend(org.ramp.map(|ramp| {
+        let start = amount(ramp.start);
+        let step = amount(ramp.step);
         format!("ramp from {start} by {step} (window {})", format_duration(ramp.window))
     }));
-    terms.join(", ")
+    parts.join(", ")
 }
 
-fn terms(config: &Config, workspace: &Workspace) -> String {
-    let mut terms = vec![match workspace.keys.len() {
+fn describe_workspace(config: &Config, workspace: &Workspace) -> String {
+    let mut parts = vec![match workspace.keys.len() {
         0 if !config.has_keys() => "any caller".to_owned(),
         1 => "1 key".to_owned(),
         count => format!("{count} keys"),
     }];
     let upstreams = config.upstreams_of(workspace);
-    terms.extend(upstreams.map(|upstream| format!("upstream {}", upstream.name)));
-    terms.push(format!("{} priority", workspace.priority.name()));
-    terms.extend((workspace.weight != 1).then(|| format!("weight {}", workspace.weight)));
-    terms.push(format!("max_wait {}", format_duration(workspace.max_wait)));
-    terms.extend(fence_terms(&workspace.limits));
-    terms.extend(workspace.launch.as_ref().map(|launch| {
+    parts.extend(upstreams.map(|upstream| format!("upstream {}", upstream.name)));
+    parts.push(format!("{} priority", workspace.priority.name()));
+    if workspace.weight != 1 {
+        parts.push(format!("weight {}", workspace.weight));
+    }
+    parts.push(format!("max_wait {}", format_duration(workspace.max_wait)));
+    parts.extend(describe_scope_limits(&workspace.limits));
+    parts.extend(workspace.launch.as_ref().map(|launch| {
         let steps: Vec<String> = launch.steps.iter().copied().map(percent).collect();
         format!("launch {} (soak {})", steps.join(" > "), format_duration(launch.soak))
     }));
-    terms.join(", ")
+    parts.join(", ")
 }
 
-fn fence_terms(limits: &NamedLimits) -> impl Iterator<Item = String> {
+fn describe_scope_limits(limits: &NamedLimits) -> impl Iterator<Item = String> {
     let spend = limits.spend_cap.map(|cap| {
         let origin = if cap.set_by_tier { " (the tier's cap)" } else { "" };
         format!("${} a month{origin}", cap.amount)
@@ -131,39 +140,76 @@ fn fence_terms(limits: &NamedLimits) -> impl Iterator<Item = String> {
     [spend, concurrent, shadow].into_iter().flatten()
 }
 
-/// A row for each set of pools in which the workspace has the same limits.
-fn limits_table(config: &Config, org: &Org, workspace: &Workspace) -> Table {
-    let mut groups: Vec<([String; 3], Vec<&Pool>)> = Vec::new();
+/// One row of a workspace's table: the pools in which it has the same limits.
+struct PoolGroup<'a> {
+    /// The text of each limit, in the order of [`METERS`].
+    cells: Vec<String>,
+    pools: Vec<&'a Pool>,
+}
+
+/// The kinds of row, in the order in which they are shown.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum RowKind {
+    NamedPools,
+    OtherModels,
+    CountTokens,
+}
+
+fn group_pools<'a>(config: &'a Config, org: &Org, workspace: &Workspace) -> Vec<PoolGroup<'a>> {
+    let has_upstream = !workspace.upstreams.is_empty();
+    let mut groups: Vec<PoolGroup> = Vec::new();
     for pool in config.catalog.pools() {
-        let scopes = [&org.limits, &workspace.limits].map(|limits| limits.of_pool(&pool.name));
-        let cells = cells(pool, scopes, !workspace.upstreams.is_empty());
-        match groups.iter_mut().find(|(others, _)| *others == cells) {
-            Some((_, pools)) => pools.push(pool),
-            None => groups.push((cells, vec![pool])),
+        let org_limits = org.limits.of_pool(&pool.name);
+        let own_limits = workspace.limits.of_pool(&pool.name);
+        let mut cells = Vec::new();
+        for MeterKey { meter, .. } in METERS {
+            if pool.name == COUNT_TOKENS_POOL && meter != Meter::Requests {
+                cells.push("-".to_owned());
+            } else {
+                cells.push(describe_limit(meter, org_limits, own_limits, has_upstream));
+            }
+        }
+        match groups.iter_mut().find(|group| group.cells == cells) {
+            Some(group) => group.pools.push(pool),
+            None => groups.push(PoolGroup { cells, pools: vec![pool] }),
         }
     }
-    // The largest group needs no list: it follows the other models as "the rest".
-    let rest = groups.iter().map(|(_, pools)| pools.len()).max().filter(|&n| n > NAMED_POOLS);
-    let rest = groups.iter().position(|(_, pools)| Some(pools.len()) == rest);
-    let mut rows: Vec<(u8, String, &[String; 3])> = Vec::new();
-    for (index, (cells, pools)) in groups.iter().enumerate() {
-        rows.push(match pools.as_slice() {
-            [only] if only.name == COUNT_TOKENS_POOL => (2, only.name.clone(), cells),
-            _ if rest == Some(index) && groups.len() <= 2 => (1, "each model".into(), cells),
-            _ if rest == Some(index) => (1, "each other model".into(), cells),
-            _ => (0, pool_names(pools), cells),
-        });
-    }
-    rows.sort_by_key(|&(rank, ..)| rank);
+    groups
+}
+
+fn limits_table(config: &Config, org: &Org, workspace: &Workspace) -> Table {
+    let groups = group_pools(config, org, workspace);
+    // The largest group is not listed if it is long. It follows the others, as "each other model".
+    let most_pools = groups.iter().map(|group| group.pools.len()).max().unwrap_or(0);
+    let largest = groups.iter().position(|group| group.pools.len() == most_pools);
+    let kind_of = |index: usize| match groups[index].pools.as_slice() {
+        [only] if only.name == COUNT_TOKENS_POOL => RowKind::CountTokens,
+        _ if Some(index) == largest && most_pools > NAMED_POOLS => RowKind::OtherModels,
+        _ => RowKind::NamedPools,
+    };
+    let mut order: Vec<usize> = (0..groups.len()).collect();
+    order.sort_by_key(|&index| kind_of(index));
 
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(["pool", "rpm", "itpm", "otpm"]);
-    table.add_rows(rows.iter().map(|(_, pools, [rpm, itpm, otpm])| [pools, rpm, itpm, otpm]));
-    table.column_iter_mut().skip(1).for_each(|c| c.set_cell_alignment(CellAlignment::Right));
+    for index in order {
+        let label = match kind_of(index) {
+            RowKind::NamedPools => pool_names(&groups[index].pools),
+            RowKind::OtherModels if groups.len() <= 2 => "each model".into(),
+            RowKind::OtherModels => "each other model".into(),
+            RowKind::CountTokens => COUNT_TOKENS_POOL.into(),
+        };
+        let mut row = vec![label];
+        row.extend_from_slice(&groups[index].cells);
+        table.add_row(row);
+    }
+    for column in table.column_iter_mut().skip(1) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
     table
 }
 
-/// A fast pool is left out where it goes with its model's.
+/// Lists pools, two to a line. A fast mode's pool is left out if its model's is listed.
 fn pool_names(pools: &[&Pool]) -> String {
     let is_listed = |name: &String| pools.iter().any(|pool| pool.name == *name);
     let named = pools.iter().filter(|pool| !pool.fast_of.as_ref().is_some_and(is_listed));
@@ -175,32 +221,31 @@ fn pool_names(pools: &[&Pool]) -> String {
     lines.join(",\n")
 }
 
-/// What holds on each meter under both the organization's and the workspace's limits.
-fn cells(pool: &Pool, [org, workspace]: [&Limits; 2], has_upstream: bool) -> [String; 3] {
-    METERS.map(|MeterKey { meter, key }| {
-        if pool.name == COUNT_TOKENS_POOL && key != "rpm" {
-            return "-".into();
+/// Describes what holds on `meter` under both the organization's and the workspace's limits.
+fn describe_limit(meter: Meter, org: &Limits, workspace: &Limits, has_upstream: bool) -> String {
+    let limit = match (org.amounts[meter], workspace.amounts[meter]) {
+        // Which of these two is lower depends on the upstream's limit, which is not known yet.
+        (Some(Amount::Share(share)), Some(Amount::PerMinute(own))) if has_upstream => {
+            format!("{}, at most {} of upstream's", grouped(own), percent(share))
         }
-        let limit = match (org.amounts[meter], workspace.amounts[meter]) {
-            (Some(Amount::Share(share)), Some(Amount::PerMinute(own))) if has_upstream => {
-                format!("{}, at most {} of upstream's", grouped(own), percent(share))
-            }
-            (above, own) => match (effective(above, own), has_upstream) {
-                (Some(Amount::PerMinute(figure)), _) => grouped(figure),
-                (Some(Amount::Share(share)), true) => format!("{} of upstream's", percent(share)),
-                (None, true) => "upstream's".into(),
-                (_, false) => "no limit".into(),
-            },
-        };
-        let limited = [org, workspace].into_iter().filter(|scope| scope.amounts[meter].is_some());
-        match limited.map(|scope| scope.burst).next_back() {
-            Some(burst) if burst != MINUTE => format!("{limit} (burst {})", format_duration(burst)),
-            _ => limit,
+        (above, own) => match effective(above, own) {
+            Some(Amount::PerMinute(limit)) => grouped(limit),
+            _ if !has_upstream => "no limit".into(),
+            Some(Amount::Share(share)) => format!("{} of upstream's", percent(share)),
+            None => "upstream's".into(),
+        },
+    };
+    let innermost = [workspace, org].into_iter().find(|scope| scope.amounts[meter].is_some());
+    match innermost {
+        Some(scope) if scope.burst != MINUTE => {
+            format!("{limit} (burst {})", format_duration(scope.burst))
         }
-    })
+        _ => limit,
+    }
 }
 
-/// A workspace's limit under its organization's. A share that remains is of the upstream's.
+/// Combines a workspace's limit with its organization's. If the result is still a share, it is a
+/// share of the upstream's limit.
 fn effective(org: Option<Amount>, own: Option<Amount>) -> Option<Amount> {
     match (org, own) {
         (Some(Amount::PerMinute(ceiling)), Some(own)) => {
@@ -216,7 +261,7 @@ fn effective(org: Option<Amount>, own: Option<Amount>) -> Option<Amount> {
 
 fn amount(amount: Amount) -> String {
     match amount {
-        Amount::PerMinute(figure) => grouped(figure),
+        Amount::PerMinute(limit) => grouped(limit),
         Amount::Share(share) => percent(share),
     }
 }

@@ -12,7 +12,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, mut program: clap::Command) -> anyhow::Result<()> {
-    // Not straight to standard output: the generator panics on a closed pipe.
+    // The script goes through a buffer, because the generator panics on a closed pipe.
     let mut script = Vec::new();
     generate(args.shell, &mut program, "dripgate", &mut script);
     print(String::from_utf8(script)?)

@@ -10,13 +10,13 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::Level;
 
 use crate::service::{Options, Service, Source};
-use dripgate_config::{Config, LogTarget, Role, parse_address};
+use dripgate_config::{Config, LogTarget, parse_address};
 
-/// As long as the API lets an unstreamed reply take.
+/// Requests get this long to finish, which is as long as the API lets an unstreamed reply take.
 const LONGEST_DRAIN: Duration = Duration::from_mins(10);
 
 #[derive(Clone, clap::Args)]
-pub struct Listening {
+pub struct ListenArgs {
     /// The configuration file, which is reloaded when it changes
     #[arg(long, value_name = "PATH")]
     pub config: Option<PathBuf>,
@@ -28,7 +28,7 @@ pub struct Listening {
     status_listen: Option<SocketAddr>,
 }
 
-impl Listening {
+impl ListenArgs {
     fn apply(&self, mut config: Config) -> anyhow::Result<Config> {
         config.listen = self.listen.unwrap_or(config.listen);
         config.status_listen = self.status_listen.unwrap_or(config.status_listen);
@@ -45,7 +45,8 @@ impl Listening {
         adjust: impl Fn(Config) -> anyhow::Result<Config> + Send + Sync + 'static,
         describe: impl FnOnce(&Config) -> String,
     ) -> anyhow::Result<()> {
-        let (role, path): (Role, _) = (options.role, self.config.clone());
+        let role = options.role;
+        let path = self.config.clone();
         let prepare = move |config| self.apply(adjust(config)?);
         let (config, source) = match path {
             Some(path) => {
@@ -55,10 +56,15 @@ impl Listening {
             None => (prepare(fallback)?, None),
         };
         run(Level::INFO, async {
-            config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-            let (mut signals, description) = (Stop::listen()?, describe(&config));
+            for warning in &config.warnings {
+                tracing::warn!("{warning}");
+            }
+            let mut signals = StopSignals::listen()?;
+            let description = describe(&config);
             let mut service = Service::start(config, options).await?;
-            source.map(|source| service.follow(source)).transpose()?;
+            if let Some(source) = source {
+                service.follow(source)?;
+            }
             announce(&service, &description);
 
             signals.next().await;
@@ -74,7 +80,7 @@ impl Listening {
 fn announce(service: &Service, description: &str) {
     let mut text = format!("listening on {} ({description})\n", service.url);
     text.extend(service.status_url.iter().map(|url| format!("status on {url}\n")));
-    // Standard output holds nothing but the request log, if that goes there.
+    // If the request log goes to standard output, nothing else may, so that it can be piped.
     let _ = match service.gate.directory().config.request_log {
         Some(LogTarget::Stdout) => io::stderr().write_all(text.as_bytes()),
         _ => io::stdout().write_all(text.as_bytes()),
@@ -95,7 +101,8 @@ pub fn run<T>(level: Level, work: impl Future<Output = anyhow::Result<T>>) -> an
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let outcome = runtime.block_on(async {
-        // Under a limit on file sizes, a write then fails as on a full disk, and does not kill us.
+        // With SIGXFSZ caught, a write past the limit on file sizes fails as on a full disk, and
+        // does not kill the process.
         let _caught = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
         work.await
     });
@@ -104,18 +111,23 @@ pub fn run<T>(level: Level, work: impl Future<Output = anyhow::Result<T>>) -> an
 }
 
 /// The signals that ask a process to stop.
-pub struct Stop([Signal; 2]);
+pub struct StopSignals {
+    interrupt: Signal,
+    terminate: Signal,
+}
 
-impl Stop {
-    pub fn listen() -> io::Result<Stop> {
-        Ok(Stop([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+impl StopSignals {
+    pub fn listen() -> io::Result<StopSignals> {
+        Ok(StopSignals {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+        })
     }
 
     pub async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
         tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use tracing::Level;
 
-use super::daemon::{self, Stop};
+use super::daemon::{self, StopSignals};
 use super::{UsageError, print};
 use crate::demo::{Demo, SETTING};
 use crate::status::{ComparedRow, terminal};
@@ -34,7 +34,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         return Err(UsageError(message.into()).into());
     }
     daemon::run(Level::WARN, async {
-        let (mut signals, demo) = (Stop::listen()?, Demo::start(address).await?);
+        let mut signals = StopSignals::listen()?;
+        let demo = Demo::start(address).await?;
         print(format_args!("Dashboard: {}\n\n{}\n", demo.dashboard_url(), hanging("", SETTING)))?;
         let outcome = tokio::select! {
             () = signals.next() => Ok(()),
@@ -45,19 +46,21 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     })
 }
 
-/// Prints the first round's figures, and keeps the dashboard's current. Only an error ends it.
+/// Prints the first round's results, and keeps the dashboard's current. Only an error ends it.
 async fn narrate(demo: &Demo) -> anyhow::Result<()> {
-    // It shows only on a terminal.
+    // The live table is a progress bar, which is drawn only on a terminal.
     let style = ProgressStyle::with_template("\n{msg}")?;
     let mut live = Some(ProgressBar::no_length().with_style(style));
     loop {
         let is_over = demo.has_finished_a_round();
-        let figures = table(&demo.publish());
-        if let Some(live) = live.take_if(|_| is_over) {
+        let results = table(&demo.publish());
+        if is_over && let Some(live) = live.take() {
             live.finish_and_clear();
-            print(format_args!("\n{figures}{NEXT}"))?;
+            print(format_args!("\n{results}{NEXT}"))?;
         }
-        live.iter().for_each(|live| live.set_message(figures.clone()));
+        if let Some(live) = &live {
+            live.set_message(results);
+        }
         tokio::time::sleep(REFRESH).await;
     }
 }

@@ -5,7 +5,7 @@ use dripgate_wire::catalog::{Catalog, Tier, UNKNOWN_POOL};
 use dripgate_wire::platform::Platform;
 
 use super::UsageError;
-use super::daemon::Listening;
+use super::daemon::ListenArgs;
 use super::number::limit;
 use crate::clock::Clock;
 use crate::service::Options;
@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
     #[command(flatten)]
-    listening: Listening,
+    listen_args: ListenArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -47,7 +47,7 @@ enum ClockKind {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let Args { platform, tier, rpm, itpm, otpm, clock, seed, listening } = args;
+    let Args { platform, tier, rpm, itpm, otpm, clock, seed, listen_args } = args;
     let reservation = platform.reservation(Catalog::built_in().model_or_unknown(UNKNOWN_POOL));
     if tier.is_some() && !platform.capabilities().tiers {
         let message = format!("--tier: {platform} has no tiers; --rpm and --itpm set its quotas");
@@ -56,15 +56,20 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let message = format!("--otpm: {platform} has one quota for input and output, --itpm");
         return Err(UsageError(message).into());
     }
-    let (clock, pace) = match clock {
-        ClockKind::Real => (Clock::system(), ""),
-        ClockKind::Manual => (Clock::manual(), ", on a manual clock"),
+    let clock_note = match clock {
+        ClockKind::Real => "",
+        ClockKind::Manual => ", on a manual clock",
+    };
+    let clock = match clock {
+        ClockKind::Real => Clock::system(),
+        ClockKind::Manual => Clock::manual(),
     };
     let subject =
         if platform.capabilities().claude_api_dialect { "the Claude API" } else { platform.name() };
     let options = Options { clock, seed, ..Options::new(Role::Emulator) };
     let limits = RateLimits { rpm, itpm, otpm };
     let adjust = move |config: Config| Ok(config.with_flags(tier, limits).on_platform(platform));
-    listening
-        .serve(options, Config::emulated(), adjust, |_| format!("an emulator of {subject}{pace}"))
+    listen_args.serve(options, Config::emulated(), adjust, |_| {
+        format!("an emulator of {subject}{clock_note}")
+    })
 }

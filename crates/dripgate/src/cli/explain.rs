@@ -26,8 +26,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         let explained = File::open(&args.file).map_err(Into::into).and_then(explain);
         explained.with_context(|| format!("cannot explain {}", args.file.display()))?
     };
-    match args.json {
-        true => print(format_args!("{:#}\n", explanation.to_json())),
-        false => print(explanation),
+    if args.json {
+        print(format_args!("{:#}\n", explanation.to_json()))
+    } else {
+        print(explanation)
     }
 }

@@ -18,7 +18,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     write_starter(&args.path)?;
     let path = args.path.display();
-    // The file is written, whether or not anyone reads this.
+    // The file has been written, so a closed standard output is no failure.
     let _ = writeln!(
         io::stdout(),
         "Wrote {path}. Edit it, then:\n\n  dripgate check {path}\n  dripgate serve --config {path}"

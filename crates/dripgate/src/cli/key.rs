@@ -21,7 +21,7 @@ enum Command {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let Command::New = args.command;
     io::stdout().write_all(new_key_and_line().as_bytes()).context("cannot print the key")?;
-    // On standard error, so that a script reads just the two lines.
+    // The advice goes to standard error, so that a script reads just the two lines.
     let _ = writeln!(
         io::stderr(),
         "\nGive the key to the caller, and put the `keys` line in its workspace's table.\n\

@@ -58,9 +58,10 @@ enum Command {
     Completions(completions::Args),
 }
 
-/// Not left to clap, whose error would repeat a URL that may hold a password.
-fn upstream(source: &str, text: &str) -> Result<Target, UsageError> {
-    text.trim().parse().map_err(|cause| UsageError(format!("{source}: {cause}")))
+/// Parses an upstream from the flag or variable called `origin`. This is not left to clap, whose
+/// error would repeat a URL that may hold a password.
+fn parse_upstream(origin: &str, text: &str) -> Result<Target, UsageError> {
+    text.trim().parse().map_err(|cause| UsageError(format!("{origin}: {cause}")))
 }
 
 pub fn main() -> ExitCode {
@@ -88,7 +89,7 @@ pub fn main() -> ExitCode {
     ExitCode::from(if is_usage { 2 } else { 1 })
 }
 
-/// Writes an answer to standard output. A reader that has left is no error.
+/// Writes an answer to standard output. A closed pipe is no error, so that `| head` works.
 fn print(answer: impl Display) -> anyhow::Result<()> {
     match io::stdout().write_all(answer.to_string().as_bytes()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),

@@ -4,33 +4,37 @@ use dripgate_core::Tokens;
 
 use dripgate_wire::format::grouped;
 
-/// A number as people type it: `2000000`, `2_000_000`, `2,000,000`, `2e6`, `2M` or `400k`.
+/// Reads a number as people type it: `2000000`, `2_000_000`, `2,000,000`, `2e6`, `2M` or `400k`.
 fn number(text: &str) -> Option<f64> {
     let text = text.trim().to_lowercase().replace('_', "");
-    let scaled = [("k", "e3"), ("m", "e6")]
-        .into_iter()
-        .find_map(|(suffix, exponent)| text.strip_suffix(suffix).map(|digits| (digits, exponent)));
-    let (digits, exponent) = scaled.unwrap_or((&text, ""));
-    // `1,5` may be one and a half, so a comma must part thousands.
-    let is_grouped = digits.split(',').skip(1).all(|group| group.len() == 3);
-    format!("{}{exponent}", digits.replace(',', "")).parse().ok().filter(|_| is_grouped)
+    let digits = text.strip_suffix(['k', 'm']).unwrap_or(&text);
+    let exponent = match text.chars().last() {
+        Some('k') => "e3",
+        Some('m') => "e6",
+        _ => "",
+    };
+    // `1,5` may mean one and a half, so a comma is accepted only between thousands.
+    if digits.split(',').skip(1).any(|group| group.len() != 3) {
+        return None;
+    }
+    format!("{}{exponent}", digits.replace(',', "")).parse().ok()
 }
 
-pub fn count<const LEAST: u64, const MOST: u64>(text: &str) -> Result<u64, String> {
-    let is_fit =
-        |figure: &f64| figure.fract() == 0.0 && (LEAST as f64..=MOST as f64).contains(figure);
-    let figure = number(text).filter(is_fit).map(|figure| figure as u64);
-    figure.ok_or_else(|| format!("expected a whole number from {LEAST} to {}", grouped(MOST)))
+pub fn count<const MIN: u64, const MAX: u64>(text: &str) -> Result<u64, String> {
+    let is_allowed =
+        |value: &f64| value.fract() == 0.0 && (MIN as f64..=MAX as f64).contains(value);
+    let value = number(text).filter(is_allowed).map(|value| value as u64);
+    value.ok_or_else(|| format!("expected a whole number from {MIN} to {}", grouped(MAX)))
 }
 
-/// A figure per minute, in the range that a file allows.
+/// Reads a limit per minute, in the range that a file allows.
 pub fn limit(text: &str) -> Result<u64, String> {
     count::<0, { Tokens::MAX }>(text)
 }
 
-pub fn positive<const MOST: u64>(text: &str) -> Result<f64, String> {
-    let figure = number(text).filter(|figure| (0.001..=MOST as f64).contains(figure));
-    figure.ok_or_else(|| format!("expected a number from 0.001 to {}", grouped(MOST)))
+pub fn positive<const MAX: u64>(text: &str) -> Result<f64, String> {
+    let value = number(text).filter(|value| (0.001..=MAX as f64).contains(value));
+    value.ok_or_else(|| format!("expected a number from 0.001 to {}", grouped(MAX)))
 }
 
 #[cfg(test)]

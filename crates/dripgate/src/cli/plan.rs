@@ -13,7 +13,7 @@ use dripgate_config::parse_tier;
 use dripgate_tools::plan::{Measured, Plan, Quota, Volume, Workload, measure};
 use dripgate_tools::trace::Trace;
 
-/// Well over any model's context and output, to leave room for server tools.
+/// These bounds are well over any model's context and output, to leave room for server tools.
 const MAX_PROMPT: u64 = 100_000_000;
 const MAX_OUTPUT: u64 = 1_000_000;
 const MAX_REQUESTS: u64 = 1_000_000_000;
@@ -84,10 +84,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let quota = Quota { platform, tier, figures: [args.rpm, args.itpm, args.otpm] };
     let mut plan = Plan::new(args.workload(measured.as_ref())?, quota);
     plan.notes.extend(measured.into_iter().flat_map(|measured| measured.notes));
-    match args.json {
-        true => print(format_args!("{:#}\n", plan.to_json())),
-        false => print(plan),
-    }
+    if args.json { print(format_args!("{:#}\n", plan.to_json())) } else { print(plan) }
 }
 
 impl Args {
@@ -124,7 +121,8 @@ impl Args {
 }
 
 fn model(name: &str) -> Result<&'static Model, String> {
-    let (catalog, name) = (Catalog::built_in(), plain_model_name(&name.trim().to_lowercase()));
+    let catalog = Catalog::built_in();
+    let name = plain_model_name(&name.trim().to_lowercase());
     let known = catalog.model(&name).or_else(|| catalog.model(&format!("claude-{name}")));
     known.ok_or_else(|| {
         let current = catalog.models().iter().filter(|model| !model.retired);

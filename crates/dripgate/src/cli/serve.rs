@@ -1,6 +1,6 @@
 //! `dripgate serve`: the gateway.
 
-use super::daemon::Listening;
+use super::daemon::ListenArgs;
 use crate::service::Options;
 use dripgate_config::{Config, Role, Target};
 
@@ -11,13 +11,14 @@ pub struct Args {
     #[arg(long, value_name = "UPSTREAM", conflicts_with = "config")]
     upstream: Option<String>,
     #[command(flatten)]
-    listening: Listening,
+    listen_args: ListenArgs,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let target = args.upstream.map(|text| super::upstream("--upstream", &text)).transpose()?;
-    let fallback = Config::before(target.unwrap_or(Target::Emulator), None);
-    args.listening.serve(Options::new(Role::Gateway), fallback, Ok, describe)
+    let target =
+        args.upstream.map(|text| super::parse_upstream("--upstream", &text)).transpose()?;
+    let fallback = Config::in_front_of(target.unwrap_or(Target::Emulator), None);
+    args.listen_args.serve(Options::new(Role::Gateway), fallback, Ok, describe)
 }
 
 fn describe(config: &Config) -> String {

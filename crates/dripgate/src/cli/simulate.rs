@@ -17,7 +17,7 @@ use super::number::{count, limit, positive};
 use super::{UsageError, print};
 use dripgate_config::{Config, parse_duration, parse_tier};
 use dripgate_tools::simulate::{Comparison, Overrides, Stage, Traffic, Volume, compare, printable};
-use dripgate_tools::trace::{Record, Trace};
+use dripgate_tools::trace::{Trace, TraceRecord};
 use dripgate_wire::format::grouped;
 
 const MAX_REQUESTS: u64 = 1_000_000_000;
@@ -55,7 +55,7 @@ pub struct Args {
     json: bool,
 }
 
-/// What a scenario settles for itself.
+/// The flags that a built-in scenario sets for itself, and so cannot be combined with.
 #[derive(clap::Args)]
 struct Setup {
     /// Multiply a trace's requests [default: 1]
@@ -119,12 +119,13 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         None => args.compare()?,
     };
     for note in &comparison.notes {
-        // The answer matters, whether or not anyone reads this.
+        // A closed standard error must not keep the answer from being printed.
         let _ = writeln!(io::stderr(), "note: {}", printable(note));
     }
-    match args.json {
-        true => print(format_args!("{:#}\n", comparison.to_json()))?,
-        false => print(&comparison)?,
+    if args.json {
+        print(format_args!("{:#}\n", comparison.to_json()))?;
+    } else {
+        print(&comparison)?;
     }
     let Some(path) = &args.report else { return Ok(()) };
     let written = std::fs::write(path, comparison.to_html());
@@ -156,17 +157,19 @@ impl Args {
             let trace = Box::new(Trace::open(path)?);
             return Ok(Volume::Trace { trace, scale: scale.unwrap_or(1.0) });
         }
-        let [input, cached, output] = [input, cached, output].map(Option::unwrap_or_default);
+        let input = input.unwrap_or(0);
+        let cached = cached.unwrap_or(0);
+        let output = output.unwrap_or(0);
         ensure!(
             self.setup.max_tokens.is_none_or(|max_tokens| max_tokens >= output),
             UsageError("--max-tokens is less than the output".into())
         );
-        let like = Record { input, cached, output, ..Record::default() };
+        let like = TraceRecord { input, cached, output, ..TraceRecord::default() };
         if let Some(requests) = self.requests {
             return Ok(Volume::Batch { like, requests, workers: concurrency });
         }
-        let (per_minute, duration) =
-            (self.rate.unwrap_or_default(), duration.unwrap_or(10 * MINUTE));
+        let per_minute = self.rate.unwrap_or_default();
+        let duration = duration.unwrap_or(10 * MINUTE);
         let requests = per_minute * duration.div_duration_f64(MINUTE);
         ensure!(
             (1.0..=MAX_REQUESTS as f64).contains(&requests),

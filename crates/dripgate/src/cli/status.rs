@@ -12,7 +12,7 @@ use super::{UsageError, daemon};
 use crate::server::caller::is_loopback;
 use crate::status::report::Report;
 
-const KEY: &str = "DRIPGATE_STATUS_KEY";
+const KEY_VARIABLE: &str = "DRIPGATE_STATUS_KEY";
 const TIMEOUT: Duration = Duration::from_secs(20);
 const LARGEST_REPORT: usize = 256 << 20;
 
@@ -24,18 +24,18 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let url = locate(args.url.trim())?;
+    let url = report_url(args.url.trim())?;
     super::print(daemon::run(Level::WARN, fetch(&url))?)
 }
 
-/// Takes an address as `status_listen` spells it, too.
-fn locate(text: &str) -> Result<Url, UsageError> {
+/// Returns the URL of the report. A bare address is accepted, as `status_listen` spells it so.
+fn report_url(text: &str) -> Result<Url, UsageError> {
     let text = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
     let url = Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let mut url =
         url.ok_or_else(|| UsageError("expected a URL such as http://127.0.0.1:8788".into()))?;
     if !url.username().is_empty() || url.password().is_some() {
-        return Err(UsageError(format!("the URL may not hold credentials; set {KEY}")));
+        return Err(UsageError(format!("the URL may not hold credentials; set {KEY_VARIABLE}")));
     }
     let prefix = url.path().trim_end_matches('/').trim_end_matches("/status").to_owned();
     url.set_path(&format!("{prefix}/status"));
@@ -48,7 +48,7 @@ async fn fetch(url: &Url) -> anyhow::Result<Report> {
         client = client.no_proxy();
     }
     let mut request = client.timeout(TIMEOUT).build()?.get(url.clone());
-    if let Ok(key) = std::env::var(KEY) {
+    if let Ok(key) = std::env::var(KEY_VARIABLE) {
         request = request.bearer_auth(key.trim());
     }
     let response = request.send().await.map_err(|error| {
@@ -58,7 +58,7 @@ async fn fetch(url: &Url) -> anyhow::Result<Report> {
     match response.status() {
         StatusCode::OK => {}
         status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-            let fix = format!("give it a `status_key`, and put that in {KEY}");
+            let fix = format!("give it a `status_key`, and put that in {KEY_VARIABLE}");
             bail!("{url} answered {status}; if that is the status listener, {fix}")
         }
         status => bail!("{url} answered {status}; is that the status listener?"),

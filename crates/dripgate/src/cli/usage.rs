@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::clock::Clock;
 use crate::ledger::Month;
-use crate::usage_report::Statement;
+use crate::usage_report::UsageReport;
 use dripgate_config::{Config, DEFAULT_PATH};
 
 #[derive(clap::Args)]
@@ -26,11 +26,13 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let config = Config::load_without_secrets(&args.config)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let statement =
-        runtime.block_on(Statement::read(&config, args.month, Clock::system().now()))?;
-    super::print(match args {
-        Args { json: true, .. } => serde_json::to_string_pretty(&statement)? + "\n",
-        Args { csv: true, .. } => statement.csv()?,
-        _ => statement.table(),
-    })
+    let report = runtime.block_on(UsageReport::read(&config, args.month, Clock::system().now()))?;
+    let text = if args.json {
+        serde_json::to_string_pretty(&report)? + "\n"
+    } else if args.csv {
+        report.csv()?
+    } else {
+        report.table()
+    };
+    super::print(text)
 }

@@ -1,6 +1,6 @@
 //! A month's spend and tokens by workspace and model, beside the caps.
 
-mod sheet;
+mod spreadsheet;
 mod table;
 
 use std::collections::BTreeMap;
@@ -14,26 +14,26 @@ use crate::ledger::{Counts, Month, Period, UsageRows};
 use dripgate_config::{Config, NamedLimits, Org, Role};
 
 #[derive(Serialize)]
-pub struct Statement {
+pub struct UsageReport {
     orgs: Vec<OrgMonth>,
 }
 
 #[derive(Serialize)]
 struct OrgMonth {
     name: String,
-    month: Text<Month>,
-    cap_usd: Option<Text<Money>>,
+    month: AsString<Month>,
+    cap_usd: Option<AsString<Money>>,
     #[serde(flatten)]
-    total: Figures,
+    total: Totals,
     workspaces: Vec<WorkspaceMonth>,
 }
 
 #[derive(Serialize)]
 struct WorkspaceMonth {
     name: String,
-    cap_usd: Option<Text<Money>>,
+    cap_usd: Option<AsString<Money>>,
     #[serde(flatten)]
-    total: Figures,
+    total: Totals,
     models: Vec<ModelMonth>,
 }
 
@@ -41,32 +41,32 @@ struct WorkspaceMonth {
 struct ModelMonth {
     name: String,
     #[serde(flatten)]
-    figures: Figures,
+    total: Totals,
 }
 
 #[derive(Clone, Copy, Serialize)]
-struct Figures {
+struct Totals {
     requests: u64,
     input_tokens: u64,
     cache_creation_input_tokens: u64,
     cache_read_input_tokens: u64,
     output_tokens: u64,
     web_search_requests: u64,
-    cost_usd: Text<Money>,
+    cost_usd: AsString<Money>,
 }
 
-/// Written as a string, which keeps a decimal exact.
+/// A value that is serialized as a string, so that a decimal stays exact.
 #[derive(Clone, Copy)]
-struct Text<T>(T);
+struct AsString<T>(T);
 
-impl<T: Display> Serialize for Text<T> {
+impl<T: Display> Serialize for AsString<T> {
     fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
         output.collect_str(&self.0)
     }
 }
 
-impl Statement {
-    /// For `month`, or else for the one that each organization is in at `now`.
+impl UsageReport {
+    /// Reads the usage of `month`, or else of the month that each organization is in at `now`.
     pub async fn read(config: &Config, month: Option<Month>, now: Time) -> anyhow::Result<Self> {
         let role = if config.upstreams.is_empty() { Role::Emulator } else { Role::Gateway };
         let mut orgs = Vec::new();
@@ -75,7 +75,7 @@ impl Statement {
             let rows = fleet::usage::read(config, role, &org.name, Period::Month(month)).await?;
             orgs.push(OrgMonth::new(org, month, &rows));
         }
-        Ok(Statement { orgs })
+        Ok(UsageReport { orgs })
     }
 }
 
@@ -89,43 +89,45 @@ impl OrgMonth {
         }
         let workspaces = by_workspace.into_iter().map(|(name, models)| {
             let settings = org.workspaces.iter().find(|workspace| workspace.name == name);
-            let line = |&(name, counts): &(&str, _)| ModelMonth {
+            let model_month = |&(name, counts): &(&str, _)| ModelMonth {
                 name: name.into(),
-                figures: Figures::sum([counts]),
+                total: Totals::sum([counts]),
             };
             WorkspaceMonth {
                 name: name.into(),
                 cap_usd: settings.and_then(|workspace| cap(&workspace.limits)),
-                total: Figures::sum(models.iter().map(|&(_, counts)| counts)),
-                models: models.iter().map(line).collect(),
+                total: Totals::sum(models.iter().map(|&(_, counts)| counts)),
+                models: models.iter().map(model_month).collect(),
             }
         });
         OrgMonth {
             name: org.name.clone(),
-            month: Text(month),
+            month: AsString(month),
             cap_usd: cap(&org.limits),
-            total: Figures::sum(rows.values().copied()),
+            total: Totals::sum(rows.values().copied()),
             workspaces: workspaces.collect(),
         }
     }
 }
 
-fn cap(limits: &NamedLimits) -> Option<Text<Money>> {
-    limits.spend_cap.map(|cap| Text(cap.amount))
+fn cap(limits: &NamedLimits) -> Option<AsString<Money>> {
+    limits.spend_cap.map(|cap| AsString(cap.amount))
 }
 
-impl Figures {
-    fn sum(parts: impl IntoIterator<Item = Counts>) -> Figures {
+impl Totals {
+    fn sum(parts: impl IntoIterator<Item = Counts>) -> Totals {
         let mut sum = Counts::default();
-        parts.into_iter().for_each(|part| sum += part);
-        Figures {
+        for part in parts {
+            sum += part;
+        }
+        Totals {
             requests: sum.requests,
             input_tokens: sum.tokens.input,
             cache_creation_input_tokens: sum.tokens.cache_write,
             cache_read_input_tokens: sum.tokens.cache_read,
             output_tokens: sum.tokens.output,
             web_search_requests: sum.web_searches,
-            cost_usd: Text(sum.cost),
+            cost_usd: AsString(sum.cost),
         }
     }
 }

@@ -1,15 +1,15 @@
-//! A statement for people to read.
+//! The usage report as a table for people to read.
 
 use comfy_table::{CellAlignment, Table, presets};
 use dripgate_core::Money;
 
-use super::{Figures, Statement, Text};
+use super::{AsString, Totals, UsageReport};
 use dripgate_wire::format::grouped;
 
 const HEADER: [&str; 9] =
     ["", "requests", "input", "cache write", "cache read", "output", "spent", "cap", "used"];
 
-impl Statement {
+impl UsageReport {
     pub fn table(&self) -> String {
         let mut table = Table::new();
         table.load_style(presets::NOTHING).set_header(HEADER);
@@ -19,31 +19,33 @@ impl Statement {
                 let name = format!("  {}", workspace.name);
                 table.add_row(row(name, workspace.total, workspace.cap_usd));
                 for model in &workspace.models {
-                    // A caller chose an unknown model's name, and must not reach the terminal.
+                    // A caller chooses an unknown model's name, so it may hold terminal escapes.
                     let name = format!("    {}", model.name.escape_debug());
-                    table.add_row(row(name, model.figures, None));
+                    table.add_row(row(name, model.total, None));
                 }
             }
         }
-        table.column_iter_mut().skip(1).for_each(|c| c.set_cell_alignment(CellAlignment::Right));
+        for column in table.column_iter_mut().skip(1) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
         table.trim_fmt() + "\n"
     }
 }
 
-fn row(name: String, figures: Figures, cap: Option<Text<Money>>) -> Vec<String> {
+fn row(name: String, total: Totals, cap: Option<AsString<Money>>) -> Vec<String> {
     let counts = [
-        figures.requests,
-        figures.input_tokens,
-        figures.cache_creation_input_tokens,
-        figures.cache_read_input_tokens,
-        figures.output_tokens,
+        total.requests,
+        total.input_tokens,
+        total.cache_creation_input_tokens,
+        total.cache_read_input_tokens,
+        total.output_tokens,
     ];
-    let spent = figures.cost_usd.0;
+    let spent = total.cost_usd.0;
     let mut cells = vec![name];
     cells.extend(counts.map(grouped));
     cells.push(format!("${spent:.2}"));
-    if let Some(Text(cap)) = cap {
-        // Rounded down, so that 100% means that requests are refused.
+    if let Some(AsString(cap)) = cap {
+        // The share is rounded down, so that 100% means that requests are refused.
         let used = (u128::from(spent.as_nanos()) * 100).checked_div(cap.as_nanos().into());
         cells.extend([format!("${cap}"), format!("{}%", used.unwrap_or(100))]);
     }

@@ -23,7 +23,7 @@ use crate::service::{Options, Service};
 use dripgate_config::{Config, Role, parse_share};
 
 const BASE_URL: &str = "ANTHROPIC_BASE_URL";
-const PASSED_ON: [Signal; 6] =
+const FORWARDED_SIGNALS: [Signal; 6] =
     [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
 
 #[derive(clap::Args)]
@@ -42,17 +42,18 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let inherited = std::env::var(BASE_URL).ok().filter(|url| !url.trim().is_empty());
     let target = match args.upstream {
-        Some(text) => super::upstream("--upstream", &text)?,
-        None => super::upstream(BASE_URL, inherited.as_deref().unwrap_or("anthropic"))?,
+        Some(text) => super::parse_upstream("--upstream", &text)?,
+        None => super::parse_upstream(BASE_URL, inherited.as_deref().unwrap_or("anthropic"))?,
     };
-    let mut config = Config::before(target, args.share);
+    let mut config = Config::in_front_of(target, args.share);
     config.listen.set_port(0);
     let summary = Arc::new(Summary::default());
     let observers = vec![summary.clone() as _];
     let options = Options { observers, with_status: false, ..Options::new(Role::Gateway) };
 
     daemon::run(Level::WARN, async {
-        let (signals, service) = (signals()?, Service::start(config, options).await?);
+        let signals = signals()?;
+        let service = Service::start(config, options).await?;
         let mut child = match command(&args.command, &service.url).spawn() {
             Ok(child) => child,
             Err(error) => return Ok(cannot_start(&args.command, &error)),
@@ -60,7 +61,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let status = supervise(&mut child, signals).await.context("cannot wait for the command")?;
         service.stop(async {}).await;
         let _ = write!(io::stderr(), "{summary}");
-        // As a shell reports a death by signal.
+        // A death by signal is reported as a shell reports it: 128 plus the number of the signal.
         let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
         Ok(ExitCode::from(code as u8))
     })
@@ -79,17 +80,19 @@ fn command(words: &[OsString], url: &str) -> Command {
     command
 }
 
-/// With the statuses that a shell gives.
+/// Reports a command that could not be started, with the exit status that a shell would give.
 fn cannot_start(words: &[OsString], error: &io::Error) -> ExitCode {
     let program = words.first().cloned().unwrap_or_default();
     let _ = writeln!(io::stderr(), "error: cannot run {}: {error}", program.display());
     ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
 }
 
+/// Returns a stream of the signals to forward to the command.
 fn signals() -> io::Result<impl Stream<Item = Signal> + Unpin> {
     // A signal that we catch would no longer be ignored by the command, which would undo `nohup`.
     let ignored = ignored_signals().unwrap_or(0);
-    let heeded = PASSED_ON.into_iter().filter(|kind| ignored & (1 << (kind.as_raw() - 1)) == 0);
+    let heeded =
+        FORWARDED_SIGNALS.into_iter().filter(|kind| ignored & (1 << (kind.as_raw() - 1)) == 0);
     let each = heeded.map(|kind| {
         let mut source = signal(SignalKind::from_raw(kind.as_raw()))?;
         Ok(stream::poll_fn(move |context| source.poll_recv(context)).map(move |()| kind))
@@ -97,13 +100,15 @@ fn signals() -> io::Result<impl Stream<Item = Signal> + Unpin> {
     Ok(stream::select_all(each.collect::<io::Result<Vec<_>>>()?))
 }
 
-/// A bit for each, from signal 1 up. Only Linux tells this to safe code.
+/// Returns the signals that this process ignores, as a bit for each from signal 1 up. Only Linux
+/// tells this to safe code.
 fn ignored_signals() -> Option<u128> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?;
     u128::from_str_radix(mask.trim(), 16).ok()
 }
 
+/// Waits for the command to end, and forwards signals to it meanwhile.
 async fn supervise(
     child: &mut Child,
     mut signals: impl Stream<Item = Signal> + Unpin,
@@ -113,10 +118,11 @@ async fn supervise(
             status = child.wait() => return status,
             Some(kind) = signals.next() => kind,
         };
-        // A terminal sends these to the command itself, and many programs take a second as "now".
+        // A terminal sends these two to the command as well. They are not passed on then, because
+        // many programs take a second one as an order to quit at once.
         let has_it_already = matches!(kind, Signal::INT | Signal::QUIT) && is_in_foreground();
         let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        if let Some(pid) = pid.filter(|_| !has_it_already) {
+        if !has_it_already && let Some(pid) = pid {
             let _ = kill_process(pid, kind);
         }
     }

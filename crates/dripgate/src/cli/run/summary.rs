@@ -1,4 +1,4 @@
-//! What a command's traffic came to.
+//! The summary of a command's traffic, which `run` prints when the command ends.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -22,8 +22,14 @@ struct Totals {
     cost: Money,
     waited: Duration,
     longest_wait: Duration,
-    /// For each verdict, the time that it held requests back and how many.
-    held_by: BTreeMap<Verdict, (Duration, u64)>,
+    held_by: BTreeMap<Verdict, HeldBack>,
+}
+
+/// What one limit held back. The limit that cost the most time sorts last.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct HeldBack {
+    time: Duration,
+    requests: u64,
 }
 
 impl Observer for Summary {
@@ -36,9 +42,9 @@ impl Observer for Summary {
         totals.waited += record.waited;
         totals.longest_wait = totals.longest_wait.max(record.waited);
         if let Some(verdict) = record.verdict {
-            let (time, count) =
-                totals.held_by.entry(Verdict { enough: None, ..verdict }).or_default();
-            (*time, *count) = (*time + record.waited, *count + 1);
+            let held = totals.held_by.entry(Verdict { enough: None, ..verdict }).or_default();
+            held.time += record.waited;
+            held.requests += 1;
         }
     }
 
@@ -57,17 +63,15 @@ impl fmt::Display for Summary {
                 super::BASE_URL
             );
         }
-        let [requests, served, failed, throttles] = [
-            totals.requests,
-            totals.served,
-            totals.requests - totals.served,
-            totals.upstream_throttles,
-        ]
-        .map(HumanCount);
-        let tokens = totals.tokens;
-        let [input, cached, output] =
-            [tokens.uncached(), tokens.cache_read, tokens.output].map(HumanCount);
-        let [waited, longest] = [totals.waited, totals.longest_wait].map(|span| span.as_secs_f64());
+        let requests = HumanCount(totals.requests);
+        let served = HumanCount(totals.served);
+        let failed = HumanCount(totals.requests - totals.served);
+        let throttles = HumanCount(totals.upstream_throttles);
+        let input = HumanCount(totals.tokens.uncached());
+        let cached = HumanCount(totals.tokens.cache_read);
+        let output = HumanCount(totals.tokens.output);
+        let waited = totals.waited.as_secs_f64();
+        let longest = totals.longest_wait.as_secs_f64();
         writeln!(f, "dripgate:")?;
         writeln!(
             f,
@@ -80,8 +84,8 @@ impl fmt::Display for Summary {
         )?;
         writeln!(f, "  waited    {waited:.1} s in all, {longest:.1} s at most")?;
         match totals.held_by.iter().max_by_key(|(_, held)| **held) {
-            Some((verdict, (_, count))) => {
-                writeln!(f, "  bound by  {verdict} (requests held: {})", HumanCount(*count))
+            Some((verdict, held)) => {
+                writeln!(f, "  bound by  {verdict} (requests held: {})", HumanCount(held.requests))
             }
             None => writeln!(f, "  bound by  no limit"),
         }

@@ -32,7 +32,10 @@ impl TryFrom<String> for Name {
     fn try_from(name: String) -> Result<Name, Self::Error> {
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         let valid = (1..=64).contains(&name.len()) && name.bytes().all(allowed);
-        valid.then_some(Name(name)).ok_or("a name is 1 to 64 letters, digits, `-`, `_` or `.`")
+        if !valid {
+            return Err("a name is 1 to 64 letters, digits, `-`, `_` or `.`");
+        }
+        Ok(Name(name))
     }
 }
 
@@ -45,7 +48,8 @@ pub trait FromText: Sized {
 
 impl<'de, T: FromText> Deserialize<'de> for Text<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        // Any other type reads as no text, so that the error says what the text should be.
+        // A value of another type is parsed as an empty string, so that the error says which
+        // strings the key takes and not merely that it takes a string.
         let value = Value::deserialize(input)?;
         T::from_text(value.as_str().unwrap_or_default()).map(Text).map_err(Error::custom)
     }
@@ -63,11 +67,11 @@ macro_rules! from_text {
 
 from_text! {
     Duration => parse_duration,
-    Label => parse_label,
+    CloudId => parse_cloud_id,
     OnStoreFailure => parse_on_store_failure,
     PathBuf => parse_path,
     Priority => parse_priority,
-    Provider => parse_provider,
+    PlatformChoice => parse_platform_choice,
     Share => parse_share,
     SocketAddr => parse_address,
     Tier => parse_tier,
@@ -86,30 +90,37 @@ fn parse_path(text: &str) -> Result<PathBuf, String> {
     if text.is_empty() { Err("expected a path".into()) } else { Ok(text.into()) }
 }
 
-/// The value of `platform`.
+pub const EMULATOR: &str = "emulator";
+
+/// The value of `platform`, which can also choose the embedded emulator.
 #[derive(Clone, Copy)]
-pub enum Provider {
+pub enum PlatformChoice {
     Platform(Platform),
     Emulator,
 }
 
-fn parse_provider(text: &str) -> Result<Provider, String> {
-    if text.trim().eq_ignore_ascii_case("emulator") {
-        return Ok(Provider::Emulator);
+fn parse_platform_choice(text: &str) -> Result<PlatformChoice, String> {
+    if text.trim().eq_ignore_ascii_case(EMULATOR) {
+        return Ok(PlatformChoice::Emulator);
     }
-    text.parse().map(Provider::Platform).map_err(|expected| format!("{expected} or emulator"))
+    text.parse()
+        .map(PlatformChoice::Platform)
+        .map_err(|expected| format!("{expected} or {EMULATOR}"))
 }
 
-/// A region, a project or a workspace id. It becomes part of a host name, a path or a header.
-pub struct Label(pub String);
+/// A cloud's id for a region, a project or a workspace. Its characters are restricted because it
+/// becomes part of a host name, a path or a header.
+pub struct CloudId(pub String);
 
-fn parse_label(text: &str) -> Result<Label, String> {
+fn parse_cloud_id(text: &str) -> Result<CloudId, String> {
     let text = text.trim();
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte);
     let starts_well = text.starts_with(|first: char| first.is_ascii_alphanumeric());
     let valid = starts_well && text.len() <= 128 && text.bytes().all(allowed);
-    let expected = "expected an id of up to 128 letters, digits, `-`, `_`, `.` or `:`";
-    valid.then(|| Label(text.to_owned())).ok_or_else(|| expected.into())
+    if !valid {
+        return Err("expected an id of up to 128 letters, digits, `-`, `_`, `.` or `:`".into());
+    }
+    Ok(CloudId(text.to_owned()))
 }
 
 /// An upstream's name for a model.
@@ -123,16 +134,20 @@ impl TryFrom<String> for ModelId {
     fn try_from(id: String) -> Result<ModelId, Self::Error> {
         let id = id.trim();
         let valid = (1..=2_048).contains(&id.len()) && id.bytes().all(|b| b.is_ascii_graphic());
-        let expected = "expected the upstream's name for the model, with no spaces";
-        valid.then(|| ModelId(id.to_owned())).ok_or(expected)
+        if !valid {
+            return Err("expected the upstream's name for the model, with no spaces");
+        }
+        Ok(ModelId(id.to_owned()))
     }
 }
 
 fn parse_time_zone(text: &str) -> Result<TimeZone, String> {
     TimeZone::get(text).map_err(|_| {
         let known: Vec<String> = jiff::tz::db().available().map(|name| name.to_string()).collect();
+        if known.is_empty() {
+            return "this system has no time zone database; install tzdata".into();
+        }
         match nearest(text, known.iter().map(String::as_str)) {
-            _ if known.is_empty() => "this system has no time zone database; install tzdata".into(),
             Some(near) => format!("unknown time zone; did you mean `{near}`?"),
             None => r#"expected a time zone such as "Europe/Paris""#.into(),
         }
@@ -142,28 +157,36 @@ fn parse_time_zone(text: &str) -> Result<TimeZone, String> {
 /// A duration between two bounds, which are in milliseconds.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "Text<Duration>")]
-pub struct Period<const MIN: u64, const MAX: u64>(pub Duration);
+pub struct BoundedDuration<const MIN: u64, const MAX: u64>(pub Duration);
 
-impl<const MIN: u64, const MAX: u64> TryFrom<Text<Duration>> for Period<MIN, MAX> {
+impl<const MIN: u64, const MAX: u64> TryFrom<Text<Duration>> for BoundedDuration<MIN, MAX> {
     type Error = String;
 
     fn try_from(Text(duration): Text<Duration>) -> Result<Self, String> {
-        let [min, max] = [MIN, MAX].map(Duration::from_millis);
-        (min..=max).contains(&duration).then_some(Period(duration)).ok_or_else(|| {
-            format!("expected a duration from {} to {}", format_duration(min), format_duration(max))
-        })
+        let min = Duration::from_millis(MIN);
+        let max = Duration::from_millis(MAX);
+        if !(min..=max).contains(&duration) {
+            return Err(format!(
+                "expected a duration from {} to {}",
+                format_duration(min),
+                format_duration(max)
+            ));
+        }
+        Ok(BoundedDuration(duration))
     }
 }
 
+pub type LeaseRange = BoundedDuration<1_000, 3_600_000>;
+
 /// The length of a lease. The store counts leases in seconds, so a fraction would be lost.
 #[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "Period<1_000, 3_600_000>")]
+#[serde(try_from = "LeaseRange")]
 pub struct Lease(pub Duration);
 
-impl TryFrom<Period<1_000, 3_600_000>> for Lease {
+impl TryFrom<LeaseRange> for Lease {
     type Error = &'static str;
 
-    fn try_from(Period(duration): Period<1_000, 3_600_000>) -> Result<Lease, Self::Error> {
+    fn try_from(BoundedDuration(duration): LeaseRange) -> Result<Lease, Self::Error> {
         if duration.subsec_nanos() != 0 {
             return Err(r#"expected a whole number of seconds, such as "10s""#);
         }
@@ -171,33 +194,32 @@ impl TryFrom<Period<1_000, 3_600_000>> for Lease {
     }
 }
 
-/// A per-minute figure or a share.
+/// A limit, as a number per minute or as a share of the limit above it.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "Value")]
-pub struct Figure(Amount);
+pub struct RateOrShare(Amount);
 
-impl TryFrom<Value> for Figure {
+impl TryFrom<Value> for RateOrShare {
     type Error = String;
 
-    fn try_from(value: Value) -> Result<Figure, String> {
+    fn try_from(value: Value) -> Result<RateOrShare, String> {
         if let Some(text) = value.as_str().filter(|text| text.contains('%')) {
-            return parse_share(text).map(|share| Figure(Amount::Share(share)));
+            return parse_share(text).map(|share| RateOrShare(Amount::Share(share)));
         }
-        let figure = whole_number(&value).filter(|&figure| figure <= Tokens::MAX);
-        figure.map(|figure| Figure(Amount::PerMinute(figure))).ok_or_else(|| {
-            r#"expected a whole number from 0 to 10^12 without quotes, or a share such as "40%""#
-                .into()
-        })
+        match whole_number(&value) {
+            Some(rate @ 0..=Tokens::MAX) => Ok(RateOrShare(Amount::PerMinute(rate))),
+            _ => Err(r#"expected a whole number from 0 to 10^12 without quotes, or a share such as "40%""#.into()),
+        }
     }
 }
 
-impl From<Figure> for Amount {
-    fn from(figure: Figure) -> Amount {
-        figure.0
+impl From<RateOrShare> for Amount {
+    fn from(rate: RateOrShare) -> Amount {
+        rate.0
     }
 }
 
-/// A quota, which has nothing above it to be a share of.
+/// An upstream's limit. It cannot be a share, because there is no limit above it.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct PerMinute(pub u64);
@@ -206,27 +228,34 @@ impl TryFrom<Value> for PerMinute {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<PerMinute, Self::Error> {
-        let figure = whole_number(&value).filter(|figure| (1..=Tokens::MAX).contains(figure));
-        figure.map(PerMinute).ok_or("expected a whole number from 1 to 10^12 without quotes")
+        match whole_number(&value) {
+            Some(rate @ 1..=Tokens::MAX) => Ok(PerMinute(rate)),
+            _ => Err("expected a whole number from 1 to 10^12 without quotes"),
+        }
     }
 }
 
+/// A weight, or a number of requests in flight.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Count(pub u32);
+
+impl Count {
+    pub const MAX: u64 = 1_000_000;
+}
 
 impl TryFrom<Value> for Count {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Count, Self::Error> {
         match whole_number(&value) {
-            Some(count @ 1..=1_000_000) => Ok(Count(count as u32)),
+            Some(count @ 1..=Count::MAX) => Ok(Count(count as u32)),
             _ => Err("expected a whole number from 1 to 1_000_000"),
         }
     }
 }
 
-/// `2e6` is a float to TOML, but a whole number to people.
+/// Reads a float with no fraction too, because people write `2e6` and TOML takes that for a float.
 fn whole_number(value: &Value) -> Option<u64> {
     match *value {
         Value::Integer(number) => number.try_into().ok(),
@@ -239,31 +268,48 @@ fn whole_number(value: &Value) -> Option<u64> {
 #[serde(transparent)]
 pub struct Dollars(#[serde(deserialize_with = "dollars")] pub Money);
 
-/// A table of settings, `true` for their defaults, or `false`.
-#[derive(Default)]
-pub struct Switch<T>(pub Option<T>);
+/// The steps of a launch.
+#[derive(Deserialize)]
+#[serde(try_from = "Vec<Text<Share>>")]
+pub struct RisingShares(pub Vec<Share>);
 
-// An untagged enum would lose the place of an error inside the table.
-impl<'de, T: Default + Deserialize<'de>> Deserialize<'de> for Switch<T> {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_any(SwitchVisitor(PhantomData))
+impl TryFrom<Vec<Text<Share>>> for RisingShares {
+    type Error = &'static str;
+
+    fn try_from(steps: Vec<Text<Share>>) -> Result<RisingShares, Self::Error> {
+        let steps: Vec<Share> = steps.into_iter().map(|step| step.0).collect();
+        if steps.is_empty() || !steps.is_sorted_by(|low, high| low < high) {
+            return Err(r#"expected shares that rise, such as ["50%", "100%"]"#);
+        }
+        Ok(RisingShares(steps))
     }
 }
 
-struct SwitchVisitor<T>(PhantomData<T>);
+/// A table of settings, `true` for their defaults, or `false`.
+#[derive(Default)]
+pub struct Toggle<T>(pub Option<T>);
 
-impl<'de, T: Default + Deserialize<'de>> Visitor<'de> for SwitchVisitor<T> {
-    type Value = Switch<T>;
+// This is written by hand because an untagged enum would lose the place of an error in the table.
+impl<'de, T: Default + Deserialize<'de>> Deserialize<'de> for Toggle<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(ToggleVisitor(PhantomData))
+    }
+}
+
+struct ToggleVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Default + Deserialize<'de>> Visitor<'de> for ToggleVisitor<T> {
+    type Value = Toggle<T>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("true, false or a table")
     }
 
-    fn visit_bool<E: Error>(self, on: bool) -> Result<Switch<T>, E> {
-        Ok(Switch(on.then(T::default)))
+    fn visit_bool<E: Error>(self, on: bool) -> Result<Toggle<T>, E> {
+        Ok(Toggle(on.then(T::default)))
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Switch<T>, A::Error> {
-        T::deserialize(MapAccessDeserializer::new(table)).map(|settings| Switch(Some(settings)))
+    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Toggle<T>, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(table)).map(|settings| Toggle(Some(settings)))
     }
 }

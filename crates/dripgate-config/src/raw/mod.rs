@@ -1,0 +1,295 @@
+//! The tables of the file as they are written, key for key.
+//!
+//! `docs/dripgate.schema.json` is generated from these types, and editors show their doc comments
+//! to users. Only a test generates it, which keeps `schemars` out of the program.
+
+#[cfg(test)]
+mod json_schema;
+mod scalars;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use dripgate_core::{Amount, LaunchPolicy, Meter, Priority, RampPolicy, RateLimits, Share};
+use dripgate_wire::catalog::{ModelPatch, Tier};
+use jiff::tz::TimeZone;
+use serde::Deserialize;
+
+use crate::OnStoreFailure;
+use crate::secret::Secret;
+use scalars::{
+    BoundedDuration, Count, Dollars, Lease, PerMinute, RateOrShare, RisingShares, Toggle,
+};
+pub(crate) use scalars::{CloudId, ModelId, Name, PlatformChoice, Text};
+
+// The bounds of these durations are in milliseconds.
+type StoreTimeout = BoundedDuration<10, 60_000>;
+type MaxWait = BoundedDuration<0, 3_600_000>;
+type Burst = BoundedDuration<1, 600_000>;
+type RampWindow = BoundedDuration<60_000, 86_400_000>;
+type Soak = BoundedDuration<1_000, 86_400_000>;
+
+const DEFAULT_LAUNCH_STEPS: [Share; 5] = [
+    Share::percent(10),
+    Share::percent(25),
+    Share::percent(50),
+    Share::percent(75),
+    Share::percent(100),
+];
+const DEFAULT_SOAK: Duration = Duration::from_mins(3);
+
+/// The file that `dripgate serve` and `dripgate emulate` read. `dripgate check` also checks the
+/// rules that span several keys.
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[cfg_attr(test, schemars(title = "dripgate configuration"))]
+#[serde(deny_unknown_fields)]
+pub(crate) struct File {
+    /// The address of the Messages API and the Admin API: an IP address or localhost, and a port.
+    #[cfg_attr(test, schemars(extend("default" = "127.0.0.1:8787")))]
+    pub listen: Option<Text<SocketAddr>>,
+    /// The address of the dashboard, metrics and health routes.
+    #[cfg_attr(test, schemars(extend("default" = "127.0.0.1:8788")))]
+    pub status_listen: Option<Text<SocketAddr>>,
+    /// The key for the Admin API, or its digest.
+    pub admin_key: Option<Secret>,
+    /// The key that opens the status listener for reading, or its digest.
+    pub status_key: Option<Secret>,
+    /// The files with which to serve HTTPS.
+    pub tls: Option<Tls>,
+    /// The folder for what outlives a restart.
+    #[cfg_attr(test, schemars(extend("default" = "dripgate-data")))]
+    pub data_dir: Option<Text<PathBuf>>,
+    /// The file that gets one JSON line per request. "-" is standard output.
+    pub request_log: Option<Text<PathBuf>>,
+    /// The address of the Valkey or Redis through which replicas act as one.
+    pub shared_state: Option<Secret>,
+    /// While the shared store fails, a replica goes on with its share of each limit, or answers 503.
+    #[cfg_attr(test, schemars(extend("default" = "share")))]
+    pub on_store_failure: Option<Text<OnStoreFailure>>,
+    /// The longest that a call to the shared store takes, resends included, from 10ms to 1m.
+    #[cfg_attr(test, schemars(extend("default" = "800ms")))]
+    pub store_timeout: Option<StoreTimeout>,
+    /// How long a silent replica keeps its holds and its place in the count of replicas: whole
+    /// seconds, from 1s to 1h.
+    #[cfg_attr(test, schemars(extend("default" = "10s")))]
+    pub store_lease: Option<Lease>,
+    /// Models to add to the built-in catalog, or to change in it.
+    #[serde(default)]
+    #[cfg_attr(test, schemars(with = "BTreeMap<String, json_schema::Model>"))]
+    pub models: BTreeMap<String, ModelPatch>,
+    /// The servers to which requests are sent, by name.
+    #[serde(default)]
+    pub upstreams: BTreeMap<Name, Upstream>,
+    /// The organizations, by name.
+    #[serde(default)]
+    pub orgs: BTreeMap<Name, Org>,
+}
+
+/// A certificate chain and its private key.
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = r#"{ cert = "PATH", key = "PATH" }"#)]
+pub(crate) struct Tls {
+    /// The PEM file of the certificate chain.
+    pub cert: Text<PathBuf>,
+    /// The PEM file of the private key.
+    pub key: Text<PathBuf>,
+}
+
+/// A server that answers requests.
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Upstream {
+    /// The platform whose dialect the upstream speaks. "emulator" makes answers up.
+    #[cfg_attr(test, schemars(extend("default" = "anthropic")))]
+    pub platform: Option<Text<PlatformChoice>>,
+    /// An http or https server, with no credentials or query. The default is the platform's.
+    pub url: Option<String>,
+    /// The key that is sent upstream. Without it, "anthropic" gets the caller's own credential, and
+    /// AWS and Google get those that their libraries find.
+    pub key: Option<Secret>,
+    /// The key for the upstream's Admin API.
+    pub admin_key: Option<Secret>,
+    /// The AWS region, or the Vertex location.
+    pub region: Option<Text<CloudId>>,
+    /// The Google Cloud project.
+    pub project: Option<Text<CloudId>>,
+    /// The workspace on Claude Platform on AWS.
+    pub workspace_id: Option<Text<CloudId>>,
+    /// The only models that the upstream has, each with its name there.
+    pub models: Option<BTreeMap<String, ModelId>>,
+    /// Quotas by model or "*", for an upstream that sends no limit headers.
+    pub quota: BTreeMap<String, Quota>,
+}
+
+/// One of an upstream's quotas.
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = r#"a model's quota, as in quota."*" = { itpm = 100 }"#)]
+pub(crate) struct Quota {
+    /// Requests a minute.
+    rpm: Option<PerMinute>,
+    /// Input tokens a minute.
+    itpm: Option<PerMinute>,
+    /// Output tokens a minute.
+    otpm: Option<PerMinute>,
+}
+
+impl From<&Quota> for RateLimits {
+    fn from(quota: &Quota) -> RateLimits {
+        RateLimits {
+            rpm: quota.rpm.map(|limit| limit.0),
+            itpm: quota.itpm.map(|limit| limit.0),
+            otpm: quota.otpm.map(|limit| limit.0),
+        }
+    }
+}
+
+/// An organization, whose limits its workspaces share.
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Org {
+    /// Names of upstreams, in order of preference. The default is the file's only upstream.
+    #[cfg_attr(test, schemars(length(min = 1, max = crate::MAX_UPSTREAMS_PER_SCOPE)))]
+    pub upstreams: Option<Vec<Name>>,
+    /// The tier whose published limits and spend cap the organization takes.
+    pub tier: Option<Text<Tier>>,
+    /// The spend cap per calendar month. With a tier, the lower cap holds.
+    pub monthly_spend_usd: Option<Dollars>,
+    /// The IANA time zone in which months begin.
+    #[cfg_attr(test, schemars(extend("default" = "UTC")))]
+    pub time_zone: Option<Text<TimeZone>>,
+    /// The most requests in flight.
+    pub max_concurrent: Option<Count>,
+    /// The acceleration limit.
+    #[cfg_attr(test, schemars(extend("default" = false)))]
+    pub ramp: Toggle<Ramp>,
+    /// Limits by model. An entry holds for the model's whole pool, and "*" for each pool with no
+    /// entry.
+    pub limits: BTreeMap<String, Limits>,
+    /// Records what this organization's limits would refuse, but lets it pass.
+    pub shadow: bool,
+    /// The key for this organization in the Admin API, or its digest.
+    pub admin_key: Option<Secret>,
+    /// The default `max_wait` of the organization's workspaces, up to 1h.
+    #[cfg_attr(test, schemars(extend("default" = "50s")))]
+    pub max_wait: Option<MaxWait>,
+    /// The organization's workspaces, by name.
+    pub workspaces: BTreeMap<Name, Workspace>,
+}
+
+/// A workspace: the callers who present one of its keys.
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub(crate) struct Workspace {
+    /// The keys that the workspace's callers present, or their digests as "sha256:…".
+    pub keys: Vec<Secret>,
+    /// Names of upstreams, in order of preference. The default is the organization's.
+    #[cfg_attr(test, schemars(length(min = 1, max = crate::MAX_UPSTREAMS_PER_SCOPE)))]
+    pub upstreams: Option<Vec<Name>>,
+    /// The order in which waiting requests go.
+    #[cfg_attr(test, schemars(extend("default" = "normal")))]
+    pub priority: Option<Text<Priority>>,
+    /// The workspace's part among the waiting workspaces of one priority.
+    #[cfg_attr(test, schemars(extend("default" = 1)))]
+    pub weight: Option<Count>,
+    /// How long a request may wait for room, up to 1h. "0s" refuses at once. The default is the
+    /// organization's.
+    pub max_wait: Option<MaxWait>,
+    /// The spend cap per calendar month.
+    pub monthly_spend_usd: Option<Dollars>,
+    /// The most requests in flight.
+    pub max_concurrent: Option<Count>,
+    /// Limits by model. An entry holds for the model's whole pool, and "*" for each pool with no
+    /// entry.
+    pub limits: BTreeMap<String, Limits>,
+    /// Rising shares of its limits that a cold workspace climbs through.
+    #[cfg_attr(test, schemars(extend("default" = false)))]
+    pub launch: Toggle<Launch>,
+    /// Records what this workspace's limits would refuse, but lets it pass.
+    pub shadow: bool,
+}
+
+/// The limits of one pool of models. A limit of 0 shuts the pool.
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = r#"a model's limits, as in limits."*" = { rpm = 100 }"#)]
+pub(crate) struct Limits {
+    /// Requests a minute.
+    rpm: Option<RateOrShare>,
+    /// Input tokens a minute.
+    itpm: Option<RateOrShare>,
+    /// Output tokens a minute.
+    otpm: Option<RateOrShare>,
+    /// How much refill each bucket holds, from 1ms to 10m.
+    #[cfg_attr(test, schemars(extend("default" = "60s")))]
+    burst: Option<Burst>,
+}
+
+impl From<&Limits> for dripgate_core::Limits {
+    fn from(entry: &Limits) -> Self {
+        let mut limits = Self::default();
+        limits.amounts[Meter::Requests] = entry.rpm.map(Amount::from);
+        limits.amounts[Meter::Input] = entry.itpm.map(Amount::from);
+        limits.amounts[Meter::Output] = entry.otpm.map(Amount::from);
+        if let Some(burst) = entry.burst {
+            limits.burst = burst.0;
+        }
+        limits
+    }
+}
+
+/// How fast traffic may grow.
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Ramp {
+    /// What a minute may use after a quiet window.
+    #[cfg_attr(test, schemars(extend("default" = "30%")))]
+    start: Option<RateOrShare>,
+    /// What a minute may use above the busiest minute in the window.
+    #[cfg_attr(test, schemars(extend("default" = "30%")))]
+    step: Option<RateOrShare>,
+    /// How long a busy minute is remembered, from 1m to 24h.
+    #[cfg_attr(test, schemars(extend("default" = "10m")))]
+    window: Option<RampWindow>,
+}
+
+impl From<Ramp> for RampPolicy {
+    fn from(ramp: Ramp) -> RampPolicy {
+        let default = RampPolicy::default();
+        RampPolicy {
+            start: ramp.start.map_or(default.start, Amount::from),
+            step: ramp.step.map_or(default.step, Amount::from),
+            window: ramp.window.map_or(default.window, |window| window.0),
+        }
+    }
+}
+
+/// How a cold workspace climbs to its full limits.
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Launch {
+    /// The shares of the workspace's limits, each higher than the last.
+    #[cfg_attr(test, schemars(extend("default" = ["10%", "25%", "50%", "75%", "100%"])))]
+    steps: Option<RisingShares>,
+    /// How long the workspace stays on each step, from 1s to 24h.
+    #[cfg_attr(test, schemars(extend("default" = "3m")))]
+    soak: Option<Soak>,
+}
+
+impl From<Launch> for LaunchPolicy {
+    fn from(launch: Launch) -> LaunchPolicy {
+        LaunchPolicy {
+            steps: launch.steps.map_or_else(|| DEFAULT_LAUNCH_STEPS.into(), |steps| steps.0),
+            soak: launch.soak.map_or(DEFAULT_SOAK, |soak| soak.0),
+        }
+    }
+}
