@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use dripgate_core::{Limit, Limits, Meter};
-use dripgate_pacer::NamedLimits;
+use dripgate_pacer::{NamedLimits, Settings};
 use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Catalog, Model, UNKNOWN_POOL};
 use dripgate_wire::platform::Platform;
 
@@ -22,15 +22,6 @@ impl Config {
             self.drop_workspace_rate_limits();
         }
         self
-    }
-
-    /// The pool of our own limits that `model` draws on, at one of the platform's locations.
-    pub fn pool_of(&self, model: &Model, fast: bool, location: Option<&str>) -> String {
-        if self.platform.capabilities().claude_api_dialect {
-            self.catalog.pool_of(model, fast).to_owned()
-        } else {
-            pool_name(self.platform, model, fast, location)
-        }
     }
 
     fn replace_tiers_with_quotas(&mut self) {
@@ -61,15 +52,6 @@ impl Config {
     }
 }
 
-/// A platform counts each quota apart in each location, so the location is part of the name.
-fn pool_name(platform: Platform, model: &Model, fast: bool, location: Option<&str>) -> String {
-    let quota = platform.quota_pool(model, fast, location);
-    match location {
-        Some(location) => format!("{quota}@{location}"),
-        None => quota,
-    }
-}
-
 /// Makes a pool of each of the platform's quotas in each location. A pool has the limits that are
 /// configured for its models, and the platform's defaults fill the gaps.
 fn platform_quotas(
@@ -95,7 +77,7 @@ fn platform_quotas(
     for model in catalog.models().iter().chain([unknown_model]) {
         for location in platform.locations().map(Some).chain([None]) {
             for fast in [false, model.fast_mode] {
-                let name = pool_name(platform, model, fast, location);
+                let name = Settings::pool_name(catalog, platform, model, fast, location);
                 // Of the models that share a quota, one with an entry in the file decides.
                 let has_entry = configured.by_pool.contains_key(catalog.pool_of(model, fast));
                 if has_entry || !by_pool.contains_key(&name) {

@@ -7,6 +7,7 @@ mod diagnostic;
 mod emulation;
 mod error;
 mod excerpt;
+mod pacer_settings;
 mod raw;
 mod resolve;
 mod scope_limits;

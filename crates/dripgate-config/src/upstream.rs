@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use dripgate_core::RateLimits;
 use dripgate_wire::catalog::{Model, UNKNOWN_POOL};
-use dripgate_wire::platform::{CredentialChain, Platform, Site};
+use dripgate_wire::platform::{AccountAddress, CredentialChain, Platform};
 use secrecy::SecretString;
 
 use crate::target::Target;
@@ -21,7 +21,7 @@ pub struct Upstream {
     /// The key for the upstream's Admin API.
     pub admin_key: Option<SecretString>,
     pub platform: Platform,
-    pub site: Site,
+    pub address: AccountAddress,
     /// The upstream's name for each model that it serves, by the model's id. An empty map means
     /// that it serves every model.
     pub models: BTreeMap<String, String>,
@@ -38,7 +38,7 @@ impl Upstream {
             key: None,
             admin_key: None,
             platform: Platform::default(),
-            site: Site::default(),
+            address: AccountAddress::default(),
             models: BTreeMap::new(),
             quota: BTreeMap::new(),
         }
@@ -65,23 +65,12 @@ impl Upstream {
         match self.models.get(id) {
             Some(listed) => listed.into(),
             None if self.platform.capabilities().claude_api_dialect => requested.into(),
-            None => self.platform.model_id(id, self.site.region.as_deref()).into(),
+            None => self.platform.model_id(id, self.address.region.as_deref()).into(),
         }
     }
 
     /// The name of the quota that `model` draws on at this upstream.
     pub fn quota_pool(&self, model: &Model, fast: bool) -> String {
-        self.platform.quota_pool(model, fast, self.site.region.as_deref())
-    }
-
-    /// The configured limits for `model`. A fast mode with no entry takes its model's entry, and
-    /// a model with no entry takes `"*"`.
-    pub fn quota_of(&self, model: &Model, fast: bool) -> RateLimits {
-        self.quota
-            .get(&self.quota_pool(model, fast))
-            .or_else(|| self.quota.get(&self.quota_pool(model, false)))
-            .or_else(|| self.quota.get(UNKNOWN_POOL))
-            .copied()
-            .unwrap_or(RateLimits::NONE)
+        self.platform.quota_pool(model, fast, self.address.region.as_deref())
     }
 }

@@ -7,8 +7,8 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use dripgate_core::{
-    Decision, Engine, FlowId, Limits, OrgPolicy, Outcome, PoolId, QueueLimits, Request,
-    ScopeLimits, Ticket, Time, Tokens, WorkspacePolicy,
+    AdmissionRequest, Decision, Engine, FinalUsage, FlowId, Limits, PoolId, QueueLimits,
+    RateLimits, ScopeKind, ScopeLimits, ScopePolicy, Submission, Ticket, Time, Tokens,
 };
 
 const START: Time = Time::from_secs(1_767_225_600);
@@ -26,36 +26,49 @@ struct Site {
 
 impl Site {
     fn new(workspaces: usize, max_concurrent: Option<u32>) -> Site {
-        let limits = Limits::per_minute([Some(10_000_000_000); 3]).into();
+        let limits =
+            Limits::per_minute(RateLimits::new(10_000_000_000, 10_000_000_000, 10_000_000_000))
+                .into();
         let limits = ScopeLimits { pools: limits, ..ScopeLimits::default() };
         let mut engine = Engine::new(0, QueueLimits::default());
-        let org =
-            OrgPolicy { limits: ScopeLimits { max_concurrent, ..limits.clone() }, ramp: None };
-        let org = engine.add_org(org);
+        let org = ScopePolicy {
+            limits: ScopeLimits { max_concurrent, ..limits.clone() },
+            ..ScopePolicy::default()
+        };
+        let org = engine.add_organization(org);
         let flows = (0..workspaces).map(|_| {
-            let policy = WorkspacePolicy { limits: limits.clone(), ..WorkspacePolicy::default() };
-            let workspace = engine.add_workspace(org, policy);
+            let policy = ScopePolicy { limits: limits.clone(), ..ScopePolicy::default() };
+            let workspace = engine.add_scope(org, ScopeKind::Workspace, policy);
             engine.flow(START, workspace, PoolId(0), None)
         });
         Site { flows: flows.collect(), engine, now: START, turn: 0 }
     }
 
-    fn submit(&mut self, max_wait: Duration) -> (Ticket, Option<Decision>) {
+    fn submit(&mut self, max_wait: Duration) -> Submission {
         self.now = self.now + Duration::from_micros(50);
         self.turn = if self.turn + 1 == self.flows.len() { 0 } else { self.turn + 1 };
-        let request = Request { tokens: TOKENS, max_tokens: 1_024, max_wait, ..Request::default() };
+        let request = AdmissionRequest {
+            tokens: TOKENS,
+            max_tokens: 1_024,
+            max_wait,
+            ..AdmissionRequest::default()
+        };
         self.engine.submit(self.now, self.flows[self.turn], black_box(request))
     }
 
     fn settle(&mut self, ticket: Ticket) {
-        self.engine.settle(self.now, ticket, &Outcome { tokens: TOKENS, ..Outcome::default() });
+        self.engine.settle(
+            self.now,
+            ticket,
+            &FinalUsage { tokens: TOKENS, ..FinalUsage::default() },
+        );
     }
 }
 
 fn admit_and_settle(workspaces: usize) -> impl FnMut() {
     let mut site = Site::new(workspaces, None);
     move || {
-        let (ticket, decision) = site.submit(Duration::ZERO);
+        let Submission { ticket, decision } = site.submit(Duration::ZERO);
         assert!(matches!(decision, Some(Decision::Admitted(_))));
         site.settle(ticket);
     }
@@ -64,8 +77,8 @@ fn admit_and_settle(workspaces: usize) -> impl FnMut() {
 /// One slot, and `waiters` who queue for it: each call adds one, ends one and admits the next.
 fn through_a_queue(waiters: usize) -> impl FnMut() {
     let (mut site, patience) = (Site::new(10, Some(1)), Duration::from_hours(1));
-    let (mut running, _) = site.submit(patience);
-    (1..waiters).for_each(|_| assert!(site.submit(patience).1.is_none()));
+    let mut running = site.submit(patience).ticket;
+    (1..waiters).for_each(|_| assert!(site.submit(patience).decision.is_none()));
     move || {
         site.submit(patience);
         site.settle(running);

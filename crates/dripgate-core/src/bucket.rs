@@ -1,4 +1,7 @@
 //! A continuously refilled token bucket that can go into debt.
+//!
+//! A bucket is not refilled by a timer. It keeps its level at the time of its last change, and works
+//! out the refill since then whenever it is read.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -7,9 +10,9 @@ use crate::snapshot::Level;
 use crate::time::{MINUTE_MICROS, Time, micros};
 use crate::view::BucketView;
 
-/// Levels are kept in sixty-millionths of a unit. A microsecond then refills exactly
-/// `per_minute` of them, so no remainder is ever lost, however often the bucket is touched.
-pub(crate) const UNIT: i128 = MINUTE_MICROS as i128;
+/// Levels are kept in parts, each a sixty-millionth of a unit. A microsecond then refills exactly
+/// `per_minute` parts, so no remainder is ever lost, however often the bucket is touched.
+pub const PARTS_PER_UNIT: i128 = MINUTE_MICROS as i128;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Bucket {
@@ -17,6 +20,7 @@ pub(crate) struct Bucket {
     capacity: i128,
     level: i128,
     updated: Time,
+    /// The last time at which the bucket is known to have been full, and so to have lost refill.
     last_full: Time,
 }
 
@@ -31,14 +35,14 @@ impl Bucket {
 
     /// The bucket that showed `view` at `then`.
     pub fn restored(then: Time, view: BucketView) -> Bucket {
-        let capacity = i128::from(view.capacity.max(0)) * UNIT;
+        let capacity = i128::from(view.capacity.max(0)) * PARTS_PER_UNIT;
         Bucket { capacity, ..Bucket::new(then, view.per_minute, Duration::ZERO) }
             .holding(view.level)
     }
 
     /// The same bucket with `level` units in it.
     pub fn holding(self, level: i64) -> Bucket {
-        let level = (i128::from(level) * UNIT).min(self.capacity);
+        let level = (i128::from(level) * PARTS_PER_UNIT).min(self.capacity);
         Bucket { level, last_full: Time::EPOCH, ..self }
     }
 
@@ -46,7 +50,7 @@ impl Bucket {
     pub fn resize(&mut self, now: Time, per_minute: u64, burst: Duration) {
         self.advance(now);
         self.per_minute = per_minute;
-        self.capacity = self.refill(burst).max(UNIT * i128::from(per_minute.min(1)));
+        self.capacity = self.refill(burst).max(PARTS_PER_UNIT * i128::from(per_minute.min(1)));
         self.level = self.level.min(self.capacity);
     }
 
@@ -60,7 +64,7 @@ impl Bucket {
 
     /// Whole units at `now`; negative in debt.
     pub fn level(&self, now: Time) -> i64 {
-        whole(self.scaled_level(now))
+        whole(self.level_in_parts(now))
     }
 
     /// Whole units refilled in `span`.
@@ -71,16 +75,16 @@ impl Bucket {
     /// When the bucket will hold `need`, or be full if it cannot hold that much, and `beyond`
     /// more. `None` if it already does.
     pub fn ready_at(&self, now: Time, need: i64, beyond: i64) -> Option<Time> {
-        let missing = self.target(need, beyond) - self.scaled_level(now);
+        let missing = self.target(need, beyond) - self.level_in_parts(now);
         (missing > 0).then(|| now.max(self.updated) + self.time_for(missing))
     }
 
-    /// The level that [`Bucket::ready_at`] waits for, in sixty-millionths.
+    /// The level that [`Bucket::ready_at`] waits for, in parts.
     pub fn target(&self, need: i64, beyond: i64) -> i128 {
-        (i128::from(need) * UNIT).min(self.capacity) + i128::from(beyond) * UNIT
+        (i128::from(need) * PARTS_PER_UNIT).min(self.capacity) + i128::from(beyond) * PARTS_PER_UNIT
     }
 
-    /// Takes on a level in sixty-millionths.
+    /// Takes on a level in parts.
     pub fn set(&mut self, now: Time, level: i128) {
         self.advance(now);
         self.level = level.min(self.capacity);
@@ -89,7 +93,8 @@ impl Bucket {
     /// Debits `amount`, into debt if need be. A negative amount is a refund.
     pub fn take(&mut self, now: Time, amount: i64) {
         self.advance(now);
-        self.level = self.level.saturating_sub(i128::from(amount) * UNIT).min(self.capacity);
+        self.level =
+            self.level.saturating_sub(i128::from(amount) * PARTS_PER_UNIT).min(self.capacity);
     }
 
     /// Sets the bucket back by `span` worth of refill.
@@ -101,8 +106,9 @@ impl Bucket {
     /// `then`, and returns by how many units it moved.
     pub fn reconcile(&mut self, now: Time, then: Time, known: RangeInclusive<i64>) -> u64 {
         self.advance(now);
-        let (before, refill) = (self.level, self.refill(now - then));
-        let carried = |level: i64| (i128::from(level) * UNIT).saturating_add(refill);
+        let before = self.level;
+        let refill = self.refill(now - then);
+        let carried = |level: i64| (i128::from(level) * PARTS_PER_UNIT).saturating_add(refill);
         // Refill that met a full bucket was lost, so an old level no longer gives a lower bound.
         if self.last_full <= then {
             self.level = self.level.max(carried(*known.start()));
@@ -111,23 +117,33 @@ impl Bucket {
         whole(self.level.saturating_sub(before)).unsigned_abs()
     }
 
+    /// The bucket as a reply's headers would show it, before rounding.
     pub fn read(&self, now: Time) -> Level {
+        let full_at = if self.per_minute == 0 { None } else { self.ready_at(now, i64::MAX, 0) };
         Level {
             limit: self.per_minute,
             remaining: self.level(now).max(0).unsigned_abs(),
-            full_at: self.ready_at(now, i64::MAX, 0).filter(|_| self.per_minute > 0).unwrap_or(now),
+            full_at: full_at.unwrap_or(now),
+        }
+    }
+
+    pub fn view(&self, now: Time) -> BucketView {
+        BucketView {
+            per_minute: self.per_minute,
+            capacity: self.capacity(),
+            level: self.level(now),
         }
     }
 
     fn advance(&mut self, now: Time) {
-        self.level = self.scaled_level(now);
+        self.level = self.level_in_parts(now);
         self.updated = self.updated.max(now);
         if self.level == self.capacity {
             self.last_full = self.updated;
         }
     }
 
-    pub fn scaled_level(&self, now: Time) -> i128 {
+    pub fn level_in_parts(&self, now: Time) -> i128 {
         self.level.saturating_add(self.refill(now - self.updated)).min(self.capacity)
     }
 
@@ -150,8 +166,8 @@ fn whole(scaled: i128) -> i64 {
     const BOUND: i128 = 1 << 60;
     match i64::try_from(scaled) {
         // Any real quota fits, and is spared a slow 128-bit division.
-        Ok(scaled) => scaled.div_euclid(UNIT as i64),
-        Err(_) => scaled.div_euclid(UNIT).clamp(-BOUND, BOUND) as i64,
+        Ok(scaled) => scaled.div_euclid(PARTS_PER_UNIT as i64),
+        Err(_) => scaled.div_euclid(PARTS_PER_UNIT).clamp(-BOUND, BOUND) as i64,
     }
 }
 

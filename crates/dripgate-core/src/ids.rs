@@ -1,91 +1,34 @@
-//! Handles to the engine's tables. Rows are never removed, so a handle stays valid.
+//! Handles to the engine's tables.
+//!
+//! A handle carries the generation of its row, so the handle of a row that was freed never names
+//! the row that takes its place. Handles sort by the position of their rows.
 
-use std::marker::PhantomData;
-use std::ops::{Index, IndexMut};
+use slotmap::KeyData;
 
-pub(crate) trait Id: Copy {
-    fn new(index: usize) -> Self;
-    fn index(self) -> usize;
-}
-
-macro_rules! ids {
-    ($($(#[$doc:meta])* $visibility:vis $name:ident;)*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        $visibility struct $name(u32);
-
-        impl Id for $name {
-            fn new(index: usize) -> $name {
-                $name(index as u32)
-            }
-
-            fn index(self) -> usize {
-                self.0 as usize
-            }
-        }
-    )*};
-}
-
-ids! {
-    pub OrgId;
-    pub WorkspaceId;
+slotmap::new_key_type! {
+    /// An organization or a workspace.
+    pub struct ScopeId;
     /// One credential at one upstream.
-    pub AccountId;
-    /// One pool of an account.
-    pub UpstreamPoolId;
-    /// A workspace's traffic for one pool over one list of lanes.
-    pub FlowId;
-    pub(crate) OrgPoolId;
-    pub(crate) WorkspacePoolId;
-    pub(crate) LineId;
+    pub struct AccountId;
+    /// One pool of one account.
+    pub struct UpstreamPoolId;
+    /// One scope's traffic for one pool, over one list of upstream pools.
+    pub struct FlowId;
+    /// One request, from its arrival until it is refused or settled. A spent ticket is ignored.
+    pub struct Ticket;
+    /// One pool of one scope.
+    pub(crate) struct ScopePoolId;
+    /// The flows that take turns, because they share an organization's pool and its upstreams.
+    pub(crate) struct FairQueueId;
 }
 
 impl FlowId {
-    pub(crate) const FIRST: FlowId = FlowId(0);
+    /// A handle that sorts before every real one, to start a range from.
+    pub(crate) fn lowest() -> FlowId {
+        KeyData::from_ffi(0).into()
+    }
 }
 
-/// Models that share buckets. The caller numbers its pools as it likes.
+/// Models that share buckets. The host numbers its pools as it likes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PoolId(pub u32);
-
-slotmap::new_key_type! {
-    /// One request, from its arrival until it is refused or settled. A spent ticket is ignored.
-    pub struct Ticket;
-}
-
-#[derive(Debug)]
-pub(crate) struct Table<I, T>(Vec<T>, PhantomData<I>);
-
-impl<I: Id, T> Table<I, T> {
-    pub fn push(&mut self, row: T) -> I {
-        self.0.push(row);
-        I::new(self.0.len() - 1)
-    }
-
-    pub fn push_default(&mut self) -> I
-    where
-        T: Default,
-    {
-        self.push(T::default())
-    }
-}
-
-impl<I, T> Default for Table<I, T> {
-    fn default() -> Self {
-        Table(Vec::new(), PhantomData)
-    }
-}
-
-impl<I: Id, T> Index<I> for Table<I, T> {
-    type Output = T;
-
-    fn index(&self, id: I) -> &T {
-        &self.0[id.index()]
-    }
-}
-
-impl<I: Id, T> IndexMut<I> for Table<I, T> {
-    fn index_mut(&mut self, id: I) -> &mut T {
-        &mut self.0[id.index()]
-    }
-}

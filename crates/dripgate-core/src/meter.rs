@@ -15,6 +15,16 @@ pub enum Meter {
 
 impl Meter {
     pub const ALL: [Meter; 4] = [Meter::Requests, Meter::Input, Meter::Output, Meter::TotalInput];
+
+    /// The meter's name in the ledger and in a fleet's store. It is part of both formats.
+    pub fn stored_name(self) -> &'static str {
+        match self {
+            Meter::Requests => "requests",
+            Meter::Input => "input",
+            Meter::Output => "output",
+            Meter::TotalInput => "total_input",
+        }
+    }
 }
 
 /// One value for each [`Meter`].
@@ -34,16 +44,14 @@ impl<T> PerMeter<Option<T>> {
         pairs.filter_map(|(meter, value)| Some((meter, value.as_ref()?)))
     }
 
+    /// Applies `change` to each value that is present.
+    pub fn map_present<U>(&self, change: impl Fn(&T) -> U) -> PerMeter<Option<U>> {
+        PerMeter::from_fn(|meter| self[meter].as_ref().map(&change))
+    }
+
     pub(crate) fn present_mut(&mut self) -> impl Iterator<Item = (Meter, &mut T)> {
         let pairs = Meter::ALL.into_iter().zip(&mut self.0);
         pairs.filter_map(|(meter, value)| Some((meter, value.as_mut()?)))
-    }
-}
-
-/// Requests, input and output, in that order.
-impl<T> From<[Option<T>; 3]> for PerMeter<Option<T>> {
-    fn from([requests, input, output]: [Option<T>; 3]) -> Self {
-        PerMeter([requests, input, output, None])
     }
 }
 
@@ -110,10 +118,16 @@ impl Tokens {
     /// The load of one request with these tokens.
     pub(crate) fn load(self, counts_cache_reads: bool) -> Load {
         let input = if counts_cache_reads { self.prompt() } else { self.uncached() };
-        PerMeter([1, input, self.output, self.prompt()].map(signed))
+        Load::from_fn(|meter| match meter {
+            Meter::Requests => 1,
+            Meter::Input => signed(input),
+            Meter::Output => signed(self.output),
+            Meter::TotalInput => signed(self.prompt()),
+        })
     }
 }
 
+/// A count as a load, cut to [`Tokens::MAX`].
 pub(crate) fn signed(count: u64) -> i64 {
     count.min(Tokens::MAX) as i64
 }

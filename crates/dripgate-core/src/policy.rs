@@ -30,7 +30,7 @@ impl Share {
     }
 
     pub fn of(self, whole: u64) -> u64 {
-        // In two parts, since a 128-bit division is many times slower.
+        // The sum has two parts, since a 128-bit division is many times slower.
         let share = u64::from(self.0);
         (whole / 1_000_000).saturating_mul(share) + whole % 1_000_000 * share / 1_000_000
     }
@@ -41,7 +41,7 @@ impl Share {
     }
 }
 
-/// A per-minute figure, or a share of the limit above it.
+/// A per-minute number, or a share of the limit above it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Amount {
     PerMinute(u64),
@@ -135,7 +135,7 @@ impl Default for Limits {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PoolLimits {
     pub listed: Vec<(PoolId, Limits)>,
-    /// For each pool that is not listed.
+    /// The limits of each pool that is not listed.
     pub others: Limits,
 }
 
@@ -151,7 +151,7 @@ impl From<Limits> for PoolLimits {
     }
 }
 
-/// The acceleration limit. The provider documents its shape; the default figures are assumed.
+/// The acceleration limit. The provider documents its shape; the default numbers are our assumption.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RampPolicy {
     pub start: Amount,
@@ -160,7 +160,7 @@ pub struct RampPolicy {
 }
 
 impl RampPolicy {
-    /// How many clock minutes it looks back.
+    /// How many clock minutes the ramp looks back.
     pub fn minutes(&self) -> u64 {
         self.window.as_secs().div_ceil(60)
     }
@@ -173,7 +173,7 @@ impl Default for RampPolicy {
     }
 }
 
-/// The shares of its limits through which a cold workspace climbs.
+/// The shares of its limits through which a cold scope climbs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LaunchPolicy {
     pub steps: Vec<Share>,
@@ -215,7 +215,7 @@ pub struct SpendCap {
     pub set_by_tier: bool,
 }
 
-/// Ordered as the queue serves them: `High` is least.
+/// Priorities sort in the order in which the queue serves them, so `High` is the least.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
     High,
@@ -228,38 +228,45 @@ impl Priority {
     pub const ALL: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low];
 
     pub fn name(self) -> &'static str {
-        ["high", "normal", "low"][self as usize]
+        match self {
+            Priority::High => "high",
+            Priority::Normal => "normal",
+            Priority::Low => "low",
+        }
     }
 }
 
-/// The limits that an organization and a workspace can both have.
+/// The rates, slots and money that a scope may use.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ScopeLimits {
     pub pools: PoolLimits,
     pub max_concurrent: Option<u32>,
-    pub spend_cap: Option<SpendCap>,
-    /// Note what these limits would stop, but stop nothing.
+    /// There is at most one cap for each kind of period.
+    pub spend_caps: Vec<SpendCap>,
+    /// In shadow mode, the scope notes what its limits would refuse, but refuses nothing.
     pub shadow: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct OrgPolicy {
+/// Everything that an operator sets for one scope.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ScopePolicy {
     pub limits: ScopeLimits,
     pub ramp: Option<RampPolicy>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct WorkspacePolicy {
-    pub limits: ScopeLimits,
+    pub launch: Option<LaunchPolicy>,
+    /// A flow has the priority and the weight of its own scope. Those of its ancestors are not read.
     pub priority: Priority,
     pub weight: u32,
-    pub launch: Option<LaunchPolicy>,
 }
 
-impl Default for WorkspacePolicy {
-    fn default() -> WorkspacePolicy {
-        let (limits, priority) = Default::default();
-        WorkspacePolicy { limits, priority, weight: 1, launch: None }
+impl Default for ScopePolicy {
+    fn default() -> ScopePolicy {
+        ScopePolicy::from(ScopeLimits::default())
+    }
+}
+
+impl From<ScopeLimits> for ScopePolicy {
+    fn from(limits: ScopeLimits) -> ScopePolicy {
+        ScopePolicy { limits, ramp: None, launch: None, priority: Priority::default(), weight: 1 }
     }
 }
 
@@ -271,7 +278,9 @@ pub struct QueueLimits {
 }
 
 impl Default for QueueLimits {
+    /// The bytes are half of the memory for request bodies, so that a full queue still lets urgent
+    /// requests be read.
     fn default() -> QueueLimits {
-        QueueLimits { requests: 20_000, bytes: 1 << 30 }
+        QueueLimits { requests: 20_000, bytes: 512 << 20 }
     }
 }

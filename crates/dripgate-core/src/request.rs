@@ -8,46 +8,77 @@ use crate::money::Money;
 use crate::reservation::Reservation;
 use crate::verdict::Obstacle;
 
+/// A request, described by what it would take from the limits.
 #[derive(Clone, Debug, Default)]
-pub struct Request {
+pub struct AdmissionRequest {
     /// The prompt, split as the cache is predicted to split it. `output` is not read.
     pub tokens: Tokens,
     pub certainty: Certainty,
     pub max_tokens: u64,
     /// The model's cache reads count toward its input limit.
     pub counts_cache_reads: bool,
-    /// How our own input buckets count it. An upstream's count it as their lane says.
+    /// How the scopes' input buckets count the request. Each upstream pool has its own rule.
     pub reservation: Reservation,
-    /// The upstream for which `tokens` foresees cache reads.
+    /// The upstream pool at which `tokens` predicts cache reads.
     pub cached_at: Option<UpstreamPoolId>,
-    /// One bit for each of the flow's lanes that is known to be unable to serve it.
-    pub lacking: u64,
-    /// Only the request buckets apply, as for `count_tokens`.
-    pub free: bool,
-    /// The most that it can cost, held against spend caps while it is in flight.
+    /// The positions, in the flow's list, of the upstream pools that cannot serve the request.
+    pub excluded_upstreams: PositionSet,
+    /// The request passes only the buckets that count requests, as a `count_tokens` call does.
+    pub uses_no_tokens: bool,
+    /// The most that the request can cost. It is held against spend caps while it is in flight.
     pub worst_cost: Money,
     pub max_wait: Duration,
-    /// The memory that it holds while it waits.
+    /// The memory that the request holds while it waits.
     pub bytes: u64,
-    /// The cache entries that it would write, shortest first, with the tokens of each.
-    pub cold_prefixes: Vec<(u64, u64)>,
+    /// The cache entries that the request would write, shortest first.
+    pub cold_prefixes: Vec<ColdPrefix>,
 }
 
-impl Request {
+impl AdmissionRequest {
+    /// What the request holds against spend caps. The bound keeps a sum of holds from saturating,
+    /// which would lose the other holds when this one is released.
+    pub(crate) fn hold(&self) -> Money {
+        self.worst_cost.min(Money::LARGEST_CAP)
+    }
+
     /// What `tokens` come to on each meter, for this request.
     pub(crate) fn load(&self, tokens: Tokens) -> Load {
-        if self.free { Tokens::default() } else { tokens }.load(self.counts_cache_reads)
+        let counted = if self.uses_no_tokens { Tokens::default() } else { tokens };
+        counted.load(self.counts_cache_reads)
+    }
+}
+
+/// A prefix of a prompt that is not in the cache yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ColdPrefix {
+    /// Requests with the same key would write the same cache entry.
+    pub key: u64,
+    pub tokens: u64,
+}
+
+/// Positions in a short list, such as a chain or a flow's upstream pools. All positions from the
+/// 64th on count as one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PositionSet(u64);
+
+impl PositionSet {
+    pub fn insert(&mut self, position: usize) {
+        self.0 |= 1 << position.min(63);
+    }
+
+    pub fn contains(self, position: usize) -> bool {
+        self.0 & 1 << position.min(63) != 0
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Certainty {
-    /// The counts are the true ones, as they are for a provider. Nothing is learned or held.
+    /// The counts are the true ones, as they are for a provider. Nothing is learned from them.
     #[default]
     Exact,
     /// The counts are a gateway's estimate.
     Estimated {
-        /// The tokens that no cache can hold: those after the last breakpoint.
+        /// The tokens that no cache can hold, which are those after the last breakpoint.
         uncacheable: u64,
     },
 }
@@ -61,19 +92,19 @@ pub enum Decision {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Admission {
-    /// Where to send it; `None` for a flow with no upstream.
-    pub lane: Option<UpstreamPoolId>,
-    /// The limit that it last waited for.
+    /// Where to send the request. It is `None` for a flow with no upstream.
+    pub upstream: Option<UpstreamPoolId>,
+    /// The limit that the request last waited for.
     pub waited_for: Option<Obstacle>,
-    /// What a limit in shadow mode would have done to it.
+    /// What a limit in shadow mode would have done to the request.
     pub would_refuse: Option<Obstacle>,
 }
 
-/// How an admitted request ended.
+/// What an admitted request used in the end.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Outcome {
+pub struct FinalUsage {
     pub tokens: Tokens,
     pub cost: Money,
-    /// The reply was whole and `tokens` is its own count, so it is fit to learn from.
+    /// The reply was whole and `tokens` is its own count, so the engine may learn from it.
     pub measured: bool,
 }

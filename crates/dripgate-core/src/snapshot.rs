@@ -2,6 +2,7 @@
 
 use crate::meter::{Meter, PerMeter};
 use crate::time::Time;
+use crate::verdict::ScopeKind;
 
 /// Token counts in headers are rounded to the nearest multiple of this.
 pub(crate) const TOKEN_ROUNDING: u64 = 1_000;
@@ -29,6 +30,13 @@ pub struct Levels {
 }
 
 impl Levels {
+    /// Adds the level of one bucket of a chain. Headers have room for one scope below the
+    /// organization, so the bucket with the least left stands for all of them.
+    pub(crate) fn include(&mut self, scope: ScopeKind, meter: Meter, level: Level) {
+        let shown = if scope.is_shared() { &mut self.organization } else { &mut self.workspace };
+        shown[meter] = least([shown[meter], Some(level)]);
+    }
+
     /// These levels with the request buckets of `admission`, as an unstreamed reply shows them.
     pub fn with_requests_of(mut self, admission: &Levels) -> Levels {
         self.workspace[Meter::Requests] = admission.workspace[Meter::Requests];
@@ -61,17 +69,18 @@ impl Snapshot {
         let input = least([workspace_input, organization[Meter::Input], upstream.input]);
         let output =
             least([workspace[Meter::Output], organization[Meter::Output], upstream.output]);
-        let binding = |ours: Option<Level>, shown| ours.filter(|_| ours == shown);
+        let if_shown = |own: Option<Level>, shown| if own == shown { own } else { None };
         let workspace_tokens = least([
-            binding(workspace_input, input),
-            binding(workspace[Meter::Output], output),
+            if_shown(workspace_input, input),
+            if_shown(workspace[Meter::Output], output),
             upstream.workspace_tokens(),
         ]);
         let requests =
             least([workspace[Meter::Requests], organization[Meter::Requests], upstream.requests]);
 
         let round = |level: Level| level.shown(TOKEN_ROUNDING);
-        let (input, output) = (input.map(round), output.map(round));
+        let input = input.map(round);
+        let output = output.map(round);
         Snapshot {
             requests: requests.map(|level| level.shown(1)),
             input,
@@ -88,7 +97,21 @@ impl Snapshot {
     }
 
     pub fn families(&self) -> PerMeter<Option<Level>> {
-        [self.requests, self.input, self.output].into()
+        PerMeter::from_fn(|meter| match meter {
+            Meter::Requests => self.requests,
+            Meter::Input => self.input,
+            Meter::Output => self.output,
+            Meter::TotalInput => None,
+        })
+    }
+
+    pub(crate) fn of_families(levels: PerMeter<Option<Level>>) -> Snapshot {
+        Snapshot {
+            requests: levels[Meter::Requests],
+            input: levels[Meter::Input],
+            output: levels[Meter::Output],
+            ..Snapshot::default()
+        }
     }
 }
 

@@ -63,7 +63,13 @@ impl Limit {
     pub const ALL: [Limit; 5] = [Limit::Rpm, Limit::Itpm, Limit::Otpm, Limit::Tpm, Limit::Other];
 
     pub fn name(self) -> &'static str {
-        ["rpm", "itpm", "otpm", "tpm", "other"][self as usize]
+        match self {
+            Limit::Rpm => "rpm",
+            Limit::Itpm => "itpm",
+            Limit::Otpm => "otpm",
+            Limit::Tpm => "tpm",
+            Limit::Other => "other",
+        }
     }
 
     pub(crate) fn meter(self) -> Option<Meter> {
@@ -90,7 +96,10 @@ pub enum Origin {
 
 impl Origin {
     pub fn name(self) -> &'static str {
-        ["gateway", "upstream"][self as usize]
+        match self {
+            Origin::Gateway => "gateway",
+            Origin::Upstream => "upstream",
+        }
     }
 }
 
@@ -108,7 +117,9 @@ impl Verdict {
     pub fn parse(text: &str) -> Option<Verdict> {
         let pairs = text.split(',').filter_map(|pair| pair.trim().split_once('='));
         let value = |key| pairs.clone().find(|&(name, _)| name == key).map(|(_, value)| value);
-        let (cause, limit, origin) = (value("cause")?, value("limit"), value("origin")?);
+        let cause = value("cause")?;
+        let limit = value("limit");
+        let origin = value("origin")?;
         Some(Verdict {
             cause: Cause::ALL.into_iter().find(|known| known.name() == cause)?,
             limit: Limit::ALL.into_iter().find(|known| Some(known.name()) == limit),
@@ -130,7 +141,7 @@ impl fmt::Display for Verdict {
     }
 }
 
-/// A link of the chain that a request passes.
+/// Whose limit it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ScopeKind {
     Workspace,
@@ -138,6 +149,18 @@ pub enum ScopeKind {
     Upstream,
 }
 
+impl ScopeKind {
+    /// Whether several workspaces pass limits of this kind. Such limits are shared out by the fair
+    /// queue and keep headroom for urgent traffic. Any other limit holds up only its own workspace.
+    pub fn is_shared(self) -> bool {
+        match self {
+            ScopeKind::Workspace => false,
+            ScopeKind::Organization | ScopeKind::Upstream => true,
+        }
+    }
+}
+
+/// The limit that is in a request's way, with the numbers that a refusal quotes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
     /// The bucket holds too little.
@@ -181,7 +204,7 @@ pub enum Rule {
         cap: SpendCap,
     },
     /// The upstream said to wait, for a reason that no mirrored bucket shows.
-    Told {
+    UpstreamSaid {
         cause: Cause,
         limit: Option<Limit>,
     },
@@ -193,12 +216,12 @@ pub enum Rule {
 pub struct Obstacle {
     pub scope: ScopeKind,
     pub rule: Rule,
-    /// When it clears. `None` if that takes another request's end, or if it is final.
+    /// When the obstacle clears. It is `None` if that takes another request's end, or never happens.
     pub until: Option<Time>,
 }
 
 impl Obstacle {
-    /// Waiting cannot help.
+    /// Whether no wait can clear the obstacle.
     pub fn is_final(&self) -> bool {
         matches!(self.rule, Rule::NeverFits { .. } | Rule::SpendCap { .. })
     }
@@ -225,15 +248,19 @@ impl Obstacle {
             Rule::Reserving { limit, per_minute, reserved, enough }
                 if reserved > per_minute / 2 =>
             {
-                let (cause, limit) = (Cause::Reservation, Some(limit));
-                return Verdict { cause, limit, origin: Origin::Gateway, enough };
+                return Verdict {
+                    cause: Cause::Reservation,
+                    limit: Some(limit),
+                    origin: Origin::Gateway,
+                    enough,
+                };
             }
             Rule::Reserving { limit, .. } => (Cause::Quota, Some(limit)),
             Rule::NeverFits { meter, .. } => (Cause::TooLarge, Some(meter.into())),
             Rule::Ramp { meter, .. } => (Cause::Acceleration, Some(meter.into())),
             Rule::Concurrency { .. } => (Cause::Concurrency, None),
             Rule::SpendCap { .. } | Rule::SpendHeld { .. } => (Cause::Spend, None),
-            Rule::Told { cause, limit } => (cause, limit),
+            Rule::UpstreamSaid { cause, limit } => (cause, limit),
             Rule::QueueFull => (Cause::Overloaded, None),
         };
         Verdict { cause, limit, origin: Origin::Gateway, enough: None }
@@ -247,12 +274,17 @@ pub(crate) struct Longest(pub Option<Obstacle>);
 impl Longest {
     pub fn of(first: Option<Obstacle>, second: Option<Obstacle>) -> Option<Obstacle> {
         let mut found = Longest(first);
-        found.add(second);
+        found.extend(second);
         found.0
     }
 
-    pub fn add(&mut self, obstacle: Option<Obstacle>) {
-        let Some(new) = obstacle else { return };
+    pub fn extend(&mut self, obstacle: Option<Obstacle>) {
+        if let Some(obstacle) = obstacle {
+            self.add(obstacle);
+        }
+    }
+
+    pub fn add(&mut self, new: Obstacle) {
         let rank = |obstacle: &Obstacle| (obstacle.is_final(), obstacle.until);
         if self.0.is_none_or(|old| rank(&new) > rank(&old)) {
             self.0 = Some(new);
@@ -261,7 +293,9 @@ impl Longest {
 
     /// Adds `rule` if it is in the way until some time.
     pub fn add_wait(&mut self, scope: ScopeKind, rule: Rule, until: Option<Time>) {
-        self.add(until.map(|_| Obstacle { scope, rule, until }));
+        if until.is_some() {
+            self.add(Obstacle { scope, rule, until });
+        }
     }
 }
 

@@ -1,63 +1,75 @@
 //! What the engine shows to those who watch it.
 
-use crate::bucket::Bucket;
 use crate::meter::PerMeter;
 use crate::money::Money;
 use crate::policy::Share;
-use crate::time::Time;
-use crate::verdict::Obstacle;
+use crate::verdict::{Obstacle, ScopeKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BucketView {
     pub per_minute: u64,
     pub capacity: i64,
-    /// Negative in debt.
+    /// The level is negative while the bucket is in debt.
     pub level: i64,
 }
 
-/// This clock minute under an acceleration limit.
+/// The current clock minute under a ramp limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RampView {
     pub allowed: u64,
     pub used: u64,
 }
 
-/// The configured limits that one flow passes, and its queue.
+/// One scope's configured limits for one pool.
 #[derive(Clone, Copy, Debug)]
-pub struct FlowView {
-    pub workspace: PerMeter<Option<BucketView>>,
-    pub organization: PerMeter<Option<BucketView>>,
-    /// Only while it is below the rate limit.
+pub struct ScopePoolView {
+    pub kind: ScopeKind,
+    pub buckets: PerMeter<Option<BucketView>>,
+    /// A ramp is shown only while its allowance is below the rate limit.
     pub ramp: PerMeter<Option<RampView>>,
-    /// The share of its limits that a workspace with a launch schedule has reached.
+    /// The share of its limits that a scope with a launch schedule has reached.
     pub launch: Option<Share>,
+}
+
+/// The configured limits that one flow passes, and its waiting requests.
+#[derive(Clone, Debug)]
+pub struct FlowView {
+    /// The flow's own scope comes first, and its organization last.
+    pub chain: Vec<ScopePoolView>,
     pub waiting: usize,
-    /// What its first waiter last waited for.
+    /// What the flow's first waiting request last waited for.
     pub held_by: Option<Obstacle>,
+}
+
+impl FlowView {
+    /// The limits of the chain's scope of this kind. They are empty if the chain has no such scope.
+    pub fn scope(&self, kind: ScopeKind) -> ScopePoolView {
+        let found = self.chain.iter().find(|scope| scope.kind == kind);
+        found.copied().unwrap_or(ScopePoolView {
+            kind,
+            buckets: PerMeter::default(),
+            ramp: PerMeter::default(),
+            launch: None,
+        })
+    }
 }
 
 /// What is believed of one pool at an upstream.
 #[derive(Clone, Copy, Debug)]
 pub struct UpstreamPoolView {
-    /// Of each kind, the one with the least left.
+    /// For each meter, the bucket with the least left.
     pub buckets: PerMeter<Option<BucketView>>,
     pub ramp: PerMeter<Option<RampView>>,
-    /// The `max_tokens` of the requests in flight, where the quota reserves it.
+    /// The `max_tokens` of the requests in flight, if the quota reserves it.
     pub reserved: Option<u64>,
-    /// The learned cap on requests in flight, across the credential's pools.
+    /// The learned cap on requests in flight, across the account's pools.
     pub max_concurrent: Option<u32>,
 }
 
-/// An organization or a workspace, across its pools.
-#[derive(Clone, Copy, Debug)]
-pub struct TallyView {
+/// A scope, across its pools.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ScopeView {
     pub in_flight: u32,
+    /// The spend in the period that was asked for.
     pub spent: Money,
-}
-
-impl BucketView {
-    pub(crate) fn of(now: Time, bucket: &Bucket) -> BucketView {
-        let (per_minute, capacity) = (bucket.per_minute(), bucket.capacity());
-        BucketView { per_minute, capacity, level: bucket.level(now) }
-    }
 }

@@ -1,5 +1,41 @@
 //! The pacer of dripgate. **Internal:** this crate offers no stable Rust API.
+//!
+//! The engine in `dripgate-core` knows scopes and pools by number, and requests by their tokens. The
+//! [`Pacer`] puts everything around it that the gateway, the emulator and the simulator have in
+//! common: names and settings, the prompt cache, prices, and a request's life from its arrival to its
+//! charge. Like the engine, it reads no clock and does no I/O, so a simulation runs the very code
+//! that serves.
+//!
+//! A host [opens](Pacer::open) and [submits](Pacer::submit) each request, reports what the reply
+//! shows, and [finishes](Pacer::finish) it with an [`Ending`]. Settings change only through
+//! [`Pacer::apply`].
 
+mod accounts;
+mod calendar;
+mod history;
 mod named_limits;
+mod overrides;
+mod pacer;
+mod registry;
+mod request;
+mod route;
+mod routes;
+mod settings;
+mod stored;
+mod survey;
+mod usage;
 
+pub use calendar::{Month, time_of, timestamp};
+pub use history::{AttemptRecord, Ending, History, Outcome};
 pub use named_limits::NamedLimits;
+pub use overrides::{LimitKey, OverrideChanges, Overrides};
+pub use pacer::{Change, Mode, Pacer, ReplyProgress, Settlement, Step};
+pub use registry::{Registry, Workspace};
+pub use request::{Caller, CredentialId, ModelRequest, PacedRequest};
+pub use route::Route;
+pub use settings::{
+    OrgSettings, Organization, Quota, Settings, UpstreamId, UpstreamSettings, WorkspaceSettings,
+};
+pub use stored::{Recovered, RecoveredSpend, StateKey, StateOwner};
+pub use survey::{FlowSurvey, OrgSurvey, Survey, UpstreamPoolSurvey, WorkspaceSurvey};
+pub use usage::{UsageEntry, UsageKey, UsageTotals};

@@ -27,7 +27,7 @@ impl NamedLimits {
         ScopeLimits {
             pools: PoolLimits { listed, others: self.others },
             max_concurrent: self.max_concurrent,
-            spend_cap: self.spend_cap,
+            spend_caps: self.spend_cap.into_iter().collect(),
             shadow: self.shadow,
         }
     }

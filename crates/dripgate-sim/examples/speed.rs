@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use dripgate_core::Limits;
 use dripgate_sim::traffic::at_random;
-use dripgate_sim::{Arrival, Call, Crew, Provider, Setting, Strategy, Team, USUAL_MODEL, run};
+use dripgate_sim::{
+    Arrival, Call, ProviderSetup, Setup, Strategy, USUAL_MODEL, Workers, WorkspaceSetup, run,
+};
 use dripgate_wire::catalog::Catalog;
 use dripgate_wire::platform::Platform;
 use rand::{RngExt, SeedableRng};
@@ -29,19 +31,20 @@ fn main() -> Result<(), Box<dyn Error>> {
     let requests = std::env::args().nth(1).map_or(Ok(1_000_000), |count| count.parse())?;
     let model = Catalog::built_in().model_or_unknown(USUAL_MODEL);
     let limits = Limits::per_minute(Platform::Anthropic.default_quota(model, None));
-    let provider = Provider::new(Platform::Anthropic, limits);
-    let setting = Setting::at(provider, vec![model.clone()], vec![Team::named("default")]);
+    let provider = ProviderSetup::new(Platform::Anthropic, limits);
+    let setup = Setup::at(provider, vec![model.clone()], vec![WorkspaceSetup::named("default")]);
 
     for strategy in [Strategy::Sdk, Strategy::Dripgate] {
         for (load, workers) in [("half of the limit", None), ("saturating batch", Some(120))] {
             let times = at_random(0, 500.0, Duration::ZERO..Duration::MAX);
             let arrivals = times.zip(calls()).map(|(at, call)| Arrival { at, call });
             let arrivals = arrivals.take(if workers.is_some() { 0 } else { requests });
-            let crew =
-                workers.map(|workers| Crew { workers, calls: Box::new(calls().take(requests)) });
+            let group =
+                workers.map(|workers| Workers { workers, calls: Box::new(calls().take(requests)) });
             let before = cpu_time()?;
-            let report = run(&setting, strategy, arrivals, Vec::from_iter(crew));
-            let rate = report.all_teams().requests as f64 / (cpu_time()? - before).as_secs_f64();
+            let report = run(&setup, strategy, arrivals, Vec::from_iter(group));
+            let rate =
+                report.all_workspaces().requests as f64 / (cpu_time()? - before).as_secs_f64();
             println!("{:<9} {load:<18} {rate:>9.0} requests a second", strategy.name());
         }
     }

@@ -9,14 +9,14 @@ mod grid;
 mod provider;
 mod report;
 pub mod scenario;
-mod setting;
+mod setup;
 mod timeline;
 pub mod traffic;
 mod world;
 
 pub use client::{Advice, Strategy};
-pub use report::{Quota, Report, TeamReport};
-pub use setting::{Balancer, Provider, Setting, Team, Timing, USUAL_MODEL};
+pub use report::{Quota, Report, WorkspaceReport};
+pub use setup::{Balancer, ProviderSetup, Setup, Timing, USUAL_MODEL, WorkspaceSetup};
 pub use timeline::{Bin, Timeline};
-pub use traffic::{Arrival, Call, Crew};
+pub use traffic::{Arrival, Call, Workers};
 pub use world::{Simulation, run};

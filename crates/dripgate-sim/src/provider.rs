@@ -6,24 +6,25 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use dripgate_core::{
-    Cause, Decision, Engine, FlowId, FlowView, Levels, Meter, Obstacle, OrgId, Outcome, PoolId,
-    QueueLimits, Request, Reservation, Rule, ScopeKind, Snapshot, Throttle, Ticket, Time, Tokens,
-    WorkspaceId, WorkspacePolicy,
+    AdmissionRequest, Cause, Decision, Engine, FinalUsage, FlowId, FlowView, Levels, Meter,
+    Obstacle, PoolId, QueueLimits, Reservation, Rule, ScopeId, ScopeKind, ScopePolicy, Snapshot,
+    Submission, Throttle, Ticket, Time, Tokens,
 };
 use dripgate_wire::cache::PromptCache;
 use dripgate_wire::classify::classify;
+use dripgate_wire::error::Speaker;
 use dripgate_wire::headers;
 use dripgate_wire::platform::Platform;
-use dripgate_wire::refusal::{Speaker, Subject, refusal};
+use dripgate_wire::refusal::{Subject, refusal};
 use http::Response;
 
 use crate::client::Advice;
 use crate::grid::Grid;
 use crate::report::Quota;
-use crate::setting::{CACHE_ENTRIES, Setting, Team};
+use crate::setup::{CACHE_ENTRIES, Setup, WorkspaceSetup};
 use crate::traffic::Call;
 
-pub(crate) const SUBJECT: Subject<'static> = Subject {
+const SUBJECT: Subject<'static> = Subject {
     org: "simulated",
     workspace: "simulated",
     model: "simulated",
@@ -32,18 +33,18 @@ pub(crate) const SUBJECT: Subject<'static> = Subject {
 };
 const OVERLOADED: Obstacle = Obstacle {
     scope: ScopeKind::Organization,
-    rule: Rule::Told { cause: Cause::Overloaded, limit: None },
+    rule: Rule::UpstreamSaid { cause: Cause::Overloaded, limit: None },
     until: None,
 };
 /// A coarse piece of output is this part of the bucket, and at most a few seconds' worth.
 const PIECES_PER_BUCKET: u64 = 1_000;
 const LARGEST_PIECE: u64 = 250;
 
-/// How one team's calls to one model are counted.
+/// How one workspace's calls to one model are counted.
 #[derive(Clone, Copy)]
 pub(crate) struct Route {
     flow: FlowId,
-    /// An index into [`Emulated::quotas`].
+    /// An index into [`EmulatedProvider::quotas`].
     pub quota: usize,
     pub reservation: Reservation,
     pub counts_cache_reads: bool,
@@ -52,12 +53,14 @@ pub(crate) struct Route {
 }
 
 /// Every `now` here is on the callers' clock.
-pub(crate) struct Emulated {
+pub(crate) struct EmulatedProvider {
     number: usize,
     platform: Platform,
     engine: Engine,
-    org: OrgId,
-    workspaces: Vec<WorkspaceId>,
+    org: ScopeId,
+    workspaces: Vec<ScopeId>,
+    /// For each workspace, whether its calls come with the key of a gateway.
+    comes_through_gateway: Vec<bool>,
     routes: Grid<Route>,
     /// The pools that have been called, each with one of its flows.
     pools: Vec<(PoolId, FlowId)>,
@@ -70,16 +73,17 @@ pub(crate) struct Emulated {
     outage: Range<Time>,
 }
 
-impl Emulated {
-    pub fn new(start: Time, setting: &Setting, number: usize) -> Emulated {
-        let provider = &setting.providers[number];
-        let mut engine = Engine::new(setting.seed, QueueLimits::default());
-        Emulated {
+impl EmulatedProvider {
+    pub fn new(start: Time, setup: &Setup, number: usize) -> EmulatedProvider {
+        let provider = &setup.providers[number];
+        let mut engine = Engine::new(setup.seed, QueueLimits::default());
+        EmulatedProvider {
             number,
             platform: provider.platform,
-            org: engine.add_org(provider.policy.clone()),
+            org: engine.add_organization(provider.policy.clone()),
             engine,
             workspaces: Vec::new(),
+            comes_through_gateway: Vec::new(),
             routes: Grid::new(),
             pools: Vec::new(),
             quotas: Vec::new(),
@@ -91,34 +95,38 @@ impl Emulated {
         }
     }
 
-    pub fn add_team(&mut self, team: &Team) {
-        let policy = WorkspacePolicy { limits: team.at_provider.clone(), ..Default::default() };
-        self.workspaces.push(self.engine.add_workspace(self.org, policy));
+    pub fn add_workspace(&mut self, workspace: &WorkspaceSetup, has_gateway: bool) {
+        self.comes_through_gateway.push(has_gateway && !workspace.bypasses);
+        let policy = ScopePolicy { limits: workspace.at_provider.clone(), ..Default::default() };
+        self.workspaces.push(self.engine.add_scope(self.org, ScopeKind::Workspace, policy));
     }
 
-    pub fn route(&mut self, now: Time, setting: &Setting, call: &Call) -> Route {
-        if let Some(route) = self.routes.cell(call.team, call.model) {
+    pub fn route(&mut self, now: Time, setup: &Setup, call: &Call) -> Route {
+        if let Some(route) = self.routes.cell(call.workspace, call.model) {
             return *route;
         }
-        let (now, model) = (now + self.clock_ahead, &setting.models[call.model]);
-        let pool = setting.pool(self.platform, call.model);
-        let flow = self.engine.flow(now, self.workspaces[call.team], pool, None);
+        let (now, model) = (now + self.clock_ahead, &setup.models[call.model]);
+        let pool = setup.pool(self.platform, call.model);
+        let flow = self.engine.flow(now, self.workspaces[call.workspace], pool, None);
         let (view, reservation) =
             (self.engine.view_flow(now, flow), self.platform.reservation(model));
         let quota = self.pools.iter().position(|&(known, _)| known == pool).unwrap_or_else(|| {
             let name = self.platform.quota_pool(model, false, None);
-            self.quotas.push(Quota::new(name, reservation, view.organization));
+            self.quotas.push(Quota::new(
+                name,
+                reservation,
+                view.scope(ScopeKind::Organization).buckets,
+            ));
             self.pools.push((pool, flow));
             self.pools.len() - 1
         });
-        let buckets = [view.workspace, view.organization].map(|scope| scope[Meter::Output]);
-        let pieces =
-            buckets.iter().flatten().map(|b| b.capacity.unsigned_abs() / PIECES_PER_BUCKET);
-        let largest = if setting.providers[self.number].timing.coarse { LARGEST_PIECE } else { 0 };
+        let buckets = view.chain.iter().filter_map(|scope| scope.buckets[Meter::Output]);
+        let pieces = buckets.map(|b| b.capacity.unsigned_abs() / PIECES_PER_BUCKET);
+        let largest = if setup.providers[self.number].timing.coarse { LARGEST_PIECE } else { 0 };
         let (piece, counts_cache_reads) =
             (pieces.fold(largest, u64::min), model.counts_cache_reads);
         let route = Route { flow, quota, reservation, counts_cache_reads, piece };
-        *self.routes.cell(call.team, call.model).insert(route)
+        *self.routes.cell(call.workspace, call.model).insert(route)
     }
 
     /// The ticket of a call that is admitted, and how the cache splits its prompt.
@@ -131,24 +139,24 @@ impl Emulated {
         if self.outage.contains(&now) {
             return Err(OVERLOADED);
         }
-        let tokens = call.split(now, &self.cache, self.number);
-        let request = Request {
+        let tokens = call.split(now, &self.cache, self.cache_scope(call));
+        let request = AdmissionRequest {
             tokens,
             max_tokens: call.max_tokens,
             counts_cache_reads: route.counts_cache_reads,
             reservation: route.reservation,
-            ..Request::default()
+            ..AdmissionRequest::default()
         };
         match self.engine.submit(now + self.clock_ahead, route.flow, request) {
-            (_, Some(Decision::Refused(obstacle))) => Err(obstacle),
-            (ticket, _) => Ok((ticket, tokens)),
+            Submission { decision: Some(Decision::Refused(obstacle)), .. } => Err(obstacle),
+            Submission { ticket, .. } => Ok((ticket, tokens)),
         }
     }
 
     /// The reply to a call that was admitted at `started` begins, so what it cached can be read.
     pub fn begin_reply(&mut self, started: Time, call: &Call) {
         if let Some(prompt) = &call.prompt {
-            self.cache.record(started, call.cache_scope(self.number), prompt);
+            self.cache.record(started, self.cache_scope(call), prompt);
         }
     }
 
@@ -157,7 +165,7 @@ impl Emulated {
     }
 
     pub fn finish(&mut self, now: Time, ticket: Ticket, tokens: Tokens) {
-        let outcome = Outcome { tokens, ..Outcome::default() };
+        let outcome = FinalUsage { tokens, ..FinalUsage::default() };
         self.engine.settle(now + self.clock_ahead, ticket, &outcome);
     }
 
@@ -201,8 +209,16 @@ impl Emulated {
     /// What the gateway makes of a refusal, from its bytes.
     pub fn throttle(&self, now: Time, obstacle: &Obstacle, shown: &Snapshot) -> Option<Throttle> {
         let mut reply = self.refusal(now, obstacle, shown);
-        self.platform.plain_reply(&mut reply);
+        self.platform.provider().decode_reply(&mut reply);
         classify(reply.status(), reply.headers(), reply.body())
+    }
+
+    /// Calls share cache entries only if they have the same model and the same key. All the workspaces
+    /// behind a gateway have its key.
+    fn cache_scope(&self, call: &Call) -> u64 {
+        let key =
+            if self.comes_through_gateway[call.workspace] { 0 } else { call.workspace as u64 + 1 };
+        (call.model as u64) << 32 | key
     }
 
     /// A refusal in the platform's own words.
@@ -212,8 +228,8 @@ impl Emulated {
         *reply.status_mut() = error.status;
         headers::write(shown, reply.headers_mut());
         error.write_advice(reply.headers_mut(), Speaker::Provider);
-        self.platform.native_reply(&mut reply, None, SUBJECT.model);
-        self.platform.native_headers(reply.headers_mut());
+        self.platform.provider().encode_reply(&mut reply, None, SUBJECT.model);
+        self.platform.provider().encode_reply_headers(reply.headers_mut());
         reply
     }
 }

@@ -22,7 +22,7 @@ pub struct Report {
     pub cache_reads: u64,
     /// How many calls of the whole run were last refused or delayed for each reason.
     pub held_by: BTreeMap<(Cause, Option<Limit>), u64>,
-    pub teams: Vec<TeamReport>,
+    pub workspaces: Vec<WorkspaceReport>,
     pub timeline: Timeline,
 }
 
@@ -37,7 +37,7 @@ pub struct Quota {
 
 /// Served calls and waits are of the measured part; requests and failures are of the whole run.
 #[derive(Debug)]
-pub struct TeamReport {
+pub struct WorkspaceReport {
     pub name: String,
     pub requests: u64,
     pub served: u64,
@@ -49,17 +49,17 @@ pub struct TeamReport {
 
 impl Report {
     pub fn served(&self) -> u64 {
-        self.teams.iter().map(|team| team.served).sum()
+        self.workspaces.iter().map(|workspace| workspace.served).sum()
     }
 
-    pub fn all_teams(&self) -> TeamReport {
-        let mut all = TeamReport::new("");
-        for team in &self.teams {
-            all.requests += team.requests;
-            all.served += team.served;
-            all.failed += team.failed;
-            all.input_tokens = all.input_tokens.saturating_add(team.input_tokens);
-            if let Some((sum, waits)) = all.waits.as_mut().zip(team.waits.as_ref()) {
+    pub fn all_workspaces(&self) -> WorkspaceReport {
+        let mut all = WorkspaceReport::new("");
+        for workspace in &self.workspaces {
+            all.requests += workspace.requests;
+            all.served += workspace.served;
+            all.failed += workspace.failed;
+            all.input_tokens = all.input_tokens.saturating_add(workspace.input_tokens);
+            if let Some((sum, waits)) = all.waits.as_mut().zip(workspace.waits.as_ref()) {
                 // The histogram grows to fit any value, so this cannot fail.
                 let _ = sum.add(waits);
             }
@@ -103,10 +103,10 @@ impl Quota {
     }
 }
 
-impl TeamReport {
-    pub(crate) fn new(name: &str) -> TeamReport {
+impl WorkspaceReport {
+    pub(crate) fn new(name: &str) -> WorkspaceReport {
         let (name, waits) = (name.to_owned(), Histogram::new(2).ok());
-        TeamReport { name, requests: 0, served: 0, failed: 0, input_tokens: 0, waits }
+        WorkspaceReport { name, requests: 0, served: 0, failed: 0, input_tokens: 0, waits }
     }
 
     pub(crate) fn count_served(&mut self, wait: Duration, input: u64) {

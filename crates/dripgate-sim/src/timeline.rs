@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dripgate_core::{FlowView, Meter, PerMeter};
+use dripgate_core::{FlowView, Meter, PerMeter, ScopeKind};
 
 /// Eight doublings make a minute, so that bins keep step with whatever goes by the minute.
 const FIRST_WIDTH: Duration = Duration::from_micros(234_375);
@@ -63,11 +63,14 @@ impl Timeline {
 impl Bin {
     fn of(view: FlowView) -> Bin {
         let level = |meter: Meter| {
-            let bucket = view.organization[meter]?;
+            let bucket = view.scope(ScopeKind::Organization).buckets[meter]?;
             Some(bucket.level as f64 / bucket.capacity.max(1) as f64)
         };
         let ramp = |meter: Meter| {
-            let (ramp, limit) = (view.ramp[meter]?, view.organization[meter]?.per_minute as f64);
+            let (ramp, limit) = (
+                view.scope(ScopeKind::Organization).ramp[meter]?,
+                view.scope(ScopeKind::Organization).buckets[meter]?.per_minute as f64,
+            );
             Some((ramp.allowed as f64 / limit, ramp.used as f64 / limit))
         };
         Bin { levels: PerMeter::from_fn(level), ramps: PerMeter::from_fn(ramp), ..Bin::default() }

@@ -9,11 +9,16 @@ use dripgate_wire::estimate::Prompt;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+slotmap::new_key_type! {
+    /// A call that has begun and not yet ended.
+    pub(crate) struct CallId;
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Call {
-    /// An index into [`crate::Setting::teams`].
-    pub team: usize,
-    /// An index into [`crate::Setting::models`].
+    /// An index into [`crate::Setup::workspaces`].
+    pub workspace: usize,
+    /// An index into [`crate::Setup::models`].
     pub model: usize,
     pub input: u64,
     /// Tokens that are read from the cache, whatever the cache holds.
@@ -26,22 +31,17 @@ pub struct Call {
 }
 
 impl Call {
-    /// A streamed call of the first team to the first model.
+    /// A streamed call of the first workspace to the first model.
     pub fn sized(input: u64, output: u64) -> Call {
         Call { input, output, max_tokens: output.max(4_096), stream: true, ..Call::default() }
     }
 
-    /// Calls share cache entries only within one provider, workspace and model.
-    pub(crate) fn cache_scope(&self, provider: usize) -> u64 {
-        (provider as u64) << 48 | (self.model as u64) << 32 | self.team as u64
-    }
-
     /// The prompt, as `cache` would split it.
-    pub(crate) fn split(&self, now: Time, cache: &PromptCache, provider: usize) -> Tokens {
+    pub(crate) fn split(&self, now: Time, cache: &PromptCache, scope: u64) -> Tokens {
         let Some(prompt) = &self.prompt else {
             return Tokens { input: self.input, cache_read: self.cached, ..Tokens::default() };
         };
-        let parts = cache.lookup(now, self.cache_scope(provider), prompt);
+        let parts = cache.lookup(now, scope, prompt);
         let cache_write = parts.write_5m + parts.write_1h;
         Tokens { input: parts.uncached, cache_write, cache_read: parts.read, output: 0 }
     }
@@ -55,14 +55,14 @@ pub struct Arrival {
 }
 
 /// Workers who each make their next call as soon as their last has ended.
-pub struct Crew<'a> {
+pub struct Workers<'a> {
     pub workers: usize,
     pub calls: Box<dyn Iterator<Item = Call> + 'a>,
 }
 
-impl Crew<'_> {
-    pub fn batch(workers: usize, requests: usize, call: Call) -> Crew<'static> {
-        Crew { workers, calls: Box::new(std::iter::repeat_n(call, requests)) }
+impl Workers<'_> {
+    pub fn batch(workers: usize, requests: usize, call: Call) -> Workers<'static> {
+        Workers { workers, calls: Box::new(std::iter::repeat_n(call, requests)) }
     }
 }
 

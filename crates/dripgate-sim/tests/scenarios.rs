@@ -15,7 +15,7 @@ fn lesson<const N: usize>(scenario: &str, names: [&str; N], check: impl Fn([&Rep
 }
 
 fn failed(report: &Report) -> u64 {
-    report.all_teams().failed
+    report.all_workspaces().failed
 }
 
 fn quota_used(report: &Report) -> f64 {
@@ -31,7 +31,7 @@ fn waiting_for_the_next_minute_gains_nothing() {
     lesson("next-minute", ["next-minute", "dripgate"], |[patient, paced]| {
         assert!(failed(patient) == 0 && is_unhindered(paced));
         assert!(patient.span >= paced.span.mul_f64(0.98));
-        assert!(patient.all_teams().wait_at(0.99) > 3 * paced.all_teams().wait_at(0.99));
+        assert!(patient.all_workspaces().wait_at(0.99) > 3 * paced.all_workspaces().wait_at(0.99));
     });
 }
 
@@ -39,7 +39,7 @@ fn waiting_for_the_next_minute_gains_nothing() {
 fn a_quiet_clients_burst_passes() {
     lesson("quiet-burst", ["sdk", "dripgate"], |runs| {
         for run in runs {
-            assert!(is_unhindered(run) && run.all_teams().wait_at(1.0).is_zero());
+            assert!(is_unhindered(run) && run.all_workspaces().wait_at(1.0).is_zero());
         }
     });
 }
@@ -47,10 +47,10 @@ fn a_quiet_clients_burst_passes() {
 #[test]
 fn a_burst_adds_no_sustained_throughput() {
     lesson("sustained", ["at-limit", "double", "bursts"], |[at_limit, double, bursts]| {
-        assert!(is_unhindered(at_limit) && at_limit.all_teams().served == 20_000);
+        assert!(is_unhindered(at_limit) && at_limit.all_workspaces().served == 20_000);
         // One full bucket more, and the refill of the last retries' two seconds.
         for greedy in [double, bursts] {
-            assert!((19_000..=21_050).contains(&greedy.all_teams().served));
+            assert!((19_000..=21_050).contains(&greedy.all_workspaces().served));
         }
     });
 }
@@ -58,7 +58,7 @@ fn a_burst_adds_no_sustained_throughput() {
 #[test]
 fn a_workspace_cap_keeps_a_batch_from_starving_chat() {
     lesson("workspace-cap", ["no-cap", "capped", "dripgate"], |[open, capped, paced]| {
-        let [starved, fenced, first] = [open, capped, paced].map(|run| &run.teams[1]);
+        let [starved, fenced, first] = [open, capped, paced].map(|run| &run.workspaces[1]);
         assert!(starved.failed > starved.requests / 2);
         for chat in [fenced, first] {
             assert!(chat.failed == 0 && chat.wait_at(0.99) < Duration::from_millis(50));
@@ -81,8 +81,8 @@ fn a_cold_step_is_throttled_under_quota_and_a_staged_launch_is_not() {
 #[test]
 fn workers_on_one_tick_fail_where_jittered_ones_do_not() {
     lesson("cron-tick", ["tick", "jittered", "dripgate"], |[tick, jittered, paced]| {
-        assert_eq!(tick.all_teams().requests, jittered.all_teams().requests);
-        assert!(failed(tick) > tick.all_teams().requests / 2);
+        assert_eq!(tick.all_workspaces().requests, jittered.all_workspaces().requests);
+        assert!(failed(tick) > tick.all_workspaces().requests / 2);
         assert!(is_unhindered(jittered) && failed(paced) == 0);
     });
 }

@@ -6,7 +6,7 @@
 use dripgate_core::{Cause, Limit, Meter, Obstacle, Rule, ScopeKind, SpendCap, Time};
 use http::StatusCode;
 
-pub use crate::error::Speaker;
+use crate::error::Speaker;
 use crate::error::{ApiError, RAMP_CODE, TIER_SPEND_CODE};
 use crate::format::grouped;
 use crate::headers::timestamp;
@@ -62,7 +62,7 @@ pub fn refusal(obstacle: &Obstacle, now: Time, subject: &Subject) -> ApiError {
             ApiError { code, should_retry, ..ApiError::new(status, wording.spent(cap, resets)) }
         }
         Rule::SpendHeld { cap } => retryable(wording.spend_held(cap)),
-        Rule::Told { cause, limit } => {
+        Rule::UpstreamSaid { cause, limit } => {
             let message = wording.told(cause, limit);
             match cause {
                 Cause::Overloaded if !is_gateway => ApiError::overloaded(),
@@ -291,11 +291,11 @@ mod tests {
             Rule::QueueFull,
         ];
         for cause in [Cause::Concurrency, Cause::Spend, Cause::Overloaded, Cause::Unknown] {
-            unmetered.push(Rule::Told { cause, limit: None });
+            unmetered.push(Rule::UpstreamSaid { cause, limit: None });
         }
         for cause in [Cause::Quota, Cause::Workspace, Cause::Acceleration, Cause::TooLarge] {
             let limits = [Limit::Rpm, Limit::Itpm, Limit::Otpm, Limit::Tpm, Limit::Other];
-            unmetered.extend(limits.map(|limit| Rule::Told { cause, limit: Some(limit) }));
+            unmetered.extend(limits.map(|limit| Rule::UpstreamSaid { cause, limit: Some(limit) }));
         }
         let per_minute = 1_002_030;
         let next = 2_000_000;

@@ -7,7 +7,7 @@ pub const PER_TOKEN: Duration = Duration::from_millis(12);
 
 /// Returns the tokens of the next piece of an answer of `total` tokens, of which `done` have come.
 /// A very long answer comes in longer pieces, so that it has no more than about a thousand of them.
-pub fn stretch(total: u64, done: u64) -> u64 {
+pub fn next_piece(total: u64, done: u64) -> u64 {
     (total / 1_000).max(25).min(total.saturating_sub(done))
 }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use dripgate_core::Time;
-use jiff::Timestamp;
+pub use dripgate_pacer::{time_of, timestamp};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -71,15 +71,4 @@ impl Clock {
 
 fn wall_time() -> Time {
     Time::EPOCH + SystemTime::UNIX_EPOCH.elapsed().unwrap_or(Duration::ZERO)
-}
-
-/// The end of the calendar stands for anything later.
-pub fn timestamp(time: Time) -> Timestamp {
-    let micros = i64::try_from(time.as_micros()).unwrap_or(i64::MAX);
-    Timestamp::from_microsecond(micros).unwrap_or(Timestamp::MAX)
-}
-
-/// The epoch stands for anything earlier.
-pub fn time_of(timestamp: Timestamp) -> Time {
-    Time::from_micros(timestamp.as_microsecond().try_into().unwrap_or(0))
 }

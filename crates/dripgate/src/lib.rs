@@ -1,20 +1,27 @@
 //! The dripgate program. **Internal:** this crate offers no stable Rust API.
 
+mod accounting;
 mod admin;
 pub mod cli;
 pub mod clock;
 mod credentials;
 mod demo;
 mod emulator;
+#[cfg_attr(not(feature = "fleet"), path = "fleet/disabled.rs")]
 pub mod fleet;
-pub mod gate;
 mod gateway;
+mod identity;
+pub mod instance;
 pub mod ledger;
+mod live_pacer;
+mod record;
+mod request;
 mod request_log;
 pub mod server;
 pub mod service;
 mod status;
 mod transport;
+pub mod usage;
 mod usage_report;
 
 pub use dripgate_config as config;

@@ -10,7 +10,7 @@ use anyhow::Context;
 use parking_lot::Mutex;
 
 use crate::clock::timestamp;
-use crate::gate::{Observer, Record};
+use crate::record::{Observer, Record};
 use dripgate_config::LogTarget;
 use dripgate_wire::request_log::Line;
 
@@ -95,15 +95,15 @@ impl Observer for RequestLog {
 }
 
 fn line_of(record: &Record) -> Line<'_> {
-    let tenant = record.tenant.as_deref();
+    let workspace = record.workspace.as_deref();
     Line {
         time: timestamp(record.arrived),
         request_id: record.request_id.as_str().into(),
-        org: tenant.map_or("", |tenant| &tenant.org).into(),
-        workspace: tenant.map_or("", |tenant| &tenant.workspace).into(),
-        model: record.model.as_str().into(),
+        org: workspace.map_or("", |workspace| &workspace.org_name).into(),
+        workspace: workspace.map_or("", |workspace| &**workspace.name()).into(),
+        model: record.model.as_deref().unwrap_or_default().into(),
         pool: record.route.as_ref().map_or("", |route| &route.pool).into(),
-        upstream: record.upstream().map(|upstream| upstream.name.as_str().into()),
+        upstream: record.upstream.as_deref().map(Into::into),
         status: record.status,
         stream: record.stream,
         max_tokens: record.max_tokens,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use dripgate_wire::catalog::Catalog;
-use dripgate_wire::platform::{Platform, Site};
+use dripgate_wire::platform::{AccountAddress, Platform};
 
 use super::upstream_models;
 use crate::diagnostic::{Diagnostic, KeyPath};
@@ -35,18 +35,18 @@ pub fn resolve(
             Some(Text(PlatformChoice::Platform(platform))) => platform,
             _ => Platform::default(),
         };
-        let site = site(&at, platform, &table, warnings)?;
+        let address = address(&at, platform, &table, warnings)?;
         let credential = |key: &str, secret: &Option<Secret>| {
             let (Some(secret), Some(env)) = (secret, env) else { return Ok(None) };
             secret.credential(dir, env).map(Some).map_err(|message| at.key(key).error(message))
         };
         let mut upstream = Upstream {
             name,
-            target: target(&at, platform, &site, &table)?,
+            target: target(&at, platform, &address, &table)?,
             key: credential("key", &table.key)?,
             admin_key: credential("admin_key", &table.admin_key)?,
             platform,
-            site,
+            address,
             models: upstream_models::models(&at, table.models, catalog, warnings)?,
             quota: BTreeMap::new(),
         };
@@ -74,12 +74,12 @@ struct PlatformKey {
 }
 
 /// Checks that the table has every key that its platform needs, and warns of those it ignores.
-fn site(
+fn address(
     at: &KeyPath,
     platform: Platform,
     table: &raw::Upstream,
     warnings: &mut Vec<String>,
-) -> Result<Site, Diagnostic> {
+) -> Result<AccountAddress, Diagnostic> {
     let keys = [
         PlatformKey {
             key: "region",
@@ -128,7 +128,7 @@ fn site(
         }
     }
     let id = |value: &Option<Text<CloudId>>| value.as_ref().map(|Text(CloudId(id))| id.clone());
-    Ok(Site {
+    Ok(AccountAddress {
         region: id(&table.region),
         project: id(&table.project),
         workspace_id: id(&table.workspace_id),
@@ -138,7 +138,7 @@ fn site(
 fn target(
     at: &KeyPath,
     platform: Platform,
-    site: &Site,
+    address: &AccountAddress,
     table: &raw::Upstream,
 ) -> Result<Target, Diagnostic> {
     if let Some(Text(PlatformChoice::Emulator)) = table.platform {
@@ -151,7 +151,7 @@ fn target(
         return Ok(Target::Emulator);
     }
     let at = at.key(if table.url.is_some() { "url" } else { "region" });
-    let url = table.url.clone().or_else(|| platform.origin(site.region.as_deref()));
+    let url = table.url.clone().or_else(|| platform.origin(address.region.as_deref()));
     match Target::server(&url.unwrap_or_default()).map_err(|message| at.error(message))? {
         Target::Url(url) if url.path() != "/" && !platform.capabilities().claude_api_dialect => {
             let help = format!("dripgate adds the routes of `{platform}` itself");

@@ -45,7 +45,12 @@ fn a_vendors_chain_is_a_credential_of_the_upstreams_own() {
 fn a_quota_holds_for_the_models_that_share_it_on_the_platform() {
     let entries = "quota.'*'.rpm = 1\nquota.claude-opus-5 = { itpm = 2e6, otpm = 3 }";
     let vertex = upstream(&format!("{VERTEX}\n{entries}"));
-    let quota = |name| vertex.quota_of(Catalog::built_in().model_or_unknown(name), false);
+    let quota = |name| {
+        vertex.pacer_settings().configured_limits(dripgate_pacer::Quota::Model {
+            model: Catalog::built_in().model_or_unknown(name),
+            fast: false,
+        })
+    };
     assert_eq!(
         quota("claude-opus-4-8"),
         RateLimits { rpm: None, itpm: Some(2_000_000), otpm: Some(3) }

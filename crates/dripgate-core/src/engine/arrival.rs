@@ -3,185 +3,279 @@
 use std::time::Duration;
 
 use super::Engine;
-use super::job::Job;
-use crate::chain::{Ahead, Outlook};
-use crate::fleet::Claim;
-use crate::flight::Flight;
+use super::attempt::Attempt;
+use super::flows::CheckResult;
+use super::request_state::{PricedTurn, RequestState};
+use crate::demand::Demand;
 use crate::ids::{FlowId, Ticket};
-use crate::limits::Demand;
 use crate::meter::{Load, Meter};
 use crate::policy::Priority;
-use crate::queue::{Binding, Waiter};
-use crate::request::{Admission, Decision, Request};
+use crate::queue::{Bottleneck, Waiter};
+use crate::request::{Admission, AdmissionRequest, Decision};
+use crate::scopes::Ahead;
 use crate::time::Time;
 use crate::verdict::{Obstacle, Rule, ScopeKind};
+use crate::warming::{Candidate, WORTH_WARMING};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Submission {
+    pub ticket: Ticket,
+    /// Without a decision the request waits, and [`Engine::poll`] will decide.
+    pub decision: Option<Decision>,
+}
 
 impl Engine {
-    /// Decides at once where it can. Otherwise the request waits, and [`Engine::poll`] decides.
-    pub fn submit(
-        &mut self,
-        now: Time,
-        flow: FlowId,
-        request: Request,
-    ) -> (Ticket, Option<Decision>) {
+    pub fn submit(&mut self, now: Time, flow: FlowId, request: AdmissionRequest) -> Submission {
         self.arrivals += 1;
-        self.chain.refresh(now, flow);
-        let ticket = self.jobs.insert(Job::new(now, flow, self.arrivals, request));
-        (ticket, self.arrive(now, ticket))
+        self.flows.refresh(now, flow);
+        self.flows.table[flow].open_requests += 1;
+        let ticket = self.requests.insert(RequestState::new(now, flow, self.arrivals, request));
+        Submission { ticket, decision: self.decide_on_arrival(now, ticket) }
     }
 
-    pub(super) fn arrive(&mut self, now: Time, ticket: Ticket) -> Option<Decision> {
-        let job = &self.jobs[ticket];
-        let (flow, demand) = (job.flow, job.demand(now, &self.chain));
-        let (outlook, is_next) = self.foresee(now, flow, &demand);
-        let obstacle = outlook.obstacle();
-        let hopeless = obstacle.filter(|obstacle| job.cannot_outwait(obstacle));
+    /// Moves a waiting request to another flow, as `request` describes it there. It keeps its age and
+    /// its deadline. Returns false, and changes nothing, if the request does not wait in the queue.
+    pub fn move_waiting(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        flow: FlowId,
+        request: AdmissionRequest,
+    ) -> bool {
+        if self.requests.get(ticket).is_none_or(|state| state.waiter.is_none()) {
+            return false;
+        }
+        self.leave_flow(now, ticket);
+        self.flows.table[flow].open_requests += 1;
+        let state = &mut self.requests[ticket];
+        state.flow = flow;
+        state.request = AdmissionRequest { cold_prefixes: Vec::new(), ..request };
+        state.held_by = None;
+        state.overdue_at = None;
+        self.enqueue(now, ticket, None);
+        true
+    }
 
-        if obstacle.is_some_and(|obstacle| self.doubt(ticket, obstacle)) {
+    /// How long `request` would wait if it were submitted now. It is zero if no end is in sight.
+    pub fn predict_wait(&self, now: Time, flow: FlowId, request: AdmissionRequest) -> Duration {
+        let demand = RequestState::new(now, flow, self.arrivals, request).demand(now, &self.flows);
+        let obstacle = self.check_behind_queue(now, flow, &demand).obstacle();
+        obstacle.and_then(|obstacle| obstacle.wait(now)).unwrap_or_default()
+    }
+
+    pub(super) fn decide_on_arrival(&mut self, now: Time, ticket: Ticket) -> Option<Decision> {
+        let state = &self.requests[ticket];
+        let flow = state.flow;
+        let demand = state.demand(now, &self.flows);
+        let result = self.check_behind_queue(now, flow, &demand);
+        let obstacle = result.obstacle();
+        let must_refuse = obstacle.filter(|obstacle| state.cannot_outwait(obstacle));
+
+        if obstacle.is_some_and(|obstacle| self.refresh_from_store_first(ticket, obstacle)) {
             return None;
         }
+        // A follower will cost less once its prefix is cached, so it may fit after all.
         let is_final = obstacle.is_some_and(|obstacle| obstacle.is_final());
-        if !is_final && self.follow(now, ticket, hopeless.is_none()) {
+        if !is_final && let Some(until) = self.join_warming(now, ticket, must_refuse.is_none()) {
+            self.enqueue(now, ticket, Some(until));
             self.shed(now, ticket);
             return None;
         }
-        if let Some(obstacle) = hopeless {
+        if let Some(obstacle) = must_refuse {
             return Some(self.refuse(now, ticket, obstacle));
         }
-        let unhindered = is_next && self.blind_until(now, &outlook, &demand).is_none();
-        if obstacle.is_none() && (unhindered || !demand.patient) {
-            return self.send(now, ticket, demand, &outlook);
+        let is_next = self.queue.ahead(flow, demand.load).is_none()
+            && self.cold_start_until(now, &result, &demand).is_none();
+        if obstacle.is_none() && (is_next || !demand.can_wait) {
+            return self.send(now, ticket, demand, &result);
         }
-        self.jobs[ticket].held_by = obstacle.or(self.queue.line_of(flow).obstacle);
+        self.requests[ticket].held_by = obstacle.or(self.queue.fair_queue_of(flow).obstacle);
         self.enqueue(now, ticket, None);
         self.shed(now, ticket);
         None
     }
 
-    /// How long `request` would wait if it were submitted now. Zero if no end is in sight.
-    pub fn predict_wait(&self, now: Time, flow: FlowId, request: Request) -> Duration {
-        let demand = Job::new(now, flow, self.arrivals, request).demand(now, &self.chain);
-        let obstacle = self.foresee(now, flow, &demand).0.obstacle();
-        obstacle.and_then(|obstacle| obstacle.wait(now)).unwrap_or_default()
-    }
-
-    /// What a request would meet behind those who wait already, and whether that is nobody.
-    pub(super) fn foresee(&self, now: Time, flow: FlowId, demand: &Demand) -> (Outlook, bool) {
-        let ahead = self.queue.ahead(flow, demand.load);
-        // Their output may not have been known when they came, so each is taken to be like this.
+    /// What a request would meet once those that wait ahead of it have been served.
+    pub(super) fn check_behind_queue(
+        &self,
+        now: Time,
+        flow: FlowId,
+        demand: &Demand,
+    ) -> CheckResult {
+        let ahead = self.queue.ahead(flow, demand.load).unwrap_or_default();
+        // No reply may have been seen when they arrived, so each is taken to generate as this one does.
         let with_output = |load: Load| {
             load.with(Meter::Output, load[Meter::Requests] * demand.load[Meter::Output])
         };
-        let Ahead { own, all } = ahead.unwrap_or_default();
-        let loads = Ahead { own: with_output(own), all: with_output(all) };
-        (self.chain.check(now, flow, demand, loads), ahead.is_none())
+        let ahead = Ahead { own: with_output(ahead.own), all: with_output(ahead.all) };
+        self.flows.check(now, flow, demand, ahead)
     }
 
-    /// A blind start only ever delays callers who may wait, and never urgent ones.
-    pub(super) fn blind_until(
+    /// Until when the request is held because its upstream has not replied to anything yet. That
+    /// never delays high priority.
+    pub(super) fn cold_start_until(
         &self,
         now: Time,
-        outlook: &Outlook,
+        result: &CheckResult,
         demand: &Demand,
     ) -> Option<Time> {
-        let lane = outlook.lane.filter(|_| demand.priority != Priority::High)?;
-        self.chain.lanes[lane].blind_until(now)
+        if demand.priority == Priority::High {
+            return None;
+        }
+        self.flows.upstreams.pools[result.upstream.pool?].cold_start_until(now)
     }
 
-    /// Makes a request wait for its turn, or first stand `aside` until some time.
-    pub(super) fn enqueue(&mut self, now: Time, ticket: Ticket, aside: Option<Time>) {
+    /// Returns until when the request should wait for another that is warming its prefix.
+    fn join_warming(&mut self, now: Time, ticket: Ticket, may_lead: bool) -> Option<Time> {
+        let state = &mut self.requests[ticket];
+        state.request.cold_prefixes.retain(|prefix| prefix.tokens >= WORTH_WARMING);
+        let mut upstreams = self.flows.table[state.flow].upstreams.iter();
+        if !upstreams.any(|&pool| self.flows.upstreams.pools[pool].caches) {
+            return None;
+        }
+        let candidate = Candidate {
+            ticket,
+            priority: self.flows.priority(state.flow),
+            prefixes: &state.request.cold_prefixes,
+            latest: state.arrived + state.request.max_wait / 2,
+            may_lead,
+        };
+        self.warming.join(now, &candidate)
+    }
+
+    /// Makes a request wait for its turn, or first be delayed until some time.
+    pub(super) fn enqueue(&mut self, now: Time, ticket: Ticket, delayed_until: Option<Time>) {
         self.dequeue(ticket);
-        let job = &mut self.jobs[ticket];
+        let state = &mut self.requests[ticket];
         let waiter = Waiter {
             ticket,
-            flow: job.flow,
-            arrival: job.arrival,
-            load: job.demand(now, &self.chain).load,
-            fenced_in: job.held_by.is_some_and(|obstacle| obstacle.scope == ScopeKind::Workspace),
-            bytes: job.request.bytes,
-            aside: aside.is_some(),
-            due: aside.unwrap_or(Time::NEVER).min(job.deadline()),
+            flow: state.flow,
+            arrival: state.arrival,
+            load: state.demand(now, &self.flows).load,
+            held_by_own_limit: state.held_by.is_some_and(|obstacle| !obstacle.scope.is_shared()),
+            bytes: state.request.bytes,
+            is_delayed: delayed_until.is_some(),
+            due: delayed_until.unwrap_or(Time::NEVER).min(state.deadline()),
         };
-        self.queue.insert(job.waiter.insert(waiter));
+        self.queue.insert(&waiter);
+        state.waiter = Some(waiter);
     }
 
     pub(super) fn dequeue(&mut self, ticket: Ticket) {
-        if let Some(waiter) = self.jobs.get_mut(ticket).and_then(|job| job.waiter.take()) {
+        if let Some(waiter) = self.requests.get_mut(ticket).and_then(|state| state.waiter.take()) {
             self.queue.remove(&waiter);
         }
     }
 
+    /// Refuses waiting requests until the queue is within its limits again.
     fn shed(&mut self, now: Time, newcomer: Ticket) {
-        // Evicting others cannot make room for one that is larger than the whole queue.
-        let is_oversized = self.jobs[newcomer].request.bytes > self.queue_limits.bytes;
-        let mut oversized = is_oversized.then_some(newcomer);
-        while let Some(ticket) = oversized.take().or_else(|| self.queue.excess(&self.queue_limits))
-        {
-            let job = &self.jobs[ticket];
-            let (outlook, _) = self.foresee(now, job.flow, &job.demand(now, &self.chain));
-            let until = outlook.obstacle().and_then(|obstacle| obstacle.until);
-            let full = Obstacle { scope: ScopeKind::Organization, rule: Rule::QueueFull, until };
-            let decision = self.refuse(now, ticket, full);
-            self.decided.push_back((ticket, decision));
+        // Shedding others cannot make room for a request that is larger than the whole queue.
+        if self.requests[newcomer].request.bytes > self.queue_limits.bytes {
+            self.refuse_for_full_queue(now, newcomer);
+        }
+        while let Some(ticket) = self.queue.excess(&self.queue_limits) {
+            self.refuse_for_full_queue(now, ticket);
         }
     }
 
-    /// Admits a request. `None` if a fleet's store has yet to agree.
+    fn refuse_for_full_queue(&mut self, now: Time, ticket: Ticket) {
+        let state = &self.requests[ticket];
+        let result = self.check_behind_queue(now, state.flow, &state.demand(now, &self.flows));
+        let until = result.obstacle().and_then(|obstacle| obstacle.until);
+        let full = Obstacle { scope: ScopeKind::Organization, rule: Rule::QueueFull, until };
+        let decision = self.refuse(now, ticket, full);
+        self.decided.push_back((ticket, decision));
+    }
+
+    /// Admits a request and debits its limits. Returns `None` if a fleet's store has yet to agree.
     pub(super) fn send(
         &mut self,
         now: Time,
         ticket: Ticket,
         demand: Demand,
-        outlook: &Outlook,
+        result: &CheckResult,
     ) -> Option<Decision> {
-        let terms = self.terms(now, ticket, &demand, outlook);
-        let job = &mut self.jobs[ticket];
-        let (flow, held) = (job.flow, job.request.worst_cost);
-        let line = self.queue.line_of(flow);
-        let (binding, priority) = (line.binding, self.chain.policy(flow).priority);
-        let price = binding.price(demand.load, demand.duration);
-        line.on_served(now, priority, price);
-        if let Some(waiter) = job.waiter.take() {
+        let terms = self.terms_for_store(now, ticket, &demand, result);
+        let state = &mut self.requests[ticket];
+        let flow = state.flow;
+        // A turn that came by the floor was checked as urgent, but counts as what it is.
+        let demand = Demand { priority: self.flows.priority(flow), ..demand };
+
+        let fair_queue = self.queue.fair_queue_of(flow);
+        let bottleneck = fair_queue.bottleneck;
+        let price = bottleneck.price(demand.load, demand.duration);
+        fair_queue.on_served(now, demand.priority, price);
+        if let Some(waiter) = state.waiter.take() {
             self.queue.remove(&waiter);
             self.queue.charge_turn(flow, price);
-            job.turn = Some((binding, price));
+            state.turn = Some(PricedTurn { bottleneck, price });
         }
-        let demand = Demand { priority, ..demand };
-        job.flight = Some(Flight::start(&mut self.chain, now, flow, demand, held, outlook));
-        if let Some((_, account)) = self.chain.upstream(outlook.lane).filter(|_| job.attempts == 0)
+
+        let attempt = Attempt::start(&mut self.flows, now, flow, demand, &state.request, result);
+        if let Some(pool) = attempt.upstream_pool()
+            && state.attempts == 0
         {
+            let (_, account) = self.flows.upstreams.pool_and_account(pool);
             account.earn_retry(now);
         }
-        job.attempts += 1;
-        let overdue_at = job.overdue_at.take();
+        state.attempt = Some(attempt);
+        state.attempts += 1;
+
         let admission = Admission {
-            lane: outlook.lane,
-            waited_for: job.held_by,
-            would_refuse: outlook.would_refuse(),
+            upstream: result.upstream.pool,
+            waited_for: state.held_by,
+            would_refuse: result.scopes.would_refuse,
         };
-        if let Some(terms) = terms {
-            self.claim(Claim { ticket, flow, admission: Some(admission), terms, overdue_at });
-            return None;
+        match terms {
+            Some(terms) => {
+                self.claim_admission(ticket, admission, terms);
+                None
+            }
+            None => Some(self.let_go(now, ticket, admission)),
         }
-        self.lead(now, ticket);
-        Some(Decision::Admitted(admission))
+    }
+
+    /// Makes an admission final, which starts the wait of the requests that follow this one.
+    pub(super) fn let_go(&mut self, now: Time, ticket: Ticket, admission: Admission) -> Decision {
+        let state = &mut self.requests[ticket];
+        state.overdue_at = None;
+        for follower in self.warming.on_sent(now, ticket, &state.request.cold_prefixes) {
+            if self.requests.get(follower.ticket).is_some_and(RequestState::is_following) {
+                self.enqueue(now, follower.ticket, Some(follower.waits_until(Some(now))));
+            }
+        }
+        Decision::Admitted(admission)
     }
 
     pub(super) fn refuse(&mut self, now: Time, ticket: Ticket, mut obstacle: Obstacle) -> Decision {
-        let patient = self.remove(now, ticket).filter(Job::is_patient);
-        if let (Some(job), Some(until)) = (patient, &mut obstacle.until) {
-            let (demand, line) = (job.demand(now, &self.chain), self.queue.line_of(job.flow));
-            let binding = Binding::of(obstacle.rule).unwrap_or(line.binding);
-            let price = binding.price(demand.load, demand.duration);
-            *until = line.spread(*until, price);
+        if let Some(state) = self.remove(now, ticket)
+            && state.can_wait()
+            && let Some(room_at) = obstacle.until
+        {
+            let demand = state.demand(now, &self.flows);
+            let fair_queue = self.queue.fair_queue_of(state.flow);
+            let bottleneck = Bottleneck::of(obstacle.rule).unwrap_or(fair_queue.bottleneck);
+            let price = bottleneck.price(demand.load, demand.duration);
+            obstacle.until = Some(fair_queue.advise_retry(room_at, price));
         }
         Decision::Refused(obstacle)
     }
 
-    /// The one way in which a ticket is spent.
-    pub(super) fn remove(&mut self, now: Time, ticket: Ticket) -> Option<Job> {
+    /// Spends a ticket. Every request leaves the engine through here.
+    pub(super) fn remove(&mut self, now: Time, ticket: Ticket) -> Option<RequestState> {
+        self.leave_flow(now, ticket);
+        self.requests.remove(ticket)
+    }
+
+    /// Takes a request out of its flow's queue and count, and hands on the prefixes that it was to warm.
+    fn leave_flow(&mut self, now: Time, ticket: Ticket) {
         self.dequeue(ticket);
-        self.hand_over(now, ticket);
-        self.jobs.remove(ticket)
+        let Some(state) = self.requests.get(ticket) else { return };
+        self.flows.table[state.flow].open_requests -= 1;
+        let still_waits = |other| self.requests.get(other).is_some_and(RequestState::is_following);
+        let prefixes = &state.request.cold_prefixes;
+        for successor in self.warming.on_leader_gone(ticket, prefixes, still_waits) {
+            self.enqueue(now, successor, Some(now));
+        }
     }
 }

@@ -1,126 +1,161 @@
-//! Moving the queue: whose turn it is, whether it fits, and when to look again.
+//! Moving the queue: whose turn it is, whether that request fits, and when to look again.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
 use super::Engine;
-use crate::chain::Ahead;
-use crate::ids::{LineId, Ticket};
+use crate::ids::{FairQueueId, Ticket};
 use crate::policy::Priority;
+use crate::queue::Turn;
 use crate::request::Decision;
+use crate::scopes::Ahead;
 use crate::time::Time;
 
-/// A request is overdue when it has led its line for twice the wait first foreseen, and this.
+/// A request is overdue when it has been first for twice the wait that was predicted, and this much.
 const GRACE: Duration = Duration::from_secs(5);
 
+/// What became of a fair queue's first request.
 enum Step {
+    /// The request was sent, refused or paused, so the queue may have another turn.
     Moved,
-    /// Until some time, or else until a request ends.
-    Blocked(Option<Time>),
+    /// Without a time, only the end of another request can make room.
+    Blocked { until: Option<Time> },
+}
+
+/// Fair queues can share a concurrency cap or an upstream, so they too have an order: by priority,
+/// and then the one that was served longest ago.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    priority: Priority,
+    last_served: Time,
+    id: FairQueueId,
 }
 
 impl Engine {
-    /// The next decision on a request that had to wait. Call until it returns `None`.
+    /// The next decision on a request that had to wait. Call it until it returns `None`.
     pub fn poll(&mut self, now: Time) -> Option<(Ticket, Decision)> {
         while self.decided.is_empty() && !self.queue.is_empty() {
-            self.queue.unpark_due(now);
-            self.bring_back(now);
+            self.queue.resume_due_flows(now);
+            self.end_delays(now);
             self.dispatch(now);
-            let expired = self.queue.first_due(now).filter(|_| self.decided.is_empty());
-            let Some(ticket) = expired else { break };
-            self.expire(now, ticket);
+            match self.queue.first_due(now) {
+                Some(ticket) if self.decided.is_empty() => self.expire(now, ticket),
+                _ => break,
+            }
         }
         self.decided.pop_front()
     }
 
     /// When to poll again, if nothing else happens first.
     pub fn next_deadline(&self) -> Option<Time> {
-        self.queue.next_deadline().map(|due| due.min(self.wake.unwrap_or(due)))
+        let due = self.queue.next_deadline()?;
+        Some(self.next_dispatch.map_or(due, |dispatch| dispatch.min(due)))
     }
 
-    /// Returns to their places those whose time aside is over.
-    fn bring_back(&mut self, now: Time) {
-        let is_aside =
-            |engine: &Engine, ticket| engine.jobs[ticket].waiter.is_some_and(|w| w.aside);
-        while let Some(ticket) = self.queue.first_due(now).filter(|&t| is_aside(self, t)) {
+    fn end_delays(&mut self, now: Time) {
+        while let Some(ticket) = self.queue.first_due(now)
+            && self.requests[ticket].waiter.is_some_and(|waiter| waiter.is_delayed)
+        {
             self.enqueue(now, ticket, None);
         }
     }
 
-    /// Lines can share a concurrency cap or an upstream, so they too go by priority, then by turns.
+    /// Moves every fair queue until it is empty or blocked.
     fn dispatch(&mut self, now: Time) {
-        let rank = |engine: &Engine, id: LineId| {
-            let line = &engine.queue.lines[id];
-            line.priority().map(|priority| Reverse((priority, line.last_served, id)))
-        };
-        let mut lines: BinaryHeap<_> =
-            self.queue.busy.iter().filter_map(|&id| rank(self, id)).collect();
-        self.wake = None;
-        while let Some(Reverse((.., id))) = lines.pop() {
+        let mut movable: BinaryHeap<_> =
+            self.queue.busy.iter().filter_map(|&id| self.rank(id)).collect();
+        self.next_dispatch = None;
+        while let Some(Reverse(Rank { id, .. })) = movable.pop() {
             match self.step(now, id) {
-                Some(Step::Moved) => lines.extend(rank(self, id)),
-                Some(Step::Blocked(until)) => self.wake = self.wake.into_iter().chain(until).min(),
+                Some(Step::Moved) => movable.extend(self.rank(id)),
+                Some(Step::Blocked { until }) => {
+                    self.next_dispatch = self.next_dispatch.into_iter().chain(until).min();
+                }
                 None => {}
             }
         }
     }
 
-    fn step(&mut self, now: Time, id: LineId) -> Option<Step> {
-        let line = &self.queue.lines[id];
-        let (flow, by_floor) = line.head(|flow| {
-            let demand = self.queue.first(flow).map(|t| self.jobs[t].demand(now, &self.chain));
-            demand.map_or(0, |demand| line.binding.price(demand.load, demand.duration))
-        })?;
+    fn rank(&self, id: FairQueueId) -> Option<Reverse<Rank>> {
+        let fair_queue = &self.queue.fair_queues[id];
+        Some(Reverse(Rank {
+            priority: fair_queue.priority()?,
+            last_served: fair_queue.last_served,
+            id,
+        }))
+    }
+
+    fn next_turn(&self, now: Time, id: FairQueueId) -> Option<Turn> {
+        let fair_queue = &self.queue.fair_queues[id];
+        fair_queue.next_turn(|flow| {
+            let Some(ticket) = self.queue.first(flow) else { return 0 };
+            let demand = self.requests[ticket].demand(now, &self.flows);
+            fair_queue.bottleneck.price(demand.load, demand.duration)
+        })
+    }
+
+    /// Tries the request whose turn it is. Returns `None` if the fair queue is empty.
+    fn step(&mut self, now: Time, id: FairQueueId) -> Option<Step> {
+        let Turn { flow, by_floor } = self.next_turn(now, id)?;
         let ticket = self.queue.first(flow)?;
         self.queue.begin_turn(flow);
-        self.chain.refresh(now, flow);
+        self.flows.refresh(now, flow);
 
-        let job = &mut self.jobs[ticket];
-        let mut demand = job.demand(now, &self.chain);
+        let state = &mut self.requests[ticket];
+        let mut demand = state.demand(now, &self.flows);
         if by_floor {
+            // More urgent traffic keeps the bucket below this request's usual headroom.
             demand.priority = Priority::High;
         }
-        let outlook = self.chain.check(now, flow, &demand, Ahead::default());
-        let Some(obstacle) = outlook.obstacle() else {
-            let slope = self.queue.lines[id].slope().filter(|_| demand.priority != Priority::High);
-            let deadline = job.deadline();
-            let eased =
-                slope.max(self.blind_until(now, &outlook, &demand)).map(|at| at.min(deadline));
-            if eased > Some(now) {
-                return Some(Step::Blocked(eased));
+        let result = self.flows.check(now, flow, &demand, Ahead::default());
+        let Some(obstacle) = result.obstacle() else {
+            let deadline = state.deadline();
+            let mut not_before = self.cold_start_until(now, &result, &demand);
+            if demand.priority != Priority::High {
+                not_before = not_before.max(self.queue.fair_queues[id].spaced_until());
             }
-            let decision = self.send(now, ticket, demand, &outlook);
-            self.decided.extend(decision.map(|decision| (ticket, decision)));
+            let until = not_before.map(|at| at.min(deadline));
+            if until > Some(now) {
+                return Some(Step::Blocked { until });
+            }
+            if let Some(decision) = self.send(now, ticket, demand, &result) {
+                self.decided.push_back((ticket, decision));
+            }
             return Some(Step::Moved);
         };
 
-        job.held_by = Some(obstacle);
-        if job.cannot_outwait(&obstacle) {
+        state.held_by = Some(obstacle);
+        if state.cannot_outwait(&obstacle) {
             let decision = self.refuse(now, ticket, obstacle);
             self.decided.push_back((ticket, decision));
-        } else if let Some(own) = outlook.own {
-            self.queue.park(flow, own.until);
-        } else {
-            self.queue.lines[id].on_blocked(obstacle);
-            let overdue_at = obstacle.wait(now).map(|wait| now + wait + wait + GRACE);
-            job.overdue_at = job.overdue_at.or(overdue_at);
-            let overdue_at = job.overdue_at.filter(|&at| at > now);
-            return Some(Step::Blocked(outlook.wake.into_iter().chain(overdue_at).min()));
+            return Some(Step::Moved);
         }
-        Some(Step::Moved)
+        if let Some(own) = result.scopes.own {
+            self.queue.pause(flow, own.until);
+            return Some(Step::Moved);
+        }
+        self.queue.fair_queues[id].on_blocked(obstacle);
+        if state.overdue_at.is_none() {
+            state.overdue_at = obstacle.wait(now).map(|wait| now + wait + wait + GRACE);
+        }
+        let becomes_overdue = state.overdue_at.filter(|&at| at > now);
+        Some(Step::Blocked { until: result.check_again().into_iter().chain(becomes_overdue).min() })
     }
 
-    /// A waiter's time is up. If no limit is in its way, only care was, and it goes.
+    /// Decides on a request whose `max_wait` is over. If no limit is in its way, it was held only by
+    /// the spacing of a backlog or a cold start, and it is sent.
     fn expire(&mut self, now: Time, ticket: Ticket) {
         self.dequeue(ticket);
-        let job = &self.jobs[ticket];
-        let demand = job.demand(now, &self.chain);
-        let (outlook, _) = self.foresee(now, job.flow, &demand);
-        let decision = match outlook.obstacle() {
+        let state = &self.requests[ticket];
+        let demand = state.demand(now, &self.flows);
+        let result = self.check_behind_queue(now, state.flow, &demand);
+        let decision = match result.obstacle() {
             Some(obstacle) => Some(self.refuse(now, ticket, obstacle)),
-            None => self.send(now, ticket, demand, &outlook),
+            None => self.send(now, ticket, demand, &result),
         };
-        self.decided.extend(decision.map(|decision| (ticket, decision)));
+        if let Some(decision) = decision {
+            self.decided.push_back((ticket, decision));
+        }
     }
 }

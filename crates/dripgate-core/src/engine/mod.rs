@@ -1,102 +1,72 @@
-//! The engine: the chain of limits with a queue before it.
+//! The engine: the chain of limits, with a queue in front of it.
 //!
-//! A host [submits](Engine::submit) each request and reports how its reply goes. After any call it
-//! [polls](Engine::poll) for decisions on waiting requests, and again at the
+//! A host [submits](Engine::submit) each request, and reports how its reply goes. After any call it
+//! [polls](Engine::poll) for decisions on waiting requests, and it polls again at the
 //! [next deadline](Engine::next_deadline).
+//!
+//! The engine holds no rule of its own about a limit. Its files follow a request's life and call the
+//! parts that own the state: `arrival` and `dispatch` decide, `reply` and `retry` hear how an attempt
+//! went, `setup` and `view` serve the operator, and `replica` talks to a fleet's store.
 
 mod arrival;
-mod claim;
+mod attempt;
 mod dispatch;
-mod exchange;
-mod job;
-mod memory;
+mod flows;
+mod replica;
 mod reply;
+mod request_state;
 mod retry;
 mod setup;
 mod view;
-mod warm;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use slotmap::SlotMap;
 
-use self::job::Job;
-pub use self::memory::{Link, SavedState};
-use self::warm::Herd;
-use crate::chain::Chain;
-use crate::ids::{FlowId, LineId, OrgPoolId, PoolId, Ticket, UpstreamPoolId, WorkspaceId};
-use crate::meter::Meter;
+pub use self::arrival::Submission;
+use self::flows::Flows;
+use self::replica::Replica;
+use self::request_state::RequestState;
+use crate::ids::Ticket;
 use crate::policy::QueueLimits;
 use crate::queue::Queue;
 use crate::request::Decision;
-use crate::snapshot::{Levels, Snapshot};
 use crate::time::Time;
+use crate::warming::Warming;
 
 #[derive(Debug)]
 pub struct Engine {
-    chain: Chain,
+    flows: Flows,
     queue: Queue,
     queue_limits: QueueLimits,
-    jobs: SlotMap<Ticket, Job>,
+    warming: Warming,
+    replica: Replica,
+    requests: SlotMap<Ticket, RequestState>,
+    /// The number of requests that have ever arrived.
     arrivals: u64,
-    /// Requests that share a cold cache prefix, by that prefix.
-    herds: BTreeMap<u64, Herd>,
+    /// The decisions that the host has yet to poll.
     decided: VecDeque<(Ticket, Decision)>,
-    /// When the first blocked line can move.
-    wake: Option<Time>,
+    /// When the first blocked fair queue can move.
+    next_dispatch: Option<Time>,
     jitter: ChaCha8Rng,
-    index: Index,
-}
-
-/// Finds the rows that flows share.
-#[derive(Debug, Default)]
-struct Index {
-    lines: BTreeMap<(OrgPoolId, Vec<UpstreamPoolId>), LineId>,
-    flows: BTreeMap<(WorkspaceId, PoolId, Vec<UpstreamPoolId>), FlowId>,
 }
 
 impl Engine {
+    /// `seed` fixes the jitter of retries, so that a run can be repeated.
     pub fn new(seed: u64, queue_limits: QueueLimits) -> Engine {
         Engine {
-            chain: Chain::default(),
+            flows: Flows::default(),
             queue: Queue::default(),
             queue_limits,
-            jobs: SlotMap::default(),
+            warming: Warming::default(),
+            replica: Replica::default(),
+            requests: SlotMap::default(),
             arrivals: 0,
-            herds: BTreeMap::new(),
             decided: VecDeque::new(),
-            wake: None,
+            next_dispatch: None,
             jitter: ChaCha8Rng::seed_from_u64(seed),
-            index: Index::default(),
         }
-    }
-
-    /// The levels of the configured buckets that `flow` passes.
-    pub fn levels(&self, now: Time, flow: FlowId) -> Levels {
-        let route = &self.chain.routes[flow];
-        Levels {
-            workspace: self.chain.workspace_pools[route.workspace_pool].ration.levels(now),
-            organization: self.chain.org_pools[route.org_pool].ration.levels(now),
-        }
-    }
-
-    /// The levels that a lane's buckets are believed to have.
-    pub fn mirror(&self, now: Time, lane: UpstreamPoolId) -> Snapshot {
-        let level = |wanted| {
-            let mut buckets = self.chain.lanes[lane].family_buckets();
-            buckets.find(|&(meter, _)| meter == wanted).map(|(_, bucket)| bucket.read(now))
-        };
-        let [requests, input, output] = [Meter::Requests, Meter::Input, Meter::Output].map(level);
-        Snapshot { requests, input, output, ..Snapshot::default() }
-    }
-
-    pub fn waiting(&self) -> usize {
-        self.queue.len()
-    }
-
-    pub fn in_flight(&self) -> usize {
-        self.jobs.len() - self.queue.len()
     }
 }

@@ -1,9 +1,12 @@
 //! What a reply shows, from its headers to its end. A spent ticket is ignored throughout.
 
 use super::Engine;
+use super::attempt::Attempt;
 use crate::ids::{FlowId, Ticket};
-use crate::meter::{Meter, Tokens, signed};
-use crate::request::{Certainty, Outcome};
+use crate::meter::{Load, Meter, Tokens, signed};
+use crate::money::Money;
+use crate::request::{Certainty, FinalUsage};
+use crate::scopes::ScopeCharge;
 use crate::snapshot::Snapshot;
 use crate::time::Time;
 use crate::upstream::ReadAt;
@@ -11,70 +14,112 @@ use crate::upstream::ReadAt;
 impl Engine {
     /// The upstream has accepted the request, and its headers show `snapshot`.
     pub fn accepted(&mut self, now: Time, ticket: Ticket, snapshot: &Snapshot, read_at: ReadAt) {
-        let Some(flight) = self.jobs.get(ticket).and_then(|job| job.flight.as_ref()) else {
-            return;
-        };
-        if let Some((lane, account)) = self.chain.upstream(flight.lane) {
-            lane.observe(now, account, &flight.mark, snapshot, read_at);
-            if !flight.demand.free {
-                account.on_accepted(flight.others);
+        let Some(state) = self.requests.get(ticket) else { return };
+        let Some(attempt) = &state.attempt else { return };
+        if let Some(charge) = &attempt.upstream {
+            let (pool, account) = self.flows.upstreams.pool_and_account(charge.pool);
+            pool.observe(now, account, &charge.sent, snapshot, read_at);
+            if !attempt.demand.uses_no_tokens {
+                account.on_accepted(charge.others_in_flight);
             }
         }
-        self.chain.refresh(now, flight.flow);
+        self.flows.refresh(now, attempt.flow);
     }
 
     /// The reply has begun and has stated its prompt. Whatever it caches can now be read.
     pub fn began(&mut self, now: Time, ticket: Ticket, prompt: Tokens) {
-        let Some(job) = self.jobs.get_mut(ticket) else { return };
-        let Some(flight) = &mut job.flight else { return };
-        flight.see_input(&mut self.chain, now, job.request.load(prompt), job.request.reservation);
-        let lane = flight.lane;
-        self.queue.unpark_peers(job.flow);
-        self.release_herds(now, ticket, lane, prompt);
+        let Some(state) = self.requests.get_mut(ticket) else { return };
+        let Some(attempt) = &mut state.attempt else { return };
+        attempt.see_input(&mut self.flows, now, state.request.load(prompt));
+        self.queue.resume_flows_beside(state.flow);
+
+        let prefixes = &state.request.cold_prefixes;
+        let used_cache = prompt.cache_write > 0 || prompt.cache_read > 0;
+        let upstream = attempt.upstream_pool();
+        if let Some(pool) = upstream
+            && (used_cache || !prefixes.is_empty())
+        {
+            self.flows.upstreams.pools[pool].caches = used_cache;
+        }
+        for follower in self.warming.on_reply(ticket, prefixes) {
+            let Some(state) = self.requests.get_mut(follower.ticket) else { continue };
+            if state.attempts > 0 {
+                continue;
+            }
+            if used_cache {
+                let request = &mut state.request;
+                let read = follower.shared_tokens.min(request.tokens.cache_write);
+                request.tokens.cache_write -= read;
+                request.tokens.cache_read = request.tokens.cache_read.saturating_add(read);
+                request.cached_at = upstream.or(request.cached_at);
+            }
+            self.enqueue(now, follower.ticket, None);
+        }
     }
 
     /// The reply has generated `total` tokens so far.
     pub fn generated(&mut self, now: Time, ticket: Ticket, total: u64) {
-        if let Some(flight) = self.jobs.get_mut(ticket).and_then(|job| job.flight.as_mut()) {
-            flight.see_output(&mut self.chain, now, signed(total));
+        if let Some(attempt) =
+            self.requests.get_mut(ticket).and_then(|state| state.attempt.as_mut())
+        {
+            attempt.see_output(&mut self.flows, now, signed(total));
         }
     }
 
     /// Ends an admitted request with what it really used.
-    pub fn settle(&mut self, now: Time, ticket: Ticket, outcome: &Outcome) {
-        let Some(job) = self.remove(now, ticket) else { return };
-        let Some(mut flight) = job.flight else { return };
-        let load = job.request.load(outcome.tokens);
-        let duration = now - flight.sent_at;
-        flight.end(&mut self.chain, now, load, job.request.reservation, outcome.cost);
-        if outcome.measured && job.request.certainty != Certainty::Exact && !job.request.free {
-            let profile = &mut self.chain.own(job.flow).profile;
-            profile.learn(job.request.tokens.prompt(), outcome.tokens, duration);
+    pub fn settle(&mut self, now: Time, ticket: Ticket, usage: &FinalUsage) {
+        let Some(state) = self.remove(now, ticket) else { return };
+        let Some(mut attempt) = state.attempt else { return };
+        let request = &state.request;
+        let load = request.load(usage.tokens);
+        let duration = now - attempt.sent_at;
+        self.end_attempt(now, &mut attempt, load, usage.cost);
+        if usage.measured && request.certainty != Certainty::Exact && !request.uses_no_tokens {
+            let pool = self.flows.table[state.flow].chain.innermost().pool;
+            let profile = &mut self.flows.scopes.pools[pool].profile;
+            profile.learn(request.tokens.prompt(), usage.tokens, duration);
         }
-        if let Some((binding, price)) = job.turn {
-            let change = signed(binding.price(load, duration)) - signed(price);
-            self.queue.correct_turn(job.flow, change);
+        if let Some(turn) = state.turn {
+            let true_price = turn.bottleneck.price(load, duration);
+            self.queue.correct_turn(state.flow, signed(true_price) - signed(turn.price));
         }
-        self.queue.unpark_peers(job.flow);
     }
 
     /// Ends a request that was never sent, whether it waits or was admitted. It costs nothing.
     pub fn withdraw(&mut self, now: Time, ticket: Ticket) {
-        if let Some(mut flight) = self.remove(now, ticket).and_then(|job| job.flight) {
-            flight.undo(&mut self.chain, now);
-            self.queue.unpark_peers(flight.flow);
+        if let Some(mut attempt) = self.remove(now, ticket).and_then(|state| state.attempt) {
+            self.end_attempt(now, &mut attempt, Load::default(), Money::ZERO);
         }
     }
 
-    /// Debits `flow` for tokens that a request of another flow spent on this one's model.
+    /// Debits `flow` for tokens that a request of another flow spent on this flow's model.
     pub fn surcharge(&mut self, now: Time, flow: FlowId, tokens: Tokens, counts_cache_reads: bool) {
-        self.chain.surcharge(now, flow, tokens.load(counts_cache_reads).with(Meter::Requests, 0));
+        let load = tokens.load(counts_cache_reads).with(Meter::Requests, 0);
+        ScopeCharge::surcharge(&mut self.flows.scopes, &self.flows.table[flow].chain, now, load);
+        self.replica.note_change(&self.flows, flow);
     }
 
-    /// What a request in flight has probably generated, going by the speed of its kind. `None`
-    /// until a reply has been seen.
+    /// What a request in flight has probably generated, going by the speed of similar requests.
+    /// Returns `None` until a reply has been seen.
     pub fn likely_output(&self, now: Time, ticket: Ticket) -> Option<u64> {
-        let flight = self.jobs.get(ticket)?.flight.as_ref()?;
-        self.chain.profile(flight.flow).output_in(now - flight.sent_at)
+        let attempt = self.requests.get(ticket)?.attempt.as_ref()?;
+        self.flows.profile(attempt.flow).output_in(now - attempt.sent_at)
+    }
+
+    /// Takes a request's attempt back as if it had never been admitted, its turn included.
+    pub(super) fn undo_attempt(&mut self, now: Time, ticket: Ticket) -> Option<Attempt> {
+        let state = self.requests.get_mut(ticket)?;
+        let mut attempt = state.attempt.take()?;
+        if let Some(turn) = state.turn.take() {
+            self.queue.correct_turn(state.flow, -signed(turn.price));
+        }
+        self.end_attempt(now, &mut attempt, Load::default(), Money::ZERO);
+        Some(attempt)
+    }
+
+    fn end_attempt(&mut self, now: Time, attempt: &mut Attempt, load: Load, cost: Money) {
+        attempt.end(&mut self.flows, now, load, cost);
+        self.replica.note_change(&self.flows, attempt.flow);
+        self.queue.resume_flows_beside(attempt.flow);
     }
 }

@@ -1,14 +1,13 @@
-//! An attempt failed before the upstream did any work: learn from it, and perhaps try again.
+//! An attempt has failed before the upstream did any work: learn from it, and perhaps try again.
 
 use std::time::Duration;
 
 use rand::RngExt;
 
 use super::Engine;
-use crate::flight::Flight;
+use super::attempt::Attempt;
 use crate::ids::{Ticket, UpstreamPoolId};
 use crate::snapshot::Snapshot;
-use crate::spill::Preference;
 use crate::time::{Time, micros};
 use crate::upstream::{AttemptFailure, ReadAt, Throttle};
 use crate::verdict::{Cause, Obstacle, Origin, ScopeKind, Verdict};
@@ -18,6 +17,7 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 
 impl AttemptFailure {
+    /// How many attempts a request gets at one upstream that keeps failing in this way.
     fn most_attempts(&self) -> u32 {
         match self {
             AttemptFailure::Throttled(throttle) if !throttle.retryable => 1,
@@ -49,106 +49,123 @@ impl Engine {
         failure: &AttemptFailure,
         snapshot: &Snapshot,
     ) -> bool {
-        let Some(mut flight) = self.jobs.get_mut(ticket).and_then(|job| job.flight.take()) else {
-            return false;
-        };
-        flight.undo(&mut self.chain, now);
-        self.queue.unpark_peers(flight.flow);
-        if let Some((_, price)) = self.jobs[ticket].turn.take() {
-            self.queue.correct_turn(flight.flow, 0_i64.saturating_sub_unsigned(price));
-        }
+        let Some(attempt) = self.undo_attempt(now, ticket) else { return false };
         if let AttemptFailure::Throttled(throttle) = failure {
-            self.learn(now, &flight, throttle, snapshot);
+            self.learn(now, &attempt, throttle, snapshot);
         }
-        let retry_at = match self.has_elsewhere(now, ticket, flight.lane, failure) {
-            true => Some(now),
-            false => self.retry_at(now, ticket, flight.lane, failure),
+        let retry_at = if self.steer_elsewhere(now, ticket, attempt.upstream_pool(), failure) {
+            Some(now)
+        } else {
+            self.retry_at(now, ticket, attempt.upstream_pool(), failure)
         };
         if retry_at.is_some() {
             self.enqueue(now, ticket, retry_at);
         } else {
-            flight.count_attempt(&mut self.chain, now);
+            attempt.debit_one_request(&mut self.flows, now);
             self.remove(now, ticket);
         }
         retry_at.is_some()
     }
 
-    fn learn(&mut self, now: Time, flight: &Flight, throttle: &Throttle, snapshot: &Snapshot) {
-        let launch = &mut self.chain.own(flight.flow).launch;
-        match throttle.cause {
-            // An overload says nothing about quota.
-            Cause::Overloaded => return,
-            Cause::Acceleration => launch.on_ramp_refusal(now, flight.sent_at),
-            _ => launch.on_throttled(),
-        }
-        let Some((lane, account)) = self.chain.upstream(flight.lane) else { return };
-        lane.observe(now, account, &flight.mark, snapshot, ReadAt::Admission);
-        if throttle.cause == Cause::Concurrency {
-            account.on_crowded(now, flight.sent_at, flight.others);
-        } else if throttle.retryable {
-            lane.on_throttled(now, account, flight.sent_at, &flight.demand, throttle);
+    /// The verdict on a 429 for a request that is still in flight. Only the gateway can see that
+    /// what fills the quota is reserved and not consumed.
+    pub fn verdict_on(&self, ticket: Ticket, throttle: &Throttle) -> Verdict {
+        let could_be_quota = matches!(throttle.cause, Cause::Quota | Cause::Unknown);
+        match self.reservation_verdict(ticket) {
+            Some(ours)
+                if could_be_quota
+                    && throttle.limit.is_none_or(|named| Some(named) == ours.limit) =>
+            {
+                Verdict { origin: Origin::Upstream, ..ours }
+            }
+            _ => throttle.verdict(),
         }
     }
 
-    /// Steers away from the lane that `failed`, and says whether another can be tried at once.
-    fn has_elsewhere(
+    fn reservation_verdict(&self, ticket: Ticket) -> Option<Verdict> {
+        let attempt = self.requests.get(ticket)?.attempt.as_ref()?;
+        let enough = self.flows.profile(attempt.flow).enough_max_tokens();
+        let rule = self.flows.upstreams.pools[attempt.upstream_pool()?].reserving(0, enough)?;
+        let verdict = Obstacle { scope: ScopeKind::Upstream, rule, until: None }.verdict();
+        (verdict.cause == Cause::Reservation).then_some(verdict)
+    }
+
+    fn learn(&mut self, now: Time, attempt: &Attempt, throttle: &Throttle, snapshot: &Snapshot) {
+        // An overload says nothing about quota.
+        if throttle.cause == Cause::Overloaded {
+            return;
+        }
+        self.flows.table[attempt.flow].chain.change_pools(&mut self.flows.scopes, |_, pool| {
+            if throttle.cause == Cause::Acceleration {
+                pool.launch.on_ramp_refusal(now, attempt.sent_at);
+            } else {
+                pool.launch.on_throttled();
+            }
+        });
+        let Some(charge) = &attempt.upstream else { return };
+        let (pool, account) = self.flows.upstreams.pool_and_account(charge.pool);
+        pool.observe(now, account, &charge.sent, snapshot, ReadAt::Admission);
+        if throttle.cause == Cause::Concurrency {
+            account.on_concurrency_refusal(now, attempt.sent_at, charge.others_in_flight);
+        } else if throttle.retryable {
+            pool.on_throttled(now, account, attempt.sent_at, &attempt.demand, throttle);
+        }
+    }
+
+    /// Steers the request away from the pool that `failed`, and says whether another can be tried
+    /// at once.
+    fn steer_elsewhere(
         &mut self,
         now: Time,
         ticket: Ticket,
         failed: Option<UpstreamPoolId>,
         failure: &AttemptFailure,
     ) -> bool {
-        let job = &mut self.jobs[ticket];
-        let is_lasting = failure.most_attempts() <= 1;
-        if let Some((_, account)) = self.chain.upstream(failed).filter(|_| failure.is_trouble()) {
-            account.shun(now);
+        let Some(failed) = failed else { return false };
+        if failure.is_trouble() {
+            let (_, account) = self.flows.upstreams.pool_and_account(failed);
+            account.avoid(now);
         }
-        let place = self.chain.routes[job.flow].lanes.iter().position(|&lane| Some(lane) == failed);
-        job.lacking |= place.filter(|_| is_lasting).map_or(0, Preference::bit);
-        let mut lanes = self.chain.candidates(job.flow, job.preference());
+        let state = &mut self.requests[ticket];
+        let flow = &self.flows.table[state.flow];
+        if failure.most_attempts() <= 1
+            && let Some(position) = flow.upstreams.iter().position(|&pool| pool == failed)
+        {
+            state.request.excluded_upstreams.insert(position);
+        }
         // An upstream in trouble is a better hope than one without the model.
-        let is_worth_it = |lane| {
-            *failure == AttemptFailure::LacksModel || self.chain.shunned_until(now, lane).is_none()
+        let is_worth_trying = |pool| {
+            let is_healthy = self.flows.upstreams.account_of(pool).avoided_until(now).is_none();
+            pool != failed && (is_healthy || *failure == AttemptFailure::LacksModel)
         };
-        job.attempts < MOST_ATTEMPTS && lanes.any(|lane| Some(lane) != failed && is_worth_it(lane))
+        let mut candidates = flow.candidates(state.request.excluded_upstreams).iter();
+        state.attempts < MOST_ATTEMPTS && candidates.any(is_worth_trying)
     }
 
-    /// The verdict on a 429 for a request that is still in flight. Only we can see that what
-    /// fills the quota is reserved and not consumed.
-    pub fn verdict_on(&self, ticket: Ticket, throttle: &Throttle) -> Verdict {
-        let reservation = || {
-            let flight = self.jobs.get(ticket)?.flight.as_ref()?;
-            let enough = self.chain.profile(flight.flow).enough_max_tokens();
-            let rule = self.chain.lanes[flight.lane?].reserving(0, enough)?;
-            let ours = Obstacle { scope: ScopeKind::Upstream, rule, until: None }.verdict();
-            let could_be = matches!(throttle.cause, Cause::Quota | Cause::Unknown)
-                && throttle.limit.is_none_or(|limit| Some(limit) == ours.limit);
-            Some(ours).filter(|ours| could_be && ours.cause == Cause::Reservation)
-        };
-        Verdict { origin: Origin::Upstream, ..reservation().unwrap_or(throttle.verdict()) }
-    }
-
+    /// When to try the same upstream again, if at all.
     fn retry_at(
         &mut self,
         now: Time,
         ticket: Ticket,
-        lane: Option<UpstreamPoolId>,
+        pool: Option<UpstreamPoolId>,
         failure: &AttemptFailure,
     ) -> Option<Time> {
-        let job = &self.jobs[ticket];
-        if job.attempts >= failure.most_attempts() {
+        let state = &self.requests[ticket];
+        if state.attempts >= failure.most_attempts() {
             return None;
         }
-        let ceiling = (FIRST_BACKOFF * (1 << (job.attempts - 1))).min(LONGEST_BACKOFF);
-        let backoff = Duration::from_micros(self.jitter.random_range(1..=micros(ceiling)));
-        let wait = match failure {
-            AttemptFailure::Throttled(Throttle { retry_after: Some(told), .. }) => {
-                backoff.max(*told)
-            }
-            _ => backoff,
-        };
-        let at = Some(now + wait).filter(|&at| job.is_patient() && at <= job.deadline())?;
-        let (_, account) = self.chain.upstream(lane)?;
-        (!failure.is_trouble() || account.spend_retry(now)).then_some(at)
+        let ceiling = (FIRST_BACKOFF * (1 << (state.attempts - 1))).min(LONGEST_BACKOFF);
+        let mut wait = Duration::from_micros(self.jitter.random_range(1..=micros(ceiling)));
+        if let AttemptFailure::Throttled(Throttle { retry_after: Some(told), .. }) = failure {
+            wait = wait.max(*told);
+        }
+        if !state.can_wait() || now + wait > state.deadline() {
+            return None;
+        }
+        let (_, account) = self.flows.upstreams.pool_and_account(pool?);
+        if failure.is_trouble() && !account.spend_retry(now) {
+            return None;
+        }
+        Some(now + wait)
     }
 }

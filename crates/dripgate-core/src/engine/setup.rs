@@ -1,155 +1,210 @@
 //! Who exists and what they may use. All of it can change while requests wait and run.
 
+use std::collections::BTreeSet;
+
 use super::Engine;
+use super::flows::{Flow, FlowKey};
 use crate::bucket::Bucket;
-use crate::chain::{Org, Route, Workspace};
-use crate::ids::{AccountId, FlowId, OrgId, PoolId, UpstreamPoolId, WorkspaceId};
-use crate::limits::Tally;
+use crate::ids::{AccountId, FlowId, PoolId, ScopeId, UpstreamPoolId};
 use crate::meter::PerMeter;
 use crate::money::Money;
-use crate::policy::{OrgPolicy, WorkspacePolicy};
+use crate::policy::{BudgetPeriod, ScopePolicy};
 use crate::reservation::Reservation;
+use crate::saved::SavedState;
+use crate::scopes::Chain;
 use crate::time::{MINUTE, Time};
-use crate::upstream::{Account, Lane};
+use crate::upstream::{Account, UpstreamPool};
+use crate::verdict::ScopeKind;
 
 impl Engine {
-    pub fn add_org(&mut self, policy: OrgPolicy) -> OrgId {
-        let (tally, workspaces, flows, pools, member) = Default::default();
-        self.chain.orgs.push(Org { policy, tally, workspaces, flows, pools, member })
+    pub fn add_organization(&mut self, policy: ScopePolicy) -> ScopeId {
+        self.flows.scopes.add(None, ScopeKind::Organization, policy)
     }
 
-    pub fn add_workspace(&mut self, org: OrgId, policy: WorkspacePolicy) -> WorkspaceId {
-        let tally = Tally { resets: self.chain.orgs[org].tally.resets, ..Tally::default() };
-        let id =
-            self.chain.workspaces.push(Workspace { org, policy, tally, pools: Default::default() });
-        self.chain.orgs[org].workspaces.push(id);
-        id
+    /// Adds a scope whose requests must also pass the limits of `parent` and its ancestors.
+    pub fn add_scope(&mut self, parent: ScopeId, kind: ScopeKind, policy: ScopePolicy) -> ScopeId {
+        self.flows.scopes.add(Some(parent), kind, policy)
+    }
+
+    /// Frees a scope, the scopes below it and their flows, whose handles may not be used again.
+    /// Returns false, and frees nothing, while any of them has a request.
+    pub fn remove_scope(&mut self, scope: ScopeId) -> bool {
+        let flows = self.flows.scopes.scopes[scope].flows.iter().copied().collect();
+        let is_removed = self.remove_flows(flows);
+        if is_removed {
+            self.flows.scopes.remove(scope);
+            self.replica.forget_organization(scope);
+        }
+        is_removed
     }
 
     pub fn add_account(&mut self) -> AccountId {
-        self.chain.accounts.push(Account::new())
+        self.flows.upstreams.accounts.insert(Account::new())
     }
 
-    pub fn add_lane(&mut self, account: AccountId, reservation: Reservation) -> UpstreamPoolId {
-        self.chain.lanes.push(Lane::new(account, reservation))
+    pub fn add_upstream_pool(
+        &mut self,
+        account: AccountId,
+        reservation: Reservation,
+    ) -> UpstreamPoolId {
+        self.flows.upstreams.pools.insert(UpstreamPool::new(account, reservation))
     }
 
-    /// A workspace's traffic for `pool` over `lanes`, in order of preference, made on first use.
+    /// Frees an account, its pools and the flows over them, whose handles may not be used again.
+    /// Returns false, and frees nothing, while any of those flows has a request.
+    pub fn remove_account(&mut self, account: AccountId) -> bool {
+        let pools = &self.flows.upstreams.pools;
+        let uses_account =
+            |flow: &Flow| flow.upstreams.iter().any(|&id| pools[id].account == account);
+        let flows = self.flows.table.iter().filter(|(_, flow)| uses_account(flow));
+        let is_removed = self.remove_flows(flows.map(|(id, _)| id).collect());
+        if is_removed {
+            self.flows.upstreams.pools.retain(|_, pool| pool.account != account);
+            self.flows.upstreams.accounts.remove(account);
+        }
+        is_removed
+    }
+
+    /// A scope's traffic for `pool` over `upstreams`, which are in order of preference. The flow is
+    /// made on first use.
     pub fn flow(
         &mut self,
         now: Time,
-        workspace: WorkspaceId,
+        scope: ScopeId,
         pool: PoolId,
-        lanes: impl IntoIterator<Item = UpstreamPoolId>,
+        upstreams: impl IntoIterator<Item = UpstreamPoolId>,
     ) -> FlowId {
-        let lanes: Vec<UpstreamPoolId> = lanes.into_iter().collect();
-        let key = (workspace, pool, lanes.clone());
-        if let Some(&flow) = self.index.flows.get(&key) {
-            return flow;
+        let key = FlowKey { scope, pool, upstreams: upstreams.into_iter().collect() };
+        if let Some(&known) = self.flows.by_key.get(&key) {
+            return known;
         }
-        let (index, chain) = (&mut self.index, &mut self.chain);
-        let org = chain.workspaces[workspace].org;
-        let org_pool = chain.orgs[org].pools.entry(pool);
-        let org_pool = *org_pool.or_insert_with(|| chain.org_pools.push_default());
-        let own_pool = chain.workspaces[workspace].pools.entry(pool);
-        let workspace_pool = *own_pool.or_insert_with(|| chain.workspace_pools.push_default());
-        let line = index.lines.entry((org_pool, lanes.clone()));
-        let line = *line.or_insert_with(|| self.queue.lines.push_default());
+        let chain = Chain::new(&mut self.flows.scopes, scope, pool);
+        let flow = Flow { chain, upstreams: key.upstreams.clone(), open_requests: 0 };
+        let fair_queue = self.flows.fair_queues.entry(flow.fair_queue_key());
+        let fair_queue =
+            *fair_queue.or_insert_with(|| self.queue.fair_queues.insert(Default::default()));
+        let owner = flow.chain.owner();
 
-        let route =
-            Route { org, workspace, pool, org_pool, workspace_pool, lanes, sized_for: None };
-        chain.routes.push(route);
-        let flow = self.queue.add_flow(line, workspace);
-        chain.orgs[org].flows.push(flow);
-        index.flows.insert(key, flow);
-        self.apply_policy(now, flow);
-        flow
+        let id = self.flows.table.insert(flow);
+        self.flows.by_key.insert(key, id);
+        self.queue.add_flow(id, fair_queue, owner);
+        for link in self.flows.table[id].chain.links() {
+            self.flows.scopes.scopes[link.scope].flows.insert(id);
+        }
+        self.apply_policies(now, id);
+        id
     }
 
-    /// Replaces the policies of an organization and of those of its workspaces that are given.
-    /// Levels, waiters and requests in flight are kept, so a change grants no fresh burst.
-    pub fn reconfigure(
+    /// Whether `flow` has not been freed.
+    pub fn has_flow(&self, flow: FlowId) -> bool {
+        self.flows.table.contains_key(flow)
+    }
+
+    /// Replaces the policies of some scopes, all at once. Levels, waiting requests and requests in
+    /// flight are kept, so a change grants no fresh burst.
+    pub fn set_policies(
         &mut self,
         now: Time,
-        org: OrgId,
-        policy: OrgPolicy,
-        workspaces: impl IntoIterator<Item = (WorkspaceId, WorkspacePolicy)>,
+        policies: impl IntoIterator<Item = (ScopeId, ScopePolicy)>,
     ) {
-        self.chain.orgs[org].policy = policy;
-        for (workspace, policy) in workspaces {
-            self.chain.workspaces[workspace].policy = policy;
+        let mut affected = BTreeSet::new();
+        for (id, policy) in policies {
+            let scope = &mut self.flows.scopes.scopes[id];
+            scope.set_policy(policy);
+            affected.extend(&scope.flows);
         }
-        for flow in self.chain.orgs[org].flows.clone() {
-            self.apply_policy(now, flow);
+        for flow in affected {
+            self.apply_policies(now, flow);
         }
     }
 
-    pub(super) fn apply_policy(&mut self, now: Time, flow: FlowId) {
-        self.chain.routes[flow].sized_for = None;
-        self.chain.refresh(now, flow);
-        let policy = self.chain.policy(flow);
-        self.queue.rank(flow, policy.priority, policy.weight);
-    }
-
-    /// Fills an organization's buckets and forgets its ramp and its spend.
-    pub fn reset_org(&mut self, now: Time, org: OrgId) {
-        self.open_month(org, self.month_ends(org));
-        let flows = self.chain.orgs[org].flows.clone();
-        for &flow in &flows {
-            let shared = &mut self.chain.org_pools[self.chain.routes[flow].org_pool];
-            (shared.ration.buckets, shared.input_ramp, shared.output_ramp) = Default::default();
-            let own = self.chain.own(flow);
-            (own.ration.buckets, own.launch) = Default::default();
+    /// Fills the buckets of a scope and of those below it, and forgets their ramps and their spend.
+    pub fn reset_scope(&mut self, now: Time, scope: ScopeId) {
+        self.flows.scopes.reset(scope);
+        for flow in self.flows.scopes.scopes[scope].flows.clone() {
+            self.apply_policies(now, flow);
         }
-        flows.into_iter().for_each(|flow| self.apply_policy(now, flow));
     }
 
-    /// Forgets what was learned of an account that has no request, so that another credential
-    /// can have its rows.
-    pub fn reset_account(
+    /// Tells an upstream pool its limits, before any reply has shown them.
+    pub fn set_upstream_limits(
         &mut self,
-        account: AccountId,
-        lanes: impl IntoIterator<Item = UpstreamPoolId>,
+        now: Time,
+        pool: UpstreamPoolId,
+        limits: PerMeter<Option<u64>>,
     ) {
-        self.chain.accounts[account] = Account::new();
-        for lane in lanes {
-            self.chain.lanes[lane] = Lane::new(account, self.chain.lanes[lane].reservation);
-        }
-    }
-
-    /// Tells a lane its limits before any reply has shown them.
-    pub fn inform(&mut self, now: Time, lane: UpstreamPoolId, limits: PerMeter<Option<u64>>) {
         for (meter, &limit) in limits.present() {
-            self.chain.lanes[lane].inform(meter, Bucket::new(now, limit, MINUTE));
+            self.flows.upstreams.pools[pool].set_bucket(meter, Bucket::new(now, limit, MINUTE));
         }
     }
 
-    /// Starts a month of spend that lasts until `ends`. The calendar is the host's.
-    pub fn open_month(&mut self, org: OrgId, ends: Time) {
-        self.each_tally(org, |tally| tally.open_month(ends));
-        self.chain.orgs[org].flows.iter().for_each(|&flow| self.queue.unpark_peers(flow));
-    }
-
-    /// Gives the month another end, and keeps its spend.
-    pub fn move_month_end(&mut self, org: OrgId, ends: Time) {
-        self.each_tally(org, |tally| tally.resets = ends);
-    }
-
-    pub(super) fn each_tally(&mut self, org: OrgId, change: impl Fn(&mut Tally)) {
-        let org = &mut self.chain.orgs[org];
-        change(&mut org.tally);
-        org.workspaces.iter().for_each(|&id| change(&mut self.chain.workspaces[id].tally));
-    }
-
-    pub fn month_ends(&self, org: OrgId) -> Time {
-        self.chain.orgs[org].tally.resets
-    }
-
-    /// Adds spend that this engine did not see, such as a ledger's from before a restart.
-    pub fn add_spend(&mut self, org: OrgId, workspace: Option<WorkspaceId>, amount: Money) {
-        self.chain.orgs[org].tally.spent += amount;
-        if let Some(workspace) = workspace {
-            self.chain.workspaces[workspace].tally.spent += amount;
+    /// Starts a period of spend that lasts until `ends`, for a scope and those below it.
+    pub fn open_period(&mut self, scope: ScopeId, period: BudgetPeriod, ends: Time) {
+        self.flows.scopes.change_subtree(scope, |scope| scope.spend.open_period(period, ends));
+        for &flow in &self.flows.scopes.scopes[scope].flows {
+            self.queue.resume_flows_beside(flow);
         }
+    }
+
+    /// Gives the open period another end, and keeps its spend.
+    pub fn move_period_end(&mut self, scope: ScopeId, period: BudgetPeriod, ends: Time) {
+        self.flows.scopes.change_subtree(scope, |scope| scope.spend.budget_mut(period).ends = ends);
+    }
+
+    /// Adds spend that this engine did not see, such as a ledger's from before a restart, to a scope
+    /// and its ancestors.
+    pub fn add_spend(&mut self, scope: ScopeId, period: BudgetPeriod, amount: Money) {
+        for id in self.flows.scopes.ancestry(scope) {
+            self.flows.scopes.scopes[id].spend.budget_mut(period).spent += amount;
+        }
+    }
+
+    /// Puts back the state that `saved` has for each scope of `flow`, with the refill since.
+    /// Limits that have changed in the meantime stay changed.
+    pub fn restore_flow(
+        &mut self,
+        now: Time,
+        flow: FlowId,
+        mut saved: impl FnMut(ScopeId) -> Option<SavedState>,
+    ) {
+        self.flows.table[flow].chain.change_pools(&mut self.flows.scopes, |scope, pool| {
+            if let Some(state) = saved(scope) {
+                pool.restore(now, &state);
+            }
+        });
+        self.apply_policies(now, flow);
+    }
+
+    pub fn restore_upstream_pool(&mut self, now: Time, pool: UpstreamPoolId, saved: &SavedState) {
+        for (meter, &bucket) in saved.buckets.present() {
+            // If the clock has stepped back, refill resumes from now.
+            let bucket = Bucket::restored(saved.at.min(now), bucket);
+            self.flows.upstreams.pools[pool].set_bucket(meter, bucket);
+        }
+    }
+
+    fn apply_policies(&mut self, now: Time, flow: FlowId) {
+        self.flows.table[flow].chain.forget_size();
+        self.flows.refresh(now, flow);
+        let policy = self.flows.table[flow].chain.policy(&self.flows.scopes);
+        self.queue.set_standing(flow, policy.priority, policy.weight);
+    }
+
+    /// Frees all of `flows`, or none if any of them has a request.
+    fn remove_flows(&mut self, flows: Vec<FlowId>) -> bool {
+        if flows.iter().any(|&flow| self.flows.table[flow].open_requests > 0) {
+            return false;
+        }
+        for id in flows {
+            let Some(flow) = self.flows.table.remove(id) else { continue };
+            self.flows.by_key.remove(&flow.key());
+            if self.queue.remove_flow(id) {
+                self.flows.fair_queues.remove(&flow.fair_queue_key());
+            }
+            for link in flow.chain.links() {
+                self.flows.scopes.scopes[link.scope].flows.remove(&id);
+            }
+        }
+        true
     }
 }

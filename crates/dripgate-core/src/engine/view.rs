@@ -1,50 +1,61 @@
-//! Reading the engine without moving it.
+//! Reading the engine without changing it.
 
 use super::Engine;
-use crate::ids::{FlowId, OrgId, UpstreamPoolId, WorkspaceId};
-use crate::limits::{Ration, Tally};
-use crate::meter::{Meter, PerMeter};
+use crate::ids::{FlowId, ScopeId, UpstreamPoolId};
+use crate::money::Money;
+use crate::policy::BudgetPeriod;
+use crate::saved::SavedState;
+use crate::snapshot::{Levels, Snapshot};
 use crate::time::Time;
-use crate::view::{BucketView, FlowView, TallyView, UpstreamPoolView};
-
-impl From<&Tally> for TallyView {
-    fn from(tally: &Tally) -> TallyView {
-        TallyView { in_flight: tally.in_flight(), spent: tally.spent }
-    }
-}
+use crate::view::{FlowView, ScopeView, UpstreamPoolView};
 
 impl Engine {
+    pub fn waiting(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.requests.len() - self.queue.len()
+    }
+
+    /// The levels of the configured buckets that `flow` passes.
+    pub fn levels(&self, now: Time, flow: FlowId) -> Levels {
+        self.flows.table[flow].chain.levels(&self.flows.scopes, now)
+    }
+
+    /// The levels that an upstream pool's buckets are believed to have.
+    pub fn mirror(&self, now: Time, pool: UpstreamPoolId) -> Snapshot {
+        Snapshot::of_families(
+            self.flows.upstreams.pools[pool].map_buckets(|bucket| bucket.read(now)),
+        )
+    }
+
     pub fn view_flow(&self, now: Time, flow: FlowId) -> FlowView {
-        let (chain, route) = (&self.chain, &self.chain.routes[flow]);
-        let (shared, policy) = (&chain.org_pools[route.org_pool], &chain.orgs[route.org].policy);
-        let buckets = |ration: &Ration| {
-            let view = |bucket| BucketView::of(now, bucket);
-            PerMeter::from_fn(|meter| ration.buckets[meter].as_ref().map(view))
-        };
-        let ramp = |meter: Meter| {
-            shared.ramp(meter)?.view(now, policy.ramp.as_ref()?, shared.limits[meter])
-        };
-        let share = route.sized_for.map(|(_, share)| share);
         FlowView {
-            workspace: buckets(&chain.workspace_pools[route.workspace_pool].ration),
-            organization: buckets(&shared.ration),
-            ramp: PerMeter::from_fn(ramp),
-            launch: share.filter(|_| chain.policy(flow).launch.is_some()),
+            chain: self.flows.table[flow].chain.view(&self.flows.scopes, now),
             waiting: self.queue.len_of(flow),
-            held_by: self.queue.first(flow).and_then(|ticket| self.jobs[ticket].held_by),
+            held_by: self.queue.first(flow).and_then(|ticket| self.requests[ticket].held_by),
         }
     }
 
-    pub fn view_lane(&self, now: Time, lane: UpstreamPoolId) -> UpstreamPoolView {
-        let lane = &self.chain.lanes[lane];
-        lane.view(now, &self.chain.accounts[lane.account])
+    pub fn view_upstream_pool(&self, now: Time, pool: UpstreamPoolId) -> UpstreamPoolView {
+        self.flows.upstreams.pools[pool].view(now, self.flows.upstreams.account_of(pool))
     }
 
-    pub fn view_org(&self, org: OrgId) -> TallyView {
-        (&self.chain.orgs[org].tally).into()
+    pub fn view_scope(&self, scope: ScopeId, period: BudgetPeriod) -> ScopeView {
+        let scope = &self.flows.scopes.scopes[scope];
+        let spent = scope.spend.budget(period).map_or(Money::ZERO, |budget| budget.spent);
+        ScopeView { in_flight: scope.slots.in_flight(), spent }
     }
 
-    pub fn view_workspace(&self, workspace: WorkspaceId) -> TallyView {
-        (&self.chain.workspaces[workspace].tally).into()
+    /// The state of each scope of `flow`, for [`Engine::restore_flow`].
+    pub fn save_flow(&self, now: Time, flow: FlowId) -> Vec<(ScopeId, SavedState)> {
+        self.flows.table[flow].chain.save(&self.flows.scopes, now)
+    }
+
+    /// The state of an upstream pool, for [`Engine::restore_upstream_pool`].
+    pub fn save_upstream_pool(&self, now: Time, pool: UpstreamPoolId) -> SavedState {
+        let buckets = self.flows.upstreams.pools[pool].map_buckets(|bucket| bucket.view(now));
+        SavedState { at: now, buckets, ..SavedState::default() }
     }
 }

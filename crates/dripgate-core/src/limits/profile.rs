@@ -1,22 +1,22 @@
-//! What a workspace's requests to one pool have been like, learned from their replies.
+//! What a scope's requests to one pool have been like, learned from their whole replies.
 
 use std::time::Duration;
 
-use crate::mean::Mean;
+use crate::mean::RunningMean;
 use crate::meter::Tokens;
 use crate::time::{MINUTE_MICROS, micros};
 
 #[derive(Debug, Default)]
-pub(crate) struct Profile {
-    estimated_prompt: Mean,
-    real_prompt: Mean,
-    output: Mean,
-    micros: Mean,
-    /// The longest recent reply. It fades by a thousandth with each one that is shorter.
-    longest: u64,
+pub(crate) struct TrafficProfile {
+    estimated_prompt: RunningMean,
+    real_prompt: RunningMean,
+    output: RunningMean,
+    micros_in_flight: RunningMean,
+    /// The output of the longest recent reply. It fades by a thousandth with each shorter reply.
+    longest_output: u64,
 }
 
-impl Profile {
+impl TrafficProfile {
     pub fn learn(&mut self, estimated_prompt: u64, real: Tokens, duration: Duration) {
         // Server tools can multiply a prompt many times over, which says nothing of the estimate.
         let plausible = estimated_prompt / 2..=estimated_prompt.saturating_mul(2);
@@ -25,11 +25,11 @@ impl Profile {
             self.real_prompt.add(real.prompt());
         }
         self.output.add(real.output);
-        self.longest = real.output.max(self.longest - self.longest / 1_000);
-        self.micros.add(micros(duration));
+        self.longest_output = real.output.max(self.longest_output - self.longest_output / 1_000);
+        self.micros_in_flight.add(micros(duration));
     }
 
-    /// An estimated prompt, less the error that estimates have had.
+    /// An estimated prompt, scaled by the error that recent estimates have had.
     pub fn correct(&self, estimate: Tokens) -> Tokens {
         let scale = |count| self.real_prompt.ratio_to(&self.estimated_prompt, count);
         Tokens {
@@ -40,24 +40,29 @@ impl Profile {
         }
     }
 
-    /// Zero until a reply has been seen, and at most what a minute can generate.
+    /// The output to expect of a request within its first minute. It is zero until a reply has been
+    /// seen.
     pub fn expected_output(&self, max_tokens: u64) -> u64 {
-        let (output, micros) = (self.output.get(), self.micros.get());
-        let within_a_minute = output.saturating_mul(MINUTE_MICROS) / micros.max(MINUTE_MICROS);
+        let span = self.micros_in_flight.get().max(MINUTE_MICROS);
+        let within_a_minute = self.output.get().saturating_mul(MINUTE_MICROS) / span;
         within_a_minute.min(max_tokens)
     }
 
     /// A round `max_tokens` that recent replies would have fitted in.
     pub fn enough_max_tokens(&self) -> Option<u64> {
-        self.longest.checked_next_multiple_of(64).filter(|&enough| enough > 0)
+        self.longest_output.checked_next_multiple_of(64).filter(|&enough| enough > 0)
     }
 
-    /// What is usually generated in `span`.
+    /// The output that is usually generated in `span`.
     pub fn output_in(&self, span: Duration) -> Option<u64> {
-        (self.micros.get() > 0).then(|| self.output.ratio_to(&self.micros, micros(span)))
+        if self.micros_in_flight.get() == 0 {
+            return None;
+        }
+        Some(self.output.ratio_to(&self.micros_in_flight, micros(span)))
     }
 
+    /// How long a request usually stays in flight.
     pub fn duration(&self) -> Duration {
-        Duration::from_micros(self.micros.get())
+        Duration::from_micros(self.micros_in_flight.get())
     }
 }

@@ -1,16 +1,22 @@
-//! Where requests wait. Each flow is first come, first served, and flows take turns in a line.
+//! Where requests wait.
+//!
+//! Within a flow, requests are served in the order of their arrival. Flows take turns in a
+//! [`FairQueue`]. Two things take a request out of that order. A *delayed* request waits for a time of
+//! its own, such as a backoff, and is in nobody's way until then. A *paused* flow is held by a limit of
+//! its own workspace, and gives up its place so that it blocks no other workspace.
 
-mod line;
+mod fair_queue;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(crate) use line::{Binding, Line};
+use slotmap::{SecondaryMap, SlotMap};
 
-use self::line::Place;
-use crate::chain::Ahead;
-use crate::ids::{FlowId, LineId, Table, Ticket, WorkspaceId};
+use self::fair_queue::Place;
+pub(crate) use self::fair_queue::{Bottleneck, FairQueue, Turn};
+use crate::ids::{FairQueueId, FlowId, ScopeId, Ticket};
 use crate::meter::Load;
 use crate::policy::{Priority, QueueLimits};
+use crate::scopes::Ahead;
 use crate::time::Time;
 
 /// A waiting request.
@@ -18,102 +24,144 @@ use crate::time::Time;
 pub(crate) struct Waiter {
     pub ticket: Ticket,
     pub flow: FlowId,
-    /// Its number of arrival. A request that is retried keeps it, and so its place.
+    /// The request's arrival number. A request that is retried keeps it, and so keeps its place.
     pub arrival: u64,
     pub load: Load,
-    /// Its own workspace's limits hold it longest, so other flows will not wait behind it.
-    pub fenced_in: bool,
+    /// A limit of its own workspace holds the request longest, so other flows will not wait for it.
+    pub held_by_own_limit: bool,
     pub bytes: u64,
-    /// It waits for its own `due` time, out of everyone's way, and not for a turn.
-    pub aside: bool,
-    /// When it comes back from aside, or else gives up.
+    pub is_delayed: bool,
+    /// When the delay ends, or, for a request that is not delayed, when its `max_wait` does.
     pub due: Time,
 }
 
 impl Waiter {
-    fn contending(&self) -> Load {
-        if self.fenced_in { Load::default() } else { self.load }
+    /// The load for which other flows may have to wait.
+    fn competing_load(&self) -> Load {
+        if self.held_by_own_limit { Load::default() } else { self.load }
+    }
+
+    fn due_key(&self) -> DueKey {
+        DueKey { at: self.due, is_deadline: !self.is_delayed, arrival: self.arrival }
     }
 }
 
-#[derive(Debug)]
-struct Flow {
-    line: LineId,
-    workspace: WorkspaceId,
-    priority: Priority,
-    weight: u32,
-    waiting: BTreeMap<u64, Ticket>,
-    aside: BTreeMap<u64, Ticket>,
-    backlog: Load,
-    /// The part of the backlog that is not fenced in.
-    contending: Load,
-    tag: u64,
-    /// By how much its finished requests cost more than they were charged.
-    owed: i64,
-    /// Its own workspace's limits hold it until then, or until one of its requests ends.
-    parked: Option<Time>,
+/// Orders waiters by their due time. At one instant, delays end before any deadline passes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct DueKey {
+    at: Time,
+    is_deadline: bool,
+    arrival: u64,
 }
 
-impl Flow {
+/// Orders flows so that the last is the first to be shed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct ShedKey {
+    priority: Priority,
+    length: usize,
+    flow: FlowId,
+}
+
+/// One flow's waiting requests, and its standing among the other flows.
+#[derive(Debug)]
+struct FlowQueue {
+    fair_queue: FairQueueId,
+    /// The scope whose requests can end this flow's pause.
+    owner: ScopeId,
+    priority: Priority,
+    weight: u32,
+    /// The requests that wait for a turn, by arrival number.
+    waiting: BTreeMap<u64, Ticket>,
+    /// The requests that are delayed, by arrival number.
+    delayed: BTreeMap<u64, Ticket>,
+    /// The load of `waiting`.
+    backlog: Load,
+    /// The part of the backlog for which other flows may have to wait.
+    competing_backlog: Load,
+    virtual_start: u64,
+    /// By how much the prices of the flow's finished requests exceeded what they were charged.
+    price_owed: i64,
+    /// The pause also ends when one of the owner's requests ends.
+    paused_until: Option<Time>,
+}
+
+impl FlowQueue {
     fn len(&self) -> usize {
-        self.waiting.len() + self.aside.len()
+        self.waiting.len() + self.delayed.len()
     }
 
     fn place(&self, flow: FlowId) -> Option<Place> {
-        let (&arrival, _) = self.waiting.first_key_value().filter(|_| self.parked.is_none())?;
-        Some(Place { priority: self.priority, tag: self.tag, arrival, flow })
+        if self.paused_until.is_some() {
+            return None;
+        }
+        let (&arrival, _) = self.waiting.first_key_value()?;
+        Some(Place { priority: self.priority, virtual_start: self.virtual_start, arrival, flow })
+    }
+
+    fn shed_key(&self, flow: FlowId) -> ShedKey {
+        ShedKey { priority: self.priority, length: self.len(), flow }
     }
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
-    pub lines: Table<LineId, Line>,
-    /// The lines in which some flow stands.
-    pub busy: BTreeSet<LineId>,
-    flows: Table<FlowId, Flow>,
-    by_length: BTreeSet<(Priority, usize, FlowId)>,
-    parked: BTreeSet<(WorkspaceId, FlowId)>,
-    unpark_at: BTreeSet<(Time, FlowId)>,
-    /// Waiters by due time. At one instant, those aside come back before any gives up.
-    due: BTreeMap<(Time, bool, u64), Ticket>,
+    pub fair_queues: SlotMap<FairQueueId, FairQueue>,
+    /// The fair queues in which some flow has a place.
+    pub busy: BTreeSet<FairQueueId>,
+    flows: SecondaryMap<FlowId, FlowQueue>,
+    shed_order: BTreeSet<ShedKey>,
+    paused_by_owner: BTreeSet<(ScopeId, FlowId)>,
+    paused_by_time: BTreeSet<(Time, FlowId)>,
+    due: BTreeMap<DueKey, Ticket>,
     bytes: u64,
 }
 
 impl Queue {
-    pub fn add_flow(&mut self, line: LineId, workspace: WorkspaceId) -> FlowId {
-        let (priority, waiting, aside, backlog, contending) = Default::default();
-        let (weight, tag, owed, parked) = (1, 0, 0, None);
-        let flow = Flow {
-            line,
-            workspace,
-            priority,
-            weight,
-            waiting,
-            aside,
-            backlog,
-            contending,
-            tag,
-            owed,
-            parked,
+    pub fn add_flow(&mut self, id: FlowId, fair_queue: FairQueueId, owner: ScopeId) {
+        self.fair_queues[fair_queue].flows += 1;
+        let flow = FlowQueue {
+            fair_queue,
+            owner,
+            priority: Priority::default(),
+            weight: 1,
+            waiting: BTreeMap::new(),
+            delayed: BTreeMap::new(),
+            backlog: Load::default(),
+            competing_backlog: Load::default(),
+            virtual_start: 0,
+            price_owed: 0,
+            paused_until: None,
         };
-        self.flows.push(flow)
+        self.flows.insert(id, flow);
     }
 
-    pub fn len_of(&self, flow: FlowId) -> usize {
-        self.flows[flow].len()
+    /// Frees a flow that has no waiting request. Returns true if that frees its fair queue too.
+    pub fn remove_flow(&mut self, id: FlowId) -> bool {
+        self.resume(id);
+        let Some(flow) = self.flows.remove(id) else { return false };
+        self.fair_queues[flow.fair_queue].flows -= 1;
+        let is_unused = self.fair_queues[flow.fair_queue].flows == 0;
+        if is_unused {
+            self.fair_queues.remove(flow.fair_queue);
+        }
+        is_unused
     }
 
-    /// Sets a flow's standing, and lets it try its limits again.
-    pub fn rank(&mut self, id: FlowId, priority: Priority, weight: u32) {
+    /// Sets a flow's priority and weight, and lets it try its limits again.
+    pub fn set_standing(&mut self, id: FlowId, priority: Priority, weight: u32) {
         self.change(id, |flow| {
-            // Each priority has its own virtual clock.
-            flow.tag = if flow.priority == priority { flow.tag } else { 0 };
-            (flow.priority, flow.weight, flow.parked) = (priority, weight.max(1), None);
+            // Each priority has a virtual time of its own.
+            if flow.priority != priority {
+                flow.virtual_start = 0;
+            }
+            flow.priority = priority;
+            flow.weight = weight.max(1);
+            flow.paused_until = None;
         });
     }
 
-    pub fn line_of(&mut self, flow: FlowId) -> &mut Line {
-        &mut self.lines[self.flows[flow].line]
+    pub fn fair_queue_of(&mut self, flow: FlowId) -> &mut FairQueue {
+        &mut self.fair_queues[self.flows[flow].fair_queue]
     }
 
     pub fn is_empty(&self) -> bool {
@@ -124,142 +172,171 @@ impl Queue {
         self.due.len()
     }
 
+    pub fn len_of(&self, flow: FlowId) -> usize {
+        self.flows[flow].len()
+    }
+
+    /// The request that goes next when `flow` has a turn.
     pub fn first(&self, flow: FlowId) -> Option<Ticket> {
         self.flows[flow].waiting.values().next().copied()
     }
 
-    /// What a new request of this flow would wait behind; `None` if it is nobody.
+    /// What a new request of this flow would wait behind. Returns `None` if it would be next.
     pub fn ahead(&self, id: FlowId, load: Load) -> Option<Ahead> {
         let flow = &self.flows[id];
-        let line = &self.lines[flow.line];
-        let behind =
-            !flow.waiting.is_empty() || line.priority().is_some_and(|p| p <= flow.priority);
-        behind.then(|| Ahead {
-            own: flow.backlog,
-            all: line.ahead(flow.priority, flow.weight, flow.backlog, load),
-        })
+        let fair_queue = &self.fair_queues[flow.fair_queue];
+        let others_go_first = fair_queue.priority().is_some_and(|first| first <= flow.priority);
+        if flow.waiting.is_empty() && !others_go_first {
+            return None;
+        }
+        let all = fair_queue.ahead(flow.priority, flow.weight, flow.backlog, load);
+        Some(Ahead { own: flow.backlog, all })
     }
 
     pub fn insert(&mut self, waiter: &Waiter) {
-        self.due.insert((waiter.due, !waiter.aside, waiter.arrival), waiter.ticket);
+        self.due.insert(waiter.due_key(), waiter.ticket);
         self.bytes += waiter.bytes;
         self.change(waiter.flow, |flow| {
-            if waiter.aside {
-                flow.aside.insert(waiter.arrival, waiter.ticket);
+            if waiter.is_delayed {
+                flow.delayed.insert(waiter.arrival, waiter.ticket);
             } else {
                 flow.waiting.insert(waiter.arrival, waiter.ticket);
                 flow.backlog = flow.backlog.plus(waiter.load);
-                flow.contending = flow.contending.plus(waiter.contending());
+                flow.competing_backlog = flow.competing_backlog.plus(waiter.competing_load());
             }
         });
     }
 
     pub fn remove(&mut self, waiter: &Waiter) {
-        self.due.remove(&(waiter.due, !waiter.aside, waiter.arrival));
+        self.due.remove(&waiter.due_key());
         self.bytes -= waiter.bytes;
         self.change(waiter.flow, |flow| {
-            if flow.aside.remove(&waiter.arrival).is_none() {
-                // The next request may be smaller, and fit where the first did not.
-                flow.parked.take_if(|_| flow.waiting.keys().next() == Some(&waiter.arrival));
-                flow.waiting.remove(&waiter.arrival);
-                flow.backlog = flow.backlog.minus(waiter.load);
-                flow.contending = flow.contending.minus(waiter.contending());
+            if waiter.is_delayed {
+                flow.delayed.remove(&waiter.arrival);
+                return;
             }
+            // The next request may be smaller, and fit where the first did not.
+            if flow.waiting.keys().next() == Some(&waiter.arrival) {
+                flow.paused_until = None;
+            }
+            flow.waiting.remove(&waiter.arrival);
+            flow.backlog = flow.backlog.minus(waiter.load);
+            flow.competing_backlog = flow.competing_backlog.minus(waiter.competing_load());
         });
     }
 
-    /// It is this flow's turn: flows that join from now on come after it.
+    /// Notes that it is this flow's turn, so that flows which join from now on come after it.
     pub fn begin_turn(&mut self, id: FlowId) {
         let flow = &self.flows[id];
-        let clock = &mut self.lines[flow.line].classes[flow.priority as usize].clock;
-        *clock = flow.tag.max(*clock);
+        let class = &mut self.fair_queues[flow.fair_queue].classes[flow.priority as usize];
+        class.virtual_time = class.virtual_time.max(flow.virtual_start);
     }
 
+    /// Moves a flow back by `price`, and by what it owes for earlier turns.
     pub fn charge_turn(&mut self, id: FlowId, price: u64) {
         self.change(id, |flow| {
-            let due = price.saturating_add_signed(flow.owed);
-            flow.owed = flow.owed.saturating_add_unsigned(price).min(0);
-            flow.tag = flow.tag.saturating_add(due.div_ceil(u64::from(flow.weight)));
+            let charged = price.saturating_add_signed(flow.price_owed);
+            // A credit that exceeds this price is kept for the next turn.
+            flow.price_owed = flow.price_owed.saturating_add_unsigned(price).min(0);
+            let weighted = charged.div_ceil(u64::from(flow.weight));
+            flow.virtual_start = flow.virtual_start.saturating_add(weighted);
         });
     }
 
+    /// Notes that an earlier turn's price was too low by `change`, or too high if that is negative.
     pub fn correct_turn(&mut self, id: FlowId, change: i64) {
-        self.flows[id].owed = self.flows[id].owed.saturating_add(change);
+        self.flows[id].price_owed = self.flows[id].price_owed.saturating_add(change);
     }
 
-    pub fn park(&mut self, id: FlowId, until: Option<Time>) {
-        self.change(id, |flow| flow.parked = Some(until.unwrap_or(Time::NEVER)));
+    /// Pauses a flow until some time, or with `None` until one of its owner's requests ends.
+    pub fn pause(&mut self, id: FlowId, until: Option<Time>) {
+        self.change(id, |flow| flow.paused_until = Some(until.unwrap_or(Time::NEVER)));
     }
 
-    /// Lets the flows of `flow`'s workspace try again, now that it has given something back.
-    pub fn unpark_peers(&mut self, flow: FlowId) {
-        let workspace = self.flows[flow].workspace;
-        while let Some(&(_, id)) =
-            self.parked.range((workspace, FlowId::FIRST)..).next().filter(|(w, _)| *w == workspace)
+    /// Resumes every flow that has the same owner as `flow`, which has given something back.
+    pub fn resume_flows_beside(&mut self, flow: FlowId) {
+        let owner = self.flows[flow].owner;
+        while let Some(&(found, id)) =
+            self.paused_by_owner.range((owner, FlowId::lowest())..).next()
+            && found == owner
         {
-            self.change(id, |flow| flow.parked = None);
+            self.resume(id);
         }
     }
 
-    pub fn unpark_due(&mut self, now: Time) {
-        while let Some(&(_, id)) = self.unpark_at.first().filter(|(at, _)| *at <= now) {
-            self.change(id, |flow| flow.parked = None);
+    pub fn resume_due_flows(&mut self, now: Time) {
+        while let Some(&(until, id)) = self.paused_by_time.first()
+            && until <= now
+        {
+            self.resume(id);
         }
     }
 
+    fn resume(&mut self, id: FlowId) {
+        self.change(id, |flow| flow.paused_until = None);
+    }
+
+    /// The first request whose delay or deadline has passed.
     pub fn first_due(&self, now: Time) -> Option<Ticket> {
-        self.due.first_key_value().filter(|((due, ..), _)| *due <= now).map(|(_, &ticket)| ticket)
+        let (key, &ticket) = self.due.first_key_value()?;
+        (key.at <= now).then_some(ticket)
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        let due = self.due.keys().next().map(|&(due, ..)| due);
-        due.into_iter().chain(self.unpark_at.first().map(|&(at, _)| at)).min()
+        let due = self.due.keys().next().map(|key| key.at);
+        let resumes = self.paused_by_time.first().map(|&(until, _)| until);
+        due.into_iter().chain(resumes).min()
     }
 
-    /// Whom to shed while over `limits`: the newest of the longest flow of the lowest priority.
+    /// The request to shed if the queue is over its `limits`: the newest request of the longest flow
+    /// of the lowest priority.
     pub fn excess(&self, limits: &QueueLimits) -> Option<Ticket> {
-        let over = self.len() > limits.requests || self.bytes > limits.bytes;
-        let flow = &self.flows[self.by_length.last().filter(|_| over)?.2];
-        flow.waiting.last_key_value().max(flow.aside.last_key_value()).map(|(_, &ticket)| ticket)
+        if self.len() <= limits.requests && self.bytes <= limits.bytes {
+            return None;
+        }
+        let flow = &self.flows[self.shed_order.last()?.flow];
+        let (_, &newest) = flow.waiting.last_key_value().max(flow.delayed.last_key_value())?;
+        Some(newest)
     }
 
-    /// Every change to a flow goes through here, which keeps the indexes true.
-    fn change(&mut self, id: FlowId, change: impl FnOnce(&mut Flow)) {
+    /// Every change to a flow goes through here. It takes the flow out of each index, changes it, and
+    /// puts it back, so no index can go stale.
+    fn change(&mut self, id: FlowId, change: impl FnOnce(&mut FlowQueue)) {
         let flow = &mut self.flows[id];
-        let line = &mut self.lines[flow.line];
-        self.by_length.remove(&(flow.priority, flow.len(), id));
-        if let Some(until) = flow.parked {
-            self.parked.remove(&(flow.workspace, id));
-            self.unpark_at.remove(&(until, id));
+        let fair_queue = &mut self.fair_queues[flow.fair_queue];
+        self.shed_order.remove(&flow.shed_key(id));
+        if let Some(until) = flow.paused_until {
+            self.paused_by_owner.remove(&(flow.owner, id));
+            self.paused_by_time.remove(&(until, id));
         }
         if let Some(place) = flow.place(id) {
-            line.places.remove(&place);
-            let class = &mut line.classes[flow.priority as usize];
-            class.backlog = class.backlog.minus(flow.contending);
+            fair_queue.places.remove(&place);
+            let class = &mut fair_queue.classes[flow.priority as usize];
+            class.backlog = class.backlog.minus(flow.competing_backlog);
             class.weight -= u64::from(flow.weight);
         }
 
         change(flow);
 
         if flow.len() > 0 {
-            self.by_length.insert((flow.priority, flow.len(), id));
+            self.shed_order.insert(flow.shed_key(id));
         }
-        if let Some(until) = flow.parked {
-            self.parked.insert((flow.workspace, id));
-            self.unpark_at.insert((until, id));
+        if let Some(until) = flow.paused_until {
+            self.paused_by_owner.insert((flow.owner, id));
+            self.paused_by_time.insert((until, id));
         }
-        let class = &mut line.classes[flow.priority as usize];
-        flow.tag = flow.tag.max(class.clock);
+        let class = &mut fair_queue.classes[flow.priority as usize];
+        flow.virtual_start = flow.virtual_start.max(class.virtual_time);
         if let Some(place) = flow.place(id) {
-            line.places.insert(place);
-            class.backlog = class.backlog.plus(flow.contending);
+            fair_queue.places.insert(place);
+            class.backlog = class.backlog.plus(flow.competing_backlog);
             class.weight += u64::from(flow.weight);
         }
-        if line.places.is_empty() {
-            self.busy.remove(&flow.line);
-            line.obstacle = None;
+        if fair_queue.places.is_empty() {
+            self.busy.remove(&flow.fair_queue);
+            fair_queue.obstacle = None;
         } else {
-            self.busy.insert(flow.line);
+            self.busy.insert(flow.fair_queue);
         }
     }
 }

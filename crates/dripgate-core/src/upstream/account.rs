@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::cap::Cap;
+use super::learned_concurrency::LearnedConcurrency;
 use crate::bucket::Bucket;
-use crate::limits::{Demand, Slots};
+use crate::demand::Demand;
+use crate::limits::Slots;
 use crate::meter::signed;
 use crate::time::{MINUTE, Time};
 use crate::verdict::{Obstacle, Rule, ScopeKind};
@@ -15,14 +16,14 @@ const RETRY_COST: i64 = 5;
 const RETRY_FLOOR_PER_MINUTE: u64 = 60 * RETRY_COST as u64;
 const RETRY_BURST: Duration = Duration::from_secs(20);
 /// How long an upstream that was overloaded or unreachable is left alone, if there is another.
-const SHUNNED_FOR: Duration = Duration::from_secs(5);
+const AVOIDED_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub(crate) struct Account {
     pub slots: Slots,
-    cap: Option<Cap>,
+    cap: Option<LearnedConcurrency>,
     retry_budget: Bucket,
-    shunned_until: Time,
+    avoided_until: Time,
     /// The upstream's clock less ours, in microseconds.
     clock_offset: i64,
 }
@@ -33,7 +34,7 @@ impl Account {
             slots: Slots::default(),
             cap: None,
             retry_budget: Bucket::new(Time::EPOCH, RETRY_FLOOR_PER_MINUTE, RETRY_BURST),
-            shunned_until: Time::EPOCH,
+            avoided_until: Time::EPOCH,
             clock_offset: 0,
         }
     }
@@ -44,18 +45,19 @@ impl Account {
 
     pub fn check(&self, now: Time, demand: &Demand) -> Option<Obstacle> {
         let cap = self.cap.as_ref()?;
-        let full = demand.patient && !demand.free && cap.is_full(now, &self.slots, demand);
+        let full =
+            demand.can_wait && !demand.uses_no_tokens && cap.is_full(now, &self.slots, demand);
         let rule = Rule::Concurrency { cap: cap.at(now) };
         full.then_some(Obstacle { scope: ScopeKind::Upstream, rule, until: None })
     }
 
     /// A request that was sent beside `others` has met the concurrency cap.
-    pub fn on_crowded(&mut self, now: Time, sent_at: Time, others: u32) {
+    pub fn on_concurrency_refusal(&mut self, now: Time, sent_at: Time, others: u32) {
         // Later requests may have overtaken it on the way.
         let others = others.max(self.slots.taken);
         match &mut self.cap {
             Some(cap) => cap.on_crowded(now, sent_at, others),
-            None => self.cap = Some(Cap::new(now, others)),
+            None => self.cap = Some(LearnedConcurrency::new(now, others)),
         }
     }
 
@@ -78,12 +80,12 @@ impl Account {
         affordable
     }
 
-    pub fn shun(&mut self, now: Time) {
-        self.shunned_until = now + SHUNNED_FOR;
+    pub fn avoid(&mut self, now: Time) {
+        self.avoided_until = now + AVOIDED_FOR;
     }
 
-    pub fn shunned_until(&self, now: Time) -> Option<Time> {
-        (now < self.shunned_until).then_some(self.shunned_until)
+    pub fn avoided_until(&self, now: Time) -> Option<Time> {
+        (now < self.avoided_until).then_some(self.avoided_until)
     }
 
     /// Moves the offset as little as agrees with a reply dated `date`, which is cut to the second

@@ -1,55 +1,59 @@
-//! The mirror of an upstream's limits, learned from what its replies show and nothing else.
+//! What is known of the upstreams, all of it learned from their replies.
+//!
+//! An [`Account`] is one credential at one upstream. It has an [`UpstreamPool`] for each group of
+//! models that share a quota there.
 
 mod account;
-mod cap;
-mod climb;
-mod gauge;
-mod guess;
-mod lane;
-mod unnamed;
+mod charge;
+mod choice;
+mod failure;
+mod hidden_workspace_limit;
+mod learned_concurrency;
+mod learned_ramp;
+mod learned_rate;
+mod mirrored_bucket;
+mod pool;
+mod send_log;
 
-use std::time::Duration;
+use slotmap::SlotMap;
 
-pub(crate) use account::Account;
-pub(crate) use lane::{Lane, Mark};
+pub(crate) use self::account::Account;
+pub(crate) use self::charge::UpstreamCharge;
+pub(crate) use self::choice::{Candidates, Choice};
+pub use self::failure::{AttemptFailure, Throttle};
+pub use self::pool::ReadAt;
+pub(crate) use self::pool::UpstreamPool;
+use crate::ids::{AccountId, UpstreamPoolId};
+use crate::meter::PerMeter;
+use crate::time::Time;
 
-use crate::verdict::{Cause, Limit, Origin, Verdict};
-
-/// An upstream's refusal, as far as its reply explains it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Throttle {
-    pub cause: Cause,
-    pub limit: Option<Limit>,
-    pub retry_after: Option<Duration>,
-    /// Trying again can help.
-    pub retryable: bool,
-    /// The per-minute limit that the message names; for a ramp, this minute's allowance.
-    pub stated: Option<u64>,
-    /// For a ramp, the next minute's allowance.
-    pub next: Option<u64>,
+#[derive(Debug, Default)]
+pub(crate) struct Upstreams {
+    pub accounts: SlotMap<AccountId, Account>,
+    pub pools: SlotMap<UpstreamPoolId, UpstreamPool>,
 }
 
-impl Throttle {
-    pub fn verdict(&self) -> Verdict {
-        Verdict { cause: self.cause, limit: self.limit, origin: Origin::Upstream, enough: None }
+impl Upstreams {
+    pub fn pool_and_account(&mut self, id: UpstreamPoolId) -> (&mut UpstreamPool, &mut Account) {
+        let pool = &mut self.pools[id];
+        let account = &mut self.accounts[pool.account];
+        (pool, account)
     }
-}
 
-/// An attempt for which the upstream surely did no work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AttemptFailure {
-    Throttled(Throttle),
-    /// No connection could be made.
-    Unreachable,
-    /// The upstream does not have the model.
-    LacksModel,
-}
+    pub fn account_of(&self, id: UpstreamPoolId) -> &Account {
+        &self.accounts[self.pools[id].account]
+    }
 
-/// When the token families of a reply were read. Its request family is always from admission.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ReadAt {
-    /// Streams and refusals.
-    Admission,
-    /// Unstreamed replies.
-    End,
+    /// Brings `pools` up to `now`, and returns the sum of their known limits.
+    pub fn refresh(&mut self, now: Time, pools: &[UpstreamPoolId]) -> PerMeter<Option<u64>> {
+        let mut sum = PerMeter::<Option<u64>>::default();
+        for &id in pools {
+            let (pool, account) = self.pool_and_account(id);
+            pool.roll(now, account);
+            for (meter, &limit) in pool.limits.present() {
+                sum[meter] = Some(limit.saturating_add(sum[meter].unwrap_or(0)));
+            }
+        }
+        sum
+    }
 }

@@ -6,7 +6,7 @@ use dripgate_wire::platform::Platform::Anthropic;
 use super::{Runs, Scenario, each, mins, new_account, replay, secs, work};
 use crate::Strategy::{Dripgate, NextMinute, Sdk};
 use crate::traffic::{at_random, evenly, repeated};
-use crate::{Call, Crew, Team, run};
+use crate::{Call, Workers, WorkspaceSetup, run};
 
 pub const NEXT_MINUTE: Scenario = Scenario {
     name: "next-minute",
@@ -18,9 +18,9 @@ pub const NEXT_MINUTE: Scenario = Scenario {
 };
 
 fn next_minute(seed: u64) -> Runs {
-    let setting = new_account(Anthropic, seed);
-    let crew = || Crew::batch(8, 450, Call::sized(30_000, 50));
-    each(&[NextMinute, Dripgate], |strategy| work(&setting, strategy, crew()))
+    let setup = new_account(Anthropic, seed);
+    let group = || Workers::batch(8, 450, Call::sized(30_000, 50));
+    each(&[NextMinute, Dripgate], |strategy| work(&setup, strategy, group()))
 }
 
 pub const QUIET_BURST: Scenario = Scenario {
@@ -33,12 +33,12 @@ pub const QUIET_BURST: Scenario = Scenario {
 };
 
 fn quiet_burst(seed: u64) -> Runs {
-    let mut setting = new_account(Anthropic, seed);
-    setting.providers[0].policy.ramp = Some(RampPolicy::default());
+    let mut setup = new_account(Anthropic, seed);
+    setup.providers[0].policy.ramp = Some(RampPolicy::default());
     let trickle = |from| evenly(5, secs(from)..secs(from + 50));
     let times = || trickle(0).chain(evenly(600, secs(50)..secs(55))).chain(trickle(60));
     each(&[Sdk, Dripgate], |strategy| {
-        replay(&setting, strategy, repeated(Call::sized(500, 100), times()))
+        replay(&setup, strategy, repeated(Call::sized(500, 100), times()))
     })
 }
 
@@ -52,10 +52,10 @@ pub const SUSTAINED: Scenario = Scenario {
 };
 
 fn sustained(seed: u64) -> Runs {
-    let setting = new_account(Anthropic, seed);
+    let setup = new_account(Anthropic, seed);
     let offer = |count, within| {
         let times = (0..20).flat_map(move |m| evenly(count, mins(m)..mins(m) + within));
-        replay(&setting, Sdk, repeated(Call::sized(500, 100), times))
+        replay(&setup, Sdk, repeated(Call::sized(500, 100), times))
     };
     vec![
         ("at-limit", offer(1_000, mins(1))),
@@ -75,18 +75,18 @@ pub const WORKSPACE_CAP: Scenario = Scenario {
 
 fn workspace_cap(seed: u64) -> Runs {
     let mut open = new_account(Anthropic, seed);
-    open.teams = vec![Team::named("batch"), Team::named("chat")];
-    (open.teams[0].policy.priority, open.teams[1].policy.priority) =
+    open.workspaces = vec![WorkspaceSetup::named("batch"), WorkspaceSetup::named("chat")];
+    (open.workspaces[0].at_gateway.priority, open.workspaces[1].at_gateway.priority) =
         (Priority::Low, Priority::High);
     open.measured.end = mins(10);
     let (mut capped, mut cap) = (open.clone(), Limits::default());
     cap.amounts[Meter::Input] = Some(Amount::Share(Share::percent(60)));
-    capped.teams[0].at_provider.pools = cap.into();
+    capped.workspaces[0].at_provider.pools = cap.into();
 
-    let both = |setting, strategy| {
-        let chat = Call { team: 1, ..Call::sized(12_000, 300) };
-        let batch = Crew::batch(120, usize::MAX, Call::sized(4_000, 200));
-        run(setting, strategy, repeated(chat, at_random(seed, 30.0, mins(0)..mins(9))), vec![batch])
+    let both = |setup, strategy| {
+        let chat = Call { workspace: 1, ..Call::sized(12_000, 300) };
+        let batch = Workers::batch(120, usize::MAX, Call::sized(4_000, 200));
+        run(setup, strategy, repeated(chat, at_random(seed, 30.0, mins(0)..mins(9))), vec![batch])
     };
     vec![
         ("no-cap", both(&open, Sdk)),

@@ -21,13 +21,13 @@ pub const COLD_STEP: Scenario = Scenario {
 };
 
 fn cold_step(seed: u64) -> Runs {
-    let mut setting = new_account(Anthropic, seed);
-    setting.providers[0].policy.ramp = Some(RampPolicy::default());
+    let mut setup = new_account(Anthropic, seed);
+    setup.providers[0].policy.ramp = Some(RampPolicy::default());
     // Five of these calls a minute are 1% of ITPM.
     let climb = |strategy, percents: [u32; 4]| {
         let stage = |(n, percent): (u64, u32)| evenly(15 * percent, mins(3 * n)..mins(3 * n + 3));
         replay(
-            &setting,
+            &setup,
             strategy,
             repeated(Call::sized(4_000, 100), (0..).zip(percents).flat_map(stage)),
         )
@@ -49,14 +49,14 @@ pub const CRON_TICK: Scenario = Scenario {
 };
 
 fn cron_tick(seed: u64) -> Runs {
-    let setting = new_account(Anthropic, seed);
+    let setup = new_account(Anthropic, seed);
     let call = Call::sized(500, 100);
     let ticks = || (0..3).flat_map(|n| evenly(2_500, mins(5 * n)..mins(5 * n) + secs(1)));
     let jittered = at_random(seed, 500.0, mins(0)..mins(60)).take(7_500);
     vec![
-        ("tick", replay(&setting, Sdk, repeated(call.clone(), ticks()))),
-        ("jittered", replay(&setting, Sdk, repeated(call.clone(), jittered))),
-        ("dripgate", replay(&setting, Dripgate, repeated(call, ticks()))),
+        ("tick", replay(&setup, Sdk, repeated(call.clone(), ticks()))),
+        ("jittered", replay(&setup, Sdk, repeated(call.clone(), jittered))),
+        ("dripgate", replay(&setup, Dripgate, repeated(call, ticks()))),
     ]
 }
 
@@ -71,10 +71,10 @@ pub const RETRY_STORM: Scenario = Scenario {
 };
 
 fn retry_storm(seed: u64) -> Runs {
-    let mut setting = new_account(Anthropic, seed);
-    setting.providers[0].outage = mins(2)..mins(4);
+    let mut setup = new_account(Anthropic, seed);
+    setup.providers[0].outage = mins(2)..mins(4);
     let calls = || repeated(Call::sized(500, 100), at_random(seed, 800.0, mins(0)..mins(12)));
-    each(&Strategy::ALL, |strategy| replay(&setting, strategy, calls()))
+    each(&Strategy::ALL, |strategy| replay(&setup, strategy, calls()))
 }
 
 pub const COLD_CACHE: Scenario = Scenario {
@@ -87,11 +87,11 @@ pub const COLD_CACHE: Scenario = Scenario {
 };
 
 fn cold_cache(seed: u64) -> Runs {
-    let setting = new_account(Anthropic, seed);
-    let prompt = Prompt::of_prefixes(50_200, once((1, 50_000)), setting.models[0].cache_minimum);
+    let setup = new_account(Anthropic, seed);
+    let prompt = Prompt::of_prefixes(50_200, once((1, 50_000)), setup.models[0].cache_minimum);
     let herd = |strategy, first_at| {
         let call = Call { prompt: Some(prompt.clone()), ..Call::sized(0, 200) };
-        replay(&setting, strategy, repeated(call, once(first_at).chain(repeat_n(secs(2), 299))))
+        replay(&setup, strategy, repeated(call, once(first_at).chain(repeat_n(secs(2), 299))))
     };
     vec![
         ("cold", herd(Sdk, secs(2))),

@@ -11,7 +11,9 @@ use dripgate_core::Limits;
 use dripgate_wire::catalog::Catalog;
 use dripgate_wire::platform::Platform;
 
-use crate::{Arrival, Crew, Provider, Report, Setting, Strategy, Team, USUAL_MODEL, run};
+use crate::{
+    Arrival, ProviderSetup, Report, Setup, Strategy, USUAL_MODEL, Workers, WorkspaceSetup, run,
+};
 
 /// Named runs to compare.
 pub type Runs = Vec<(&'static str, Report)>;
@@ -50,19 +52,23 @@ impl FromStr for Scenario {
     }
 }
 
-/// One team before a new account at `platform`.
-fn new_account(platform: Platform, seed: u64) -> Setting {
+/// One workspace before a new account at `platform`.
+fn new_account(platform: Platform, seed: u64) -> Setup {
     let model = Catalog::built_in().model_or_unknown(USUAL_MODEL);
-    let provider = Provider::new(platform, Limits::per_minute(platform.default_quota(model, None)));
-    Setting { seed, ..Setting::at(provider, vec![model.clone()], vec![Team::named("default")]) }
+    let provider =
+        ProviderSetup::new(platform, Limits::per_minute(platform.default_quota(model, None)));
+    Setup {
+        seed,
+        ..Setup::at(provider, vec![model.clone()], vec![WorkspaceSetup::named("default")])
+    }
 }
 
-fn replay(setting: &Setting, strategy: Strategy, calls: impl Iterator<Item = Arrival>) -> Report {
-    run(setting, strategy, calls, Vec::new())
+fn replay(setup: &Setup, strategy: Strategy, calls: impl Iterator<Item = Arrival>) -> Report {
+    run(setup, strategy, calls, Vec::new())
 }
 
-fn work(setting: &Setting, strategy: Strategy, crew: Crew) -> Report {
-    run(setting, strategy, std::iter::empty(), vec![crew])
+fn work(setup: &Setup, strategy: Strategy, group: Workers) -> Report {
+    run(setup, strategy, std::iter::empty(), vec![group])
 }
 
 /// A run for each of `strategies`, under its name.

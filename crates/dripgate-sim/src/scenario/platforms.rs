@@ -18,11 +18,11 @@ pub const BEDROCK_MAX_TOKENS: Scenario = Scenario {
 };
 
 fn bedrock_max_tokens(seed: u64) -> Runs {
-    let setting = new_account(Platform::BedrockRuntime, seed);
+    let setup = new_account(Platform::BedrockRuntime, seed);
     let with = |strategy, max_tokens| {
         let call = Call { max_tokens, ..Call::sized(500, 400) };
         replay(
-            &setting,
+            &setup,
             strategy,
             repeated(call, (0..10).flat_map(|n| evenly(80, secs(30 * n)..secs(30 * n + 1)))),
         )

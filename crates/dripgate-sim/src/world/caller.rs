@@ -1,15 +1,16 @@
 //! A call's life on the callers' side of the network.
 
 use dripgate_core::{Levels, Snapshot, Throttle, Ticket, Time, Tokens, Verdict};
+use dripgate_pacer::PacedRequest;
 
-use super::{CallId, Event, Simulation};
+use super::{Event, Simulation};
 use crate::client::Advice;
 use crate::provider::Route;
-use crate::traffic::Call;
+use crate::traffic::{Call, CallId};
 
-pub(super) struct Active {
+pub(super) struct CallState {
     pub call: Call,
-    crew: Option<usize>,
+    group: Option<usize>,
     pub began: Time,
     retries: u32,
     /// What last refused or delayed it.
@@ -26,23 +27,34 @@ pub(super) struct Active {
 }
 
 /// An attempt that passes a gateway, and what the provider's reply shows to that gateway.
-#[derive(Default)]
 pub(super) struct Paced {
     pub gateway: usize,
-    pub ticket: Ticket,
+    pub request: PacedRequest,
     /// At admission, for an unstreamed reply.
     pub levels: Levels,
     pub headers: Snapshot,
     pub throttle: Option<Throttle>,
 }
 
+impl Paced {
+    pub fn new(gateway: usize, request: PacedRequest) -> Paced {
+        Paced {
+            gateway,
+            request,
+            levels: Levels::default(),
+            headers: Snapshot::default(),
+            throttle: None,
+        }
+    }
+}
+
 impl Simulation<'_> {
-    pub(super) fn open(&mut self, call: Call, crew: Option<usize>) -> CallId {
-        self.report.teams[call.team].requests += 1;
+    pub(super) fn open(&mut self, call: Call, group: Option<usize>) -> CallId {
+        self.report.workspaces[call.workspace].requests += 1;
         self.report.timeline.open.offered += 1;
-        self.calls.insert(Active {
+        self.calls.insert(CallState {
             call,
-            crew,
+            group,
             began: self.now,
             retries: 0,
             verdict: None,
@@ -56,17 +68,19 @@ impl Simulation<'_> {
         })
     }
 
-    pub(super) fn next_of_crew(&mut self, crew: usize) {
+    pub(super) fn next_of_group(&mut self, group: usize) {
         if self.now < self.measured.end
-            && let Some(call) = self.crews[crew].calls.next()
+            && let Some(call) = self.worker_groups[group].calls.next()
         {
-            let id = self.open(call, Some(crew));
+            let id = self.open(call, Some(group));
             self.schedule(self.now, Event::Attempt, id);
         }
     }
 
     pub(super) fn attempt(&mut self, id: CallId) {
-        match self.gateways.is_empty() || self.setting.teams[self.calls[id].call.team].bypasses {
+        match self.gateways.is_empty()
+            || self.setup.workspaces[self.calls[id].call.workspace].bypasses
+        {
             true => self.leave(id),
             false => self.submit_to_gateway(id),
         }
@@ -88,7 +102,7 @@ impl Simulation<'_> {
                 self.schedule(at, Event::Attempt, id);
             }
             None => {
-                self.report.teams[active.call.team].failed += 1;
+                self.report.workspaces[active.call.workspace].failed += 1;
                 self.report.timeline.open.failed += 1;
                 self.end(id);
             }
@@ -96,12 +110,12 @@ impl Simulation<'_> {
     }
 
     pub(super) fn end(&mut self, id: CallId) {
-        let Some(Active { crew, verdict, .. }) = self.calls.remove(id) else { return };
+        let Some(CallState { group, verdict, .. }) = self.calls.remove(id) else { return };
         if let Some(Verdict { cause, limit, .. }) = verdict {
             *self.report.held_by.entry((cause, limit)).or_default() += 1;
         }
-        if let Some(crew) = crew {
-            self.next_of_crew(crew);
+        if let Some(group) = group {
+            self.next_of_group(group);
         }
     }
 }

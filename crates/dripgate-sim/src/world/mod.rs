@@ -9,24 +9,22 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 use std::time::Duration;
 
-use dripgate_core::{Ticket, Time};
+use dripgate_core::Time;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
-use slotmap::{SecondaryMap, SlotMap};
+use slotmap::SlotMap;
 
-use self::caller::Active;
+use self::caller::CallState;
 use crate::client::Strategy;
 use crate::gateway::Gateway;
-use crate::provider::Emulated;
-use crate::report::{Report, TeamReport};
-use crate::setting::{Setting, Team};
-use crate::traffic::{Arrival, Crew};
+use crate::provider::EmulatedProvider;
+use crate::report::{Report, WorkspaceReport};
+use crate::setup::{Setup, WorkspaceSetup};
+use crate::traffic::{Arrival, CallId, Workers};
 
 /// 2026-01-01T00:00:00Z. Any whole minute would do.
 const START: Time = Time::from_secs(1_767_225_600);
 const INSTANT: Duration = Duration::from_micros(1);
-
-slotmap::new_key_type! { struct CallId; }
 
 /// The next thing to happen to a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,7 +40,7 @@ enum Event {
 
 /// One strategy before its own copy of the providers. It holds only the calls that are open.
 pub struct Simulation<'a> {
-    setting: Setting,
+    setup: Setup,
     strategy: Strategy,
     start: Time,
     now: Time,
@@ -50,11 +48,10 @@ pub struct Simulation<'a> {
     /// The end of the timeline's open bin.
     bin_ends: Time,
     events: BinaryHeap<Reverse<(Time, Event, CallId)>>,
-    calls: SlotMap<CallId, Active>,
-    crews: Vec<Crew<'a>>,
-    providers: Vec<Emulated>,
-    /// Each with the calls behind its tickets.
-    gateways: Vec<(Gateway, SecondaryMap<Ticket, CallId>)>,
+    calls: SlotMap<CallId, CallState>,
+    worker_groups: Vec<Workers<'a>>,
+    providers: Vec<EmulatedProvider>,
+    gateways: Vec<Gateway>,
     /// When a gateway must next be polled.
     gateways_wake: Time,
     rng: ChaCha8Rng,
@@ -63,57 +60,61 @@ pub struct Simulation<'a> {
 
 /// Runs until every call has ended. `arrivals` are in time order, and are read as time passes.
 pub fn run(
-    setting: &Setting,
+    setup: &Setup,
     strategy: Strategy,
     arrivals: impl Iterator<Item = Arrival>,
-    crews: Vec<Crew>,
+    worker_groups: Vec<Workers>,
 ) -> Report {
-    let mut simulation = Simulation::new(setting.clone(), strategy);
-    crews.into_iter().for_each(|crew| simulation.hire(crew));
+    let mut simulation = Simulation::new(setup.clone(), strategy);
+    worker_groups.into_iter().for_each(|group| simulation.add_workers(group));
     arrivals.for_each(|arrival| simulation.arrive(arrival));
     simulation.finish()
 }
 
 impl<'a> Simulation<'a> {
-    pub fn new(mut setting: Setting, strategy: Strategy) -> Simulation<'a> {
-        let (start, teams) = (START + setting.phase, std::mem::take(&mut setting.teams));
-        let replicas = if strategy == Strategy::Dripgate { setting.replicas } else { 0 };
-        let providers = 0..setting.providers.len();
+    pub fn new(mut setup: Setup, strategy: Strategy) -> Simulation<'a> {
+        let (start, workspaces) = (START + setup.phase, std::mem::take(&mut setup.workspaces));
+        let replicas = if strategy == Strategy::Dripgate { setup.replicas } else { 0 };
+        let providers = 0..setup.providers.len();
         let report = Report::default();
         let mut simulation = Simulation {
             strategy,
             start,
             now: start,
-            measured: start + setting.measured.start..start + setting.measured.end,
+            measured: start + setup.measured.start..start + setup.measured.end,
             bin_ends: start + report.timeline.open_until(),
             events: BinaryHeap::new(),
             calls: SlotMap::default(),
-            crews: Vec::new(),
-            providers: providers.map(|number| Emulated::new(start, &setting, number)).collect(),
-            gateways: (0..replicas)
-                .map(|n| (Gateway::new(&setting, n), Default::default()))
+            worker_groups: Vec::new(),
+            providers: providers
+                .map(|number| EmulatedProvider::new(start, &setup, number))
                 .collect(),
+            gateways: (0..replicas).map(|n| Gateway::new(start, &setup, n)).collect(),
             gateways_wake: Time::NEVER,
-            rng: ChaCha8Rng::seed_from_u64(setting.seed),
+            rng: ChaCha8Rng::seed_from_u64(setup.seed),
             report,
-            setting,
+            setup,
         };
-        teams.into_iter().for_each(|team| simulation.add_team(team));
+        workspaces.into_iter().for_each(|workspace| simulation.add_workspace(workspace));
         simulation
     }
 
-    pub fn add_team(&mut self, team: Team) {
-        self.providers.iter_mut().for_each(|provider| provider.add_team(&team));
-        self.gateways.iter_mut().for_each(|(gateway, _)| gateway.add_team(&team));
-        self.report.teams.push(TeamReport::new(&team.name));
-        self.setting.teams.push(team);
+    pub fn add_workspace(&mut self, workspace: WorkspaceSetup) {
+        self.providers
+            .iter_mut()
+            .for_each(|provider| provider.add_workspace(&workspace, !self.gateways.is_empty()));
+        self.gateways
+            .iter_mut()
+            .for_each(|gateway| gateway.add_workspace(self.now, &self.setup, &workspace));
+        self.report.workspaces.push(WorkspaceReport::new(&workspace.at_gateway.name));
+        self.setup.workspaces.push(workspace);
     }
 
-    /// Sets a crew to work at once.
-    pub fn hire(&mut self, crew: Crew<'a>) {
-        let (number, workers) = (self.crews.len(), crew.workers);
-        self.crews.push(crew);
-        (0..workers).for_each(|_| self.next_of_crew(number));
+    /// Sets a group to work at once.
+    pub fn add_workers(&mut self, group: Workers<'a>) {
+        let (number, workers) = (self.worker_groups.len(), group.workers);
+        self.worker_groups.push(group);
+        (0..workers).for_each(|_| self.next_of_group(number));
     }
 
     /// Lets time pass until the call comes.
@@ -135,7 +136,7 @@ impl<'a> Simulation<'a> {
     }
 
     pub fn calls_begun(&self) -> u64 {
-        self.report.teams.iter().map(|team| team.requests).sum()
+        self.report.workspaces.iter().map(|workspace| workspace.requests).sum()
     }
 
     pub fn finish(mut self) -> Report {
@@ -166,7 +167,7 @@ impl<'a> Simulation<'a> {
             Event::ReachProvider => self.reach_provider(id),
             Event::RefusalReturns => self.refusal_returns(id),
             Event::CacheFills => self.cache_fills(id),
-            Event::StreamBegins => self.gateway_sees_beginning(id),
+            Event::StreamBegins => self.gateway_sees_stream_begin(id),
             Event::Generate => self.generate(id),
             Event::ReplyReturns => {
                 self.gateway_sees_end(id);

@@ -1,121 +1,150 @@
-//! The gateway's part: the calls that the real one makes on the engine, in the same order.
+//! A call's passage through a gateway. The pacer makes every decision. This file only carries to it
+//! what a reply would carry, and carries its answers back.
 
-use dripgate_core::{AttemptFailure, Decision, Outcome, ReadAt, Time};
-use dripgate_wire::refusal::{Speaker, Subject, refusal};
+use dripgate_core::{AttemptFailure, ReadAt, Time};
+use dripgate_pacer::{Ending, ReplyProgress, Step};
+use dripgate_wire::error::Speaker;
+use dripgate_wire::usage::Usage;
+use http::StatusCode;
 use rand::RngExt;
 
+use super::Simulation;
 use super::caller::Paced;
-use super::{CallId, Simulation};
 use crate::client::Advice;
-use crate::provider::SUBJECT;
-use crate::setting::Balancer;
+use crate::setup::Balancer;
+use crate::traffic::CallId;
 
 impl Simulation<'_> {
     fn choose_gateway(&mut self) -> usize {
         let count = self.gateways.len();
-        let first = if count > 1 { self.rng.random_range(0..count) } else { return 0 };
-        let connections = |&number: &usize| {
-            let engine = &self.gateways[number].0.engine;
-            engine.waiting() + engine.in_flight()
-        };
-        let least = (first..count).chain(0..first).min_by_key(connections);
-        least.filter(|_| self.setting.balancer == Balancer::LeastConnections).unwrap_or(first)
+        if count == 1 {
+            return 0;
+        }
+        let first = self.rng.random_range(0..count);
+        match self.setup.balancer {
+            Balancer::Random => first,
+            Balancer::LeastConnections => {
+                let in_turn = (first..count).chain(0..first);
+                in_turn.min_by_key(|&number| self.gateways[number].open_requests()).unwrap_or(first)
+            }
+        }
     }
 
     pub(super) fn submit_to_gateway(&mut self, id: CallId) {
         let number = self.choose_gateway();
-        let error = self.rng.random_range(self.setting.estimate.clone());
-        let ((gateway, calls), active) = (&mut self.gateways[number], &mut self.calls[id]);
-        let (ticket, decision) = gateway.submit(self.now, &self.setting, &active.call, error);
-        active.paced = Some(Box::new(Paced { gateway: number, ticket, ..Paced::default() }));
-        match decision {
-            Some(decision) => self.follow(number, id, decision),
-            None => drop(calls.insert(ticket, id)),
-        }
+        let error = self.rng.random_range(self.setup.estimate.clone());
+        let gateway = &mut self.gateways[number];
+        let mut request = gateway.open(self.now, &self.calls[id].call, error);
+        let step = gateway.pacer.submit(self.now, &mut request);
+        self.calls[id].paced = Some(Box::new(Paced::new(number, request)));
+        self.take_step(id, step);
         self.poll_gateways();
     }
 
     pub(super) fn poll_gateways(&mut self) {
         self.gateways_wake = Time::NEVER;
         for number in 0..self.gateways.len() {
-            while let Some((ticket, decision)) = self.gateways[number].0.engine.poll(self.now) {
-                self.follow(number, self.gateways[number].1[ticket], decision);
+            while let Some((ticket, decision)) = self.gateways[number].pacer.poll(self.now) {
+                let gateway = &mut self.gateways[number];
+                let Some(id) = gateway.waiting.remove(ticket) else { continue };
+                let Some(paced) = &mut self.calls[id].paced else { continue };
+                let step = gateway.pacer.decided(self.now, &mut paced.request, decision);
+                self.take_step(id, step);
             }
-            let deadline = self.gateways[number].0.engine.next_deadline();
+            let deadline = self.gateways[number].pacer.next_deadline();
             self.gateways_wake = self.gateways_wake.min(deadline.unwrap_or(Time::NEVER));
         }
     }
 
-    fn follow(&mut self, gateway: usize, id: CallId, decision: Decision) {
+    fn take_step(&mut self, id: CallId, step: Step) {
         let active = &mut self.calls[id];
-        match decision {
-            Decision::Admitted(admission) => {
-                let waited_for = admission.waited_for.map(|obstacle| obstacle.verdict());
-                active.verdict = waited_for.or(active.verdict);
-                active.provider = self.gateways[gateway].0.provider_of(admission.lane);
+        let Some(paced) = &active.paced else { return };
+        let gateway = &mut self.gateways[paced.gateway];
+        match step {
+            Step::Wait => {
+                gateway.waiting.insert(paced.request.ticket(), id);
+            }
+            Step::Send => {
+                active.provider = gateway.provider_of(&paced.request);
                 self.leave(id);
             }
-            Decision::Refused(obstacle) => {
-                active.verdict = Some(obstacle.verdict());
-                let subject = Subject { speaker: Speaker::Gateway, ..SUBJECT };
-                self.caller_is_refused(id, Advice::of(&refusal(&obstacle, self.now, &subject)));
+            Step::Refuse(obstacle) => {
+                let advice =
+                    Advice::of(&paced.request.refusal(self.now, &obstacle, Speaker::Gateway));
+                self.finish_at_gateway(id, Ending::Refused(obstacle));
+                self.caller_is_refused(id, advice);
+            }
+            Step::NoUpstream => {
+                self.finish_at_gateway(id, Ending::Error(StatusCode::NOT_FOUND));
+                self.caller_is_refused(id, Advice { retry: false, wait: None });
             }
         }
     }
 
+    /// Hands a provider's refusal to the gateway, and says whether the gateway will try again.
     pub(super) fn gateway_retries(&mut self, id: CallId) -> bool {
-        let active = &mut self.calls[id];
-        let Some(paced) = &active.paced else { return false };
-        let (gateway, calls) = &mut self.gateways[paced.gateway];
-        let engine = &mut gateway.engine;
-        let retries = paced.throttle.is_some_and(|throttle| {
-            active.verdict = Some(engine.verdict_on(paced.ticket, &throttle));
-            engine.failed(
-                self.now,
-                paced.ticket,
-                &AttemptFailure::Throttled(throttle),
-                &paced.headers,
-            )
-        });
-        match retries {
-            true => drop(calls.insert(paced.ticket, id)),
-            false => engine.settle(self.now, paced.ticket, &Outcome::default()),
+        let Some(paced) = &mut self.calls[id].paced else { return false };
+        let pacer = &mut self.gateways[paced.gateway].pacer;
+        match paced.throttle.map(AttemptFailure::Throttled) {
+            Some(failure)
+                if pacer.attempt_failed(self.now, &mut paced.request, &failure, &paced.headers) =>
+            {
+                self.take_step(id, Step::Wait);
+            }
+            Some(_) => self.finish_at_gateway(id, Ending::Throttled),
+            None => self.finish_at_gateway(id, Ending::Error(StatusCode::BAD_REQUEST)),
         }
+        let retries = self.calls[id].paced.is_some();
         self.poll_gateways();
         retries
     }
 
-    pub(super) fn gateway_sees_beginning(&mut self, id: CallId) {
-        let Some(active) = self.calls.get(id) else { return };
-        let Some(paced) = &active.paced else { return };
-        let (gateway, _) = &mut self.gateways[paced.gateway];
-        let read_at = if active.call.stream { ReadAt::Admission } else { ReadAt::End };
-        gateway.engine.accepted(self.now, paced.ticket, &paced.headers, read_at);
-        gateway.note_cached(active.left_at, &active.call, active.provider);
-        gateway.engine.began(self.now, paced.ticket, active.tokens);
-        if active.call.stream {
-            self.poll_gateways();
-        }
+    pub(super) fn gateway_sees_stream_begin(&mut self, id: CallId) {
+        let Some(active) = self.calls.get_mut(id) else { return };
+        let Some(paced) = &mut active.paced else { return };
+        let pacer = &mut self.gateways[paced.gateway].pacer;
+        pacer.accepted(self.now, &paced.request, &paced.headers, ReadAt::Admission);
+        let prompt = Usage::of(active.tokens, 0);
+        let progress =
+            ReplyProgress { reported: Some(&prompt), output: 0, has_hidden_output: false };
+        pacer.progressed(self.now, &mut paced.request, progress);
+        self.poll_gateways();
     }
 
     pub(super) fn gateway_sees_output(&mut self, id: CallId) {
-        let active = &self.calls[id];
-        if let Some(paced) = active.paced.as_ref().filter(|_| active.call.stream) {
-            let (gateway, _) = &mut self.gateways[paced.gateway];
-            gateway.engine.generated(self.now, paced.ticket, active.tokens.output);
+        let active = &mut self.calls[id];
+        if let Some(paced) = &mut active.paced
+            && active.call.stream
+        {
+            let progress = ReplyProgress {
+                reported: None,
+                output: active.tokens.output,
+                has_hidden_output: false,
+            };
+            self.gateways[paced.gateway].pacer.progressed(self.now, &mut paced.request, progress);
             self.poll_gateways();
         }
     }
 
     pub(super) fn gateway_sees_end(&mut self, id: CallId) {
-        if !self.calls[id].call.stream {
-            self.gateway_sees_beginning(id);
-        }
         let active = &self.calls[id];
-        if let Some(paced) = &active.paced {
-            let outcome = Outcome { tokens: active.tokens, measured: true, ..Outcome::default() };
-            self.gateways[paced.gateway].0.engine.settle(self.now, paced.ticket, &outcome);
-            self.poll_gateways();
+        let Some(paced) = &active.paced else { return };
+        if !active.call.stream {
+            self.gateways[paced.gateway].pacer.accepted(
+                self.now,
+                &paced.request,
+                &paced.headers,
+                ReadAt::End,
+            );
         }
+        self.finish_at_gateway(id, Ending::Complete(Usage::of(active.tokens, 0)));
+        self.poll_gateways();
+    }
+
+    fn finish_at_gateway(&mut self, id: CallId, ending: Ending) {
+        let active = &mut self.calls[id];
+        let Some(mut paced) = active.paced.take() else { return };
+        self.gateways[paced.gateway].pacer.finish(self.now, &mut paced.request, ending);
+        active.verdict = paced.request.history.verdict().or(active.verdict);
     }
 }

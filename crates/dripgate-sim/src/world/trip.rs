@@ -6,22 +6,23 @@ use dripgate_core::{Cause, Limit, Meter, Obstacle, Time, Verdict};
 use dripgate_wire::speed;
 use rand::RngExt;
 
-use super::caller::Active;
-use super::{CallId, Event, Simulation};
+use super::caller::CallState;
+use super::{Event, Simulation};
 use crate::provider::Route;
+use crate::traffic::CallId;
 
-impl Active {
+impl CallState {
     /// The tokens of the next piece of its output.
     fn next_piece(&self, route: &Route) -> u64 {
         let (total, done) = (self.call.output, self.tokens.output);
-        speed::stretch(total, done).max(route.piece).min(total - done)
+        speed::next_piece(total, done).max(route.piece).min(total - done)
     }
 }
 
 impl Simulation<'_> {
     /// When something that is sent now reaches the other side.
     fn across(&mut self, id: CallId) -> Time {
-        let trip = &self.setting.providers[self.calls[id].provider].timing.network;
+        let trip = &self.setup.providers[self.calls[id].provider].timing.network;
         let micros = trip.start().as_micros() as u32..=trip.end().as_micros() as u32;
         self.now + Duration::from_micros(self.rng.random_range(micros).max(1).into())
     }
@@ -35,7 +36,7 @@ impl Simulation<'_> {
     pub(super) fn reach_provider(&mut self, id: CallId) {
         let (now, active) = (self.now, &mut self.calls[id]);
         let provider = &mut self.providers[active.provider];
-        let route = provider.route(now, &self.setting, &active.call);
+        let route = provider.route(now, &self.setup, &active.call);
         match provider.admit(now, &route, &active.call) {
             Ok((ticket, tokens)) => {
                 (active.at_provider, active.admitted_at) = (Some((route, ticket)), now);
@@ -77,14 +78,14 @@ impl Simulation<'_> {
         let quota = &mut self.providers[active.provider].quotas[route.quota];
         quota.count(Meter::Requests, 1);
         quota.count(Meter::Input, input);
-        report.teams[active.call.team].count_served(wait, input);
+        report.workspaces[active.call.workspace].count_served(wait, input);
         report.cache_writes = report.cache_writes.saturating_add(tokens.cache_write);
         report.cache_reads = report.cache_reads.saturating_add(tokens.cache_read);
     }
 
     fn begin_reply(&mut self, id: CallId, route: &Route) {
         let (now, active) = (self.now, &mut self.calls[id]);
-        let timing = &self.setting.providers[active.provider].timing;
+        let timing = &self.setup.providers[active.provider].timing;
         let (first_token, provider) = (timing.first_token, &self.providers[active.provider]);
         let first_piece = now + first_token + timing.to_generate(active.next_piece(route));
         let (caches, streams) = (active.call.prompt.is_some(), active.call.stream);
@@ -120,7 +121,7 @@ impl Simulation<'_> {
         active.tokens.output += piece;
         if active.tokens.output < active.call.output {
             provider.generated(now, ticket, active.tokens.output);
-            let timing = &self.setting.providers[active.provider].timing;
+            let timing = &self.setup.providers[active.provider].timing;
             let at = now + timing.to_generate(active.next_piece(&route));
             self.schedule(at, Event::Generate, id);
             return self.gateway_sees_output(id);

@@ -5,7 +5,7 @@
 mod cases;
 mod rows;
 mod sizes;
-mod weather;
+mod variation;
 
 use rows::{CLAUDE_API, Figures, PLATFORMS, REPLICAS, Row};
 use sizes::Sizes;

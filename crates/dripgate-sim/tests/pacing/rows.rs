@@ -5,12 +5,14 @@ use std::time::Duration;
 use dripgate_core::Meter::{Input, Output, Requests};
 use dripgate_core::{Amount, Limits, MINUTE, Meter, Priority, RampPolicy, ScopeLimits, Share};
 use dripgate_sim::traffic::at_random;
-use dripgate_sim::{Arrival, Balancer, Call, Crew, Provider, Report, Setting, Strategy, Team};
+use dripgate_sim::{
+    Arrival, Balancer, Call, ProviderSetup, Report, Setup, Strategy, Workers, WorkspaceSetup,
+};
 use dripgate_wire::platform::Platform;
 
 use self::Upstream::{Binds, Bursts, Capped, Pair, Ramps, Told, Untold, Workspace};
 use crate::sizes::Sizes;
-use crate::weather::varied;
+use crate::variation::varied;
 
 const WORKERS: usize = 120;
 const MINUTES: u32 = 11;
@@ -153,18 +155,20 @@ fn ramp(seed: u64) -> (u32, u32) {
 }
 
 impl Upstream {
-    fn providers(self, seed: u64) -> Vec<Provider> {
-        let claude = |limits| Provider::new(Platform::Anthropic, limits);
+    fn providers(self, seed: u64) -> Vec<ProviderSetup> {
+        let claude = |limits| ProviderSetup::new(Platform::Anthropic, limits);
         let mut first = match self {
             Binds(meter) | Ramps(meter) => claude(limits(Some(meter), MINUTE)),
             Bursts(meter) => claude(limits(Some(meter), Duration::from_secs(1))),
             Capped | Workspace(_) => claude(limits(None, MINUTE)),
             Told(platform, meter) | Untold(platform, meter) => {
-                Provider::new(platform, limits(Some(meter), MINUTE))
+                ProviderSetup::new(platform, limits(Some(meter), MINUTE))
             }
             Pair(second) => {
                 let platforms = [Platform::Anthropic, second];
-                return platforms.map(|p| Provider::new(p, limits(Some(Input), MINUTE))).into();
+                return platforms
+                    .map(|p| ProviderSetup::new(p, limits(Some(Input), MINUTE)))
+                    .into();
             }
         };
         match self {
@@ -199,10 +203,12 @@ impl Row {
             && got.longest_wait < 4 * MINUTE
     }
 
-    fn teams(&self) -> Vec<Team> {
-        let (mut batch, mut other) = (Team::named("batch"), Team::named("other"));
+    fn workspaces(&self) -> Vec<WorkspaceSetup> {
+        let (mut batch, mut other) =
+            (WorkspaceSetup::named("batch"), WorkspaceSetup::named("other"));
         if self.company == Company::Chat {
-            (batch.policy.priority, other.policy.priority) = (Priority::Low, Priority::High);
+            (batch.at_gateway.priority, other.at_gateway.priority) =
+                (Priority::Low, Priority::High);
         }
         other.bypasses = self.company == Company::Colleague;
         if let Workspace(meter) = self.upstream {
@@ -213,22 +219,25 @@ impl Row {
         vec![batch, other]
     }
 
-    fn setting(&self, seed: u64) -> Setting {
-        Setting {
+    fn setup(&self, seed: u64) -> Setup {
+        Setup {
             replicas: if self.fleet.is_some() { 3 } else { 1 },
             balancer: self.fleet.unwrap_or(Balancer::Random),
             measured: MINUTE..MINUTES * MINUTE,
-            ..varied(seed, self.upstream.providers(seed), self.teams())
+            ..varied(seed, self.upstream.providers(seed), self.workspaces())
         }
     }
 
     /// Even seeds stream, and odd ones do not.
     pub fn run(&self, sizes: &Sizes, seed: u64) -> Figures {
-        let setting = self.setting(seed);
-        let call =
-            |team, stream, (input, output)| Call { team, stream, ..Call::sized(input, output) };
+        let setup = self.setup(seed);
+        let call = |workspace, stream, (input, output)| Call {
+            workspace,
+            stream,
+            ..Call::sized(input, output)
+        };
         let batch = sizes.draws(seed).map(|size| call(0, seed.is_multiple_of(2), size));
-        let crew = Crew { workers: WORKERS, calls: Box::new(batch) };
+        let group = Workers { workers: WORKERS, calls: Box::new(batch) };
 
         let per_minute = match self.company {
             Company::None => 0.0,
@@ -238,12 +247,12 @@ impl Row {
         let times = at_random(seed, per_minute, Duration::ZERO..MINUTES * MINUTE);
         let others = times.zip(sizes.draws(!seed));
         let others = others.map(|(at, size)| Arrival { at, call: call(1, true, size) });
-        let report = dripgate_sim::run(&setting, Strategy::Dripgate, others, vec![crew]);
-        self.figures(&setting, &report)
+        let report = dripgate_sim::run(&setup, Strategy::Dripgate, others, vec![group]);
+        self.figures(&setup, &report)
     }
 
-    fn figures(&self, setting: &Setting, report: &Report) -> Figures {
-        let (batch, other) = (&report.teams[0], &report.teams[1]);
+    fn figures(&self, setup: &Setup, report: &Report) -> Figures {
+        let (batch, other) = (&report.workspaces[0], &report.workspaces[1]);
         let has_chat = self.company == Company::Chat;
         let share = |meter| report.per_minute(meter) / limit(meter) as f64;
         let used = match self.upstream {
@@ -251,7 +260,7 @@ impl Row {
                 let kept_for_chat = u32::from(has_chat) * if self.fleet.is_some() { 3 } else { 2 };
                 report.slot_time.div_duration_f64(report.span * (CAP - kept_for_chat))
             }
-            Ramps(meter) => share(meter) / ramp_mean(setting),
+            Ramps(meter) => share(meter) / ramp_mean(setup),
             Pair(_) => share(Input) / 2.0,
             Binds(meter) | Bursts(meter) | Workspace(meter) | Told(_, meter) | Untold(_, meter) => {
                 share(meter)
@@ -271,11 +280,11 @@ impl Row {
 }
 
 /// The mean share of the rate limit that a perfect climb has over the measured part.
-fn ramp_mean(setting: &Setting) -> f64 {
-    let (start, step) = ramp(setting.seed);
-    let offset = (setting.phase + setting.providers[0].clock_ahead).as_secs();
+fn ramp_mean(setup: &Setup) -> f64 {
+    let (start, step) = ramp(setup.seed);
+    let offset = (setup.phase + setup.providers[0].clock_ahead).as_secs();
     let first = offset / 60;
-    let seconds = setting.measured.start.as_secs()..setting.measured.end.as_secs();
+    let seconds = setup.measured.start.as_secs()..setup.measured.end.as_secs();
     let share = |second: u64| {
         let minutes = ((second + offset) / 60 - first) as u32;
         f64::from((start.max(step) + step * minutes).min(100)) / 100.0

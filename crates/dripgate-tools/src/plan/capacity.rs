@@ -1,8 +1,8 @@
 //! What one request takes from each bucket, and so how many the limits allow.
 
 use dripgate_core::{
-    Decision, Engine, FlowId, Limits, Meter, OrgPolicy, Outcome, PoolId, QueueLimits, Request,
-    Reservation, ScopeLimits, Time, Tokens, WorkspacePolicy,
+    AdmissionRequest, Decision, Engine, FinalUsage, FlowId, Limits, Meter, PoolId, QueueLimits,
+    Reservation, ScopeKind, ScopeLimits, ScopePolicy, Submission, Time, Tokens,
 };
 
 use super::{Quota, Volume, Workload};
@@ -48,7 +48,8 @@ impl Capacity {
             let MeterKey { meter, key: name } = METERS[index];
             let alone = std::array::from_fn(|other| limits[other].filter(|_| other == index));
             let (mut engine, flow) = engine(alone);
-            let (_, decision) = engine.submit(Time::EPOCH, flow, request.clone());
+            let Submission { ticket: _, decision } =
+                engine.submit(Time::EPOCH, flow, request.clone());
             let never_fits = matches!(decision, Some(Decision::Refused(_)));
             let (limit, held, charged) = (limits[index], held[index], charged[index]);
             Bucket { meter, name, limit, held, charged, never_fits }
@@ -129,32 +130,32 @@ impl Capacity {
     }
 }
 
-pub fn request(workload: &Workload, reservation: Reservation) -> Request {
-    Request {
+pub fn request(workload: &Workload, reservation: Reservation) -> AdmissionRequest {
+    AdmissionRequest {
         tokens: workload.tokens,
         max_tokens: workload.max_tokens(),
         counts_cache_reads: workload.model.counts_cache_reads,
         reservation,
-        ..Request::default()
+        ..AdmissionRequest::default()
     }
 }
 
-pub fn policy(limits: [Option<u64>; 3]) -> OrgPolicy {
+pub fn policy(limits: [Option<u64>; 3]) -> ScopePolicy {
     let limits = ScopeLimits { pools: Limits::per_minute(limits).into(), ..ScopeLimits::default() };
-    OrgPolicy { limits, ramp: None }
+    ScopePolicy::from(limits)
 }
 
 /// An engine with full buckets of these limits.
 pub fn engine(limits: [Option<u64>; 3]) -> (Engine, FlowId) {
     let mut engine = Engine::new(0, QueueLimits::default());
-    let org = engine.add_org(policy(limits));
-    let workspace = engine.add_workspace(org, WorkspacePolicy::default());
+    let org = engine.add_organization(policy(limits));
+    let workspace = engine.add_scope(org, ScopeKind::Workspace, ScopePolicy::default());
     let flow = engine.flow(Time::EPOCH, workspace, PoolId(0), None);
     (engine, flow)
 }
 
 /// What the engine has taken from each bucket while `request` runs, and once it has ended.
-fn debits(request: &Request, tokens: Tokens) -> [[u64; 3]; 2] {
+fn debits(request: &AdmissionRequest, tokens: Tokens) -> [[u64; 3]; 2] {
     let (mut engine, flow) = engine([Some(Tokens::MAX); 3]);
     let taken = |engine: &Engine| {
         let levels = engine.levels(Time::EPOCH, flow).organization;
@@ -162,8 +163,8 @@ fn debits(request: &Request, tokens: Tokens) -> [[u64; 3]; 2] {
             levels[meter].map_or(0, |level| level.limit - level.remaining)
         })
     };
-    let (ticket, _) = engine.submit(Time::EPOCH, flow, request.clone());
+    let Submission { ticket, decision: _ } = engine.submit(Time::EPOCH, flow, request.clone());
     let running = taken(&engine);
-    engine.settle(Time::EPOCH, ticket, &Outcome { tokens, ..Outcome::default() });
+    engine.settle(Time::EPOCH, ticket, &FinalUsage { tokens, ..FinalUsage::default() });
     [running, taken(&engine)]
 }

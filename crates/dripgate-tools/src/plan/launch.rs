@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use dripgate_core::{LaunchPolicy, MINUTE, OrgPolicy, RampPolicy, Share};
-use dripgate_sim::{Arrival, Call, Crew, Setting, Strategy, Team};
+use dripgate_core::{LaunchPolicy, MINUTE, RampPolicy, ScopePolicy, Share};
+use dripgate_sim::{Arrival, Call, Setup, Strategy, Workers, WorkspaceSetup};
 
 use super::capacity::{Capacity, policy};
 use super::{Quota, Volume, Workload};
@@ -70,7 +70,7 @@ pub fn time_to(schedule: &LaunchPolicy, share: f64) -> Duration {
 
 /// A workload from a cold start, through a gateway that is told the limits but not the ramp.
 struct Trial {
-    limits: OrgPolicy,
+    limits: ScopePolicy,
     duration: Duration,
     call: Call,
     /// Requests a minute that come whatever happens. Without it, workers take all that they get.
@@ -107,14 +107,14 @@ impl Trial {
     }
 
     fn refusals(&self, schedule: Option<&LaunchPolicy>, phase: Duration) -> u64 {
-        let mut team = Team::named("planned");
-        team.policy.launch = schedule.cloned();
+        let mut workspace = WorkspaceSetup::named("planned");
+        workspace.at_gateway.launch = schedule.cloned();
         let climb = schedule.map_or(Duration::ZERO, |schedule| time_to(schedule, 1.0));
         let length = climb + 2 * self.duration + 4 * MINUTE;
-        let provider = OrgPolicy { ramp: Some(RampPolicy::default()), ..self.limits.clone() };
-        let mut setting = Setting::new(provider, vec![team]);
-        setting.gateway = self.limits.clone();
-        (setting.phase, setting.measured) = (phase, Duration::ZERO..length);
+        let provider = ScopePolicy { ramp: Some(RampPolicy::default()), ..self.limits.clone() };
+        let mut setup = Setup::new(provider, vec![workspace]);
+        setup.gateway.limits.others = self.limits.limits.pools.others;
+        (setup.phase, setup.measured) = (phase, Duration::ZERO..length);
 
         let calls = std::iter::repeat_n(self.call.clone(), self.requests);
         let times =
@@ -122,9 +122,8 @@ impl Trial {
         let times = times.take_while(|&seconds| seconds < length.as_secs_f64());
         let arrivals =
             times.map(|at| Arrival { at: Duration::from_secs_f64(at), call: self.call.clone() });
-        let crew =
-            self.rate.is_none().then(|| Crew { workers: self.workers, calls: Box::new(calls) });
-        dripgate_sim::run(&setting, Strategy::Dripgate, arrivals, Vec::from_iter(crew))
-            .upstream_429s
+        let group =
+            self.rate.is_none().then(|| Workers { workers: self.workers, calls: Box::new(calls) });
+        dripgate_sim::run(&setup, Strategy::Dripgate, arrivals, Vec::from_iter(group)).upstream_429s
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Context;
 use dripgate_core::{Time, Tokens};
 use dripgate_wire::catalog::{Catalog, Model};
-use dripgate_wire::platform::plain_model_name;
+use dripgate_wire::platform::canonical_model_name;
 
 use super::Volume;
 use crate::trace::{Record, Trace};
@@ -27,7 +27,7 @@ pub fn measure(mut trace: Trace, wanted: Option<&Model>) -> anyhow::Result<Measu
     let (mut total, mut has_blocks) = (0, false);
     for record in &mut trace {
         let record = record?;
-        let name = record.model.as_deref().map(plain_model_name);
+        let name = record.model.as_deref().map(canonical_model_name);
         let model = name.and_then(|name| Catalog::built_in().model(&name));
         pools.entry(model.map(|model| model.pool.as_str())).or_default().add(&record, model);
         (total, has_blocks) = (total + 1, has_blocks || !record.blocks.is_empty());

@@ -1,7 +1,9 @@
 use std::collections::VecDeque;
 
-use dripgate_core::{Decision, MINUTE, Meter, OrgPolicy, Outcome, RampPolicy, Time};
-use dripgate_sim::{Call, Crew, Report, Setting, Strategy, Team};
+use dripgate_core::{
+    Decision, FinalUsage, MINUTE, Meter, RampPolicy, ScopePolicy, Submission, Time,
+};
+use dripgate_sim::{Call, Report, Setup, Strategy, Workers, WorkspaceSetup};
 use serde_json::json;
 
 use super::*;
@@ -39,15 +41,15 @@ fn assert_within_2_percent(planned: f64, simulated: f64) {
 }
 
 /// Runs the plan's requests through the gateway, as many at a time as keep the limits busy.
-fn simulate(plan: &Plan, setting: &Setting, requests: usize) -> Report {
+fn simulate(plan: &Plan, setup: &Setup, requests: usize) -> Report {
     let Tokens { input, output, .. } = plan.workload.tokens;
     let call = Call { input, output, max_tokens: output, ..Call::default() };
     let workers = plan.capacity.max_rate() as usize;
-    let crew = Crew { workers, calls: Box::new(std::iter::repeat_n(call, requests)) };
-    dripgate_sim::run(setting, Strategy::Dripgate, std::iter::empty(), vec![crew])
+    let group = Workers { workers, calls: Box::new(std::iter::repeat_n(call, requests)) };
+    dripgate_sim::run(setup, Strategy::Dripgate, std::iter::empty(), vec![group])
 }
 
-fn provider(plan: &Plan) -> OrgPolicy {
+fn provider(plan: &Plan) -> ScopePolicy {
     capacity::policy(plan.quota.limits(plan.workload.model))
 }
 
@@ -70,13 +72,13 @@ fn agrees_with_the_simulator_whichever_limit_binds() {
     for (tokens, binding) in cases {
         let plan = on_start(SONNET, tokens, Volume::Batch(20_000));
         assert_eq!(plan.to_json()["binding"], binding);
-        let mut setting = Setting::new(provider(&plan), vec![Team::named("batch")]);
-        let whole = simulate(&plan, &setting, 20_000);
+        let mut setup = Setup::new(provider(&plan), vec![WorkspaceSetup::named("batch")]);
+        let whole = simulate(&plan, &setup, 20_000);
         assert_eq!(whole.served(), 20_000);
         assert_within_2_percent(plan.minutes().unwrap(), whole.span.as_secs_f64() / 60.0);
 
-        setting.measured = 5 * MINUTE..15 * MINUTE;
-        let steady = simulate(&plan, &setting, usize::MAX);
+        setup.measured = 5 * MINUTE..15 * MINUTE;
+        let steady = simulate(&plan, &setup, usize::MAX);
         assert_within_2_percent(plan.capacity.max_rate(), steady.per_minute(Meter::Requests));
     }
 }
@@ -85,14 +87,14 @@ fn agrees_with_the_simulator_whichever_limit_binds() {
 fn minutes_on_the_engine(plan: &Plan, mut requests: u64) -> f64 {
     let (mut engine, flow) = capacity::engine(plan.quota.limits(plan.workload.model));
     let request = capacity::request(&plan.workload, plan.capacity.reservation);
-    let outcome = Outcome { tokens: plan.workload.tokens, ..Outcome::default() };
+    let outcome = FinalUsage { tokens: plan.workload.tokens, ..FinalUsage::default() };
     let (mut now, mut running) = (Time::EPOCH, VecDeque::new());
     while requests > 0 {
         while let Some((_, ticket)) = running.pop_front_if(|(end, _)| *end <= now) {
             engine.settle(now, ticket, &outcome);
         }
         match engine.submit(now, flow, request.clone()) {
-            (ticket, Some(Decision::Admitted(_))) => {
+            Submission { ticket, decision: Some(Decision::Admitted(_)) } => {
                 running.push_back((now + plan.workload.duration(), ticket));
                 requests -= 1;
             }
@@ -165,12 +167,12 @@ fn the_launch_line_loads_and_gets_past_the_ramp_at_full_size() {
         let text = format!("[upstreams.a]\n[orgs.a.workspaces.a]\n{}", plan.launch.line().unwrap());
         let config = Config::parse(&text, "a.toml".as_ref(), Role::Gateway).unwrap();
         let refusals = |launch| {
-            let ramped = OrgPolicy { ramp: Some(RampPolicy::default()), ..provider(&plan) };
-            let mut setting = Setting::new(ramped, vec![Team::named("launched")]);
-            setting.gateway = provider(&plan);
-            setting.teams[0].policy.launch = launch;
-            (setting.phase, setting.measured) = (MINUTE / 6, Duration::ZERO..15 * MINUTE);
-            simulate(&plan, &setting, usize::MAX).upstream_429s
+            let ramped = ScopePolicy { ramp: Some(RampPolicy::default()), ..provider(&plan) };
+            let mut setup = Setup::new(ramped, vec![WorkspaceSetup::named("launched")]);
+            setup.gateway.limits.others = provider(&plan).limits.pools.others;
+            setup.workspaces[0].at_gateway.launch = launch;
+            (setup.phase, setup.measured) = (MINUTE / 6, Duration::ZERO..15 * MINUTE);
+            simulate(&plan, &setup, usize::MAX).upstream_429s
         };
         assert!(refusals(None) > 0, "{tokens:?}");
         assert_eq!(refusals(config.orgs[0].workspaces[0].launch.clone()), 0, "{tokens:?} {text}");

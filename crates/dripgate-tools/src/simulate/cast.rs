@@ -1,11 +1,11 @@
-//! Turns the names in a trace into the simulator's teams and models.
+//! Turns the names in a trace into the simulator's workspaces and models.
 
 use std::collections::HashMap;
 
 use anyhow::ensure;
-use dripgate_sim::{Call, Team, USUAL_MODEL};
+use dripgate_sim::{Call, USUAL_MODEL, WorkspaceSetup};
 use dripgate_wire::estimate::Prompt;
-use dripgate_wire::platform::plain_model_name;
+use dripgate_wire::platform::canonical_model_name;
 
 use super::{Stage, Traffic};
 use crate::trace::{BLOCK_TOKENS, Record};
@@ -18,7 +18,7 @@ const DEFAULT_WORKSPACE: &str = "default";
 pub(super) struct Cast<'a> {
     stage: &'a Stage,
     /// In order of appearance.
-    pub teams: Vec<Team>,
+    pub workspaces: Vec<WorkspaceSetup>,
     numbers: HashMap<String, usize>,
     /// Whose are the requests that name no workspace.
     usual_workspace: &'a str,
@@ -37,20 +37,24 @@ impl<'a> Cast<'a> {
             UsageError(format!("--model: expected one of {}", names.join(", ")))
         })?;
         let usual_workspace = match (&traffic.workspace, stage.workspaces.as_deref()) {
-            (Some(name), Some(known)) if !known.iter().any(|team| team.name == *name) => {
-                let names: Vec<&str> = known.iter().map(|team| team.name.as_str()).collect();
+            (Some(name), Some(known))
+                if !known.iter().any(|workspace| *workspace.at_gateway.name == **name) =>
+            {
+                let names: Vec<&str> =
+                    known.iter().map(|workspace| &*workspace.at_gateway.name).collect();
                 return Err(UsageError(format!(
                     "--workspace: expected one of {}",
                     names.join(", ")
                 )));
             }
-            (Some(name), _) | (None, Some([Team { name, .. }])) => name,
+            (Some(name), _) => name,
+            (None, Some([only])) => &*only.at_gateway.name,
             (None, _) => DEFAULT_WORKSPACE,
         };
-        let (teams, numbers, unknown_models, unconfigured) = Default::default();
+        let (workspaces, numbers, unknown_models, unconfigured) = Default::default();
         Ok(Cast {
             stage,
-            teams,
+            workspaces,
             numbers,
             usual_workspace,
             usual_model,
@@ -73,10 +77,11 @@ impl<'a> Cast<'a> {
             .iter()
             .zip(1..)
             .map(|(hash, blocks)| (hash ^ copy.rotate_right(16), blocks * BLOCK_TOKENS));
-        let minimum = self.stage.setting.models[model].cache_minimum;
+        let minimum = self.stage.setup.models[model].cache_minimum;
         let prompt = || Prompt::of_prefixes(record.input + record.cached, prefixes, minimum);
         Ok(Call {
-            team: self.team(record.workspace.as_deref().unwrap_or(self.usual_workspace))?,
+            workspace: self
+                .workspace_number(record.workspace.as_deref().unwrap_or(self.usual_workspace))?,
             model,
             cached: record.cached,
             prompt: (!record.blocks.is_empty()).then(prompt),
@@ -87,16 +92,18 @@ impl<'a> Cast<'a> {
         })
     }
 
-    fn team(&mut self, name: &str) -> anyhow::Result<usize> {
+    fn workspace_number(&mut self, name: &str) -> anyhow::Result<usize> {
         if let Some(&number) = self.numbers.get(name) {
             return Ok(number);
         }
-        let number = self.teams.len();
+        let number = self.workspaces.len();
         ensure!(number < MOST_WORKSPACES, "the trace has over {MOST_WORKSPACES} workspaces");
         let configured = self.stage.workspaces.as_ref();
-        let team = configured.map(|known| known.iter().find(|team| team.name == name));
-        self.unconfigured += u64::from(matches!(team, Some(None)));
-        self.teams.push(team.flatten().cloned().unwrap_or_else(|| Team::named(name)));
+        let workspace = configured
+            .map(|known| known.iter().find(|workspace| *workspace.at_gateway.name == *name));
+        self.unconfigured += u64::from(matches!(workspace, Some(None)));
+        self.workspaces
+            .push(workspace.flatten().cloned().unwrap_or_else(|| WorkspaceSetup::named(name)));
         self.numbers.insert(name.to_owned(), number);
         Ok(number)
     }
@@ -121,9 +128,9 @@ impl Stage {
     /// In any platform's spelling.
     fn model_named(&self, name: &str) -> Option<usize> {
         let model = self.catalog.model(name).or_else(|| {
-            let name = plain_model_name(&name.trim().to_lowercase());
+            let name = canonical_model_name(&name.trim().to_lowercase());
             self.catalog.model(&name).or_else(|| self.catalog.model(&format!("claude-{name}")))
         })?;
-        self.setting.models.iter().position(|known| known.id == model.id)
+        self.setup.models.iter().position(|known| known.id == model.id)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use dripgate_core::{MINUTE, Meter, Time};
 use dripgate_sim::traffic::at_random;
-use dripgate_sim::{Arrival, Call, Crew, Report, Setting, Simulation, Strategy};
+use dripgate_sim::{Arrival, Call, Report, Setup, Simulation, Strategy, Workers};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::cast::Cast;
@@ -55,8 +55,8 @@ struct Runs<'a> {
     stage: &'a Stage,
     cast: Cast<'a>,
     simulations: Vec<(Strategy, Simulation<'static>)>,
-    /// How many of the cast's teams the simulations have.
-    teams: usize,
+    /// How many of the cast's workspaces the simulations have.
+    workspaces: usize,
     bar: ProgressBar,
 }
 
@@ -67,7 +67,8 @@ pub fn compare(
     volume: Volume,
 ) -> anyhow::Result<Comparison> {
     let cast = Cast::new(stage, traffic)?;
-    let mut runs = Runs { stage, cast, simulations: Vec::new(), teams: 0, bar: progress_bar() };
+    let mut runs =
+        Runs { stage, cast, simulations: Vec::new(), workspaces: 0, bar: progress_bar() };
     let mut notes = stage.notes.clone();
     let title = match volume {
         Volume::Trace { mut trace, scale } => {
@@ -85,8 +86,7 @@ pub fn compare(
     notes.extend(runs.cast.notes());
     let finish = |(strategy, run): (Strategy, Simulation)| (strategy.name(), run.finish());
     let reports: Vec<(_, Report)> = runs.simulations.into_iter().map(finish).collect();
-    let ramp =
-        stage.setting.providers[0].policy.ramp.map_or("", |_| ", with the assumed ramp limit");
+    let ramp = stage.setup.providers[0].policy.ramp.map_or("", |_| ", with the assumed ramp limit");
     let setup = vec![format!("Platform: {}{ramp}. {}", stage.platform(), tables::quotas(&reports))];
     Ok(Comparison { title, setup, runs: reports, notes })
 }
@@ -102,19 +102,19 @@ impl Runs<'_> {
     /// The ramp, and a caller who waits for the next minute, go by the clock of `first`.
     fn start(&mut self, strategies: &[Strategy], first: Time) {
         let phase = first - Time::start_of_minute(first.minute());
-        let setting = Setting { phase, ..self.stage.setting.clone() };
-        let start = |&strategy: &Strategy| (strategy, Simulation::new(setting.clone(), strategy));
+        let setup = Setup { phase, ..self.stage.setup.clone() };
+        let start = |&strategy: &Strategy| (strategy, Simulation::new(setup.clone(), strategy));
         self.simulations = strategies.iter().map(start).collect();
     }
 
     fn call(&mut self, record: &Record, copy: u64) -> anyhow::Result<Call> {
         let call = self.cast.call(record, copy)?;
-        for team in &self.cast.teams[self.teams..] {
+        for workspace in &self.cast.workspaces[self.workspaces..] {
             for (strategy, simulation) in &mut self.simulations {
-                simulation.add_team(self.stage.team_for(*strategy, team));
+                simulation.add_workspace(self.stage.workspace_for(*strategy, workspace));
             }
         }
-        self.teams = self.cast.teams.len();
+        self.workspaces = self.cast.workspaces.len();
         Ok(call)
     }
 
@@ -168,7 +168,7 @@ impl Runs<'_> {
     ) -> anyhow::Result<String> {
         self.start(strategies, Time::EPOCH);
         let call = self.call(like, 0)?;
-        let times = at_random(self.stage.setting.seed, per_minute, Duration::ZERO..duration);
+        let times = at_random(self.stage.setup.seed, per_minute, Duration::ZERO..duration);
         for (count, at) in (1..).zip(times) {
             self.arrive(at, &call)?;
             show(&self.bar, count, || Some(at.div_duration_f64(duration)));
@@ -192,7 +192,11 @@ impl Runs<'_> {
         let workers = workers.unwrap_or_else(|| self.enough_workers(&call)).min(requests);
         let all = (requests * strategies.len() as u64) as f64;
         for (done, (_, simulation)) in (0..).zip(&mut self.simulations) {
-            simulation.hire(Crew::batch(workers as usize, requests as usize, call.clone()));
+            simulation.add_workers(Workers::batch(
+                workers as usize,
+                requests as usize,
+                call.clone(),
+            ));
             let mut steps = 0;
             while simulation.step() {
                 steps += 1;
@@ -206,10 +210,10 @@ impl Runs<'_> {
 
     /// Twice as many as the provider's limits keep busy.
     fn enough_workers(&self, call: &Call) -> u64 {
-        let (setting, platform) = (&self.stage.setting, self.stage.platform());
-        let provider = &setting.providers[0];
-        let limits = provider.policy.limits.pools.get(setting.pool(platform, call.model));
-        let weight = platform.reservation(&setting.models[call.model]).output_weight();
+        let (setup, platform) = (&self.stage.setup, self.stage.platform());
+        let provider = &setup.providers[0];
+        let limits = provider.policy.limits.pools.get(setup.pool(platform, call.model));
+        let weight = platform.reservation(&setup.models[call.model]).output_weight();
         let input = call.input.saturating_add(call.output.saturating_mul(weight));
         let costs = [(Meter::Requests, 1), (Meter::Input, input), (Meter::Output, call.output)];
         let rates = costs.into_iter().filter_map(|(meter, cost)| {

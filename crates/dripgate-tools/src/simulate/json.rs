@@ -1,6 +1,6 @@
 //! A comparison for programs.
 
-use dripgate_sim::{Report, TeamReport};
+use dripgate_sim::{Report, WorkspaceReport};
 use serde_json::{Map, Value, json};
 
 use super::Comparison;
@@ -14,9 +14,10 @@ impl Comparison {
 
 fn of_run(report: &Report) -> Value {
     let rounded = |figure: f64| (figure * 1e4).round() / 1e4;
-    let workspaces = report.teams.iter().map(|team| (team.name.clone(), of_team(team)));
+    let workspaces =
+        report.workspaces.iter().map(|workspace| (workspace.name.clone(), of_team(workspace)));
     let (binding, quota_used) = report.quota_used().unzip();
-    let mut run = of_team(&report.all_teams());
+    let mut run = of_team(&report.all_workspaces());
     run["upstream_429s"] = report.upstream_429s.into();
     run["upstream_529s"] = report.upstream_529s.into();
     run["quota_used"] = rounded(quota_used.unwrap_or(0.0)).into();
@@ -28,12 +29,12 @@ fn of_run(report: &Report) -> Value {
     run
 }
 
-fn of_team(team: &TeamReport) -> Value {
+fn of_team(workspace: &WorkspaceReport) -> Value {
     json!({
-        "requests": team.requests,
-        "served": team.served,
-        "failed": team.failed,
-        "wait_p50_ms": team.wait_at(0.5).as_millis() as u64,
-        "wait_p99_ms": team.wait_at(0.99).as_millis() as u64,
+        "requests": workspace.requests,
+        "served": workspace.served,
+        "failed": workspace.failed,
+        "wait_p50_ms": workspace.wait_at(0.5).as_millis() as u64,
+        "wait_p99_ms": workspace.wait_at(0.99).as_millis() as u64,
     })
 }

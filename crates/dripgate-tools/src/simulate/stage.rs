@@ -1,11 +1,14 @@
 //! From flags and a configuration to the provider and the gateway of a run.
 
-use dripgate_core::{Limits, OrgPolicy, PoolId, RampPolicy, WorkspacePolicy};
-use dripgate_sim::{Provider, Setting, Strategy, Team};
+use std::sync::Arc;
+
+use dripgate_core::{Limits, PoolId, RampPolicy};
+use dripgate_pacer::{OrgSettings, Quota, WorkspaceSettings};
+use dripgate_sim::{ProviderSetup, Setup, Strategy, WorkspaceSetup};
 use dripgate_wire::catalog::{Catalog, Model, Tier};
 use dripgate_wire::platform::Platform;
 
-use dripgate_config::{Config, Org, Upstream, UsageError, Workspace};
+use dripgate_config::{Config, Org, Upstream, UsageError};
 
 /// What flags say of the provider. Each takes the place of what a configuration says.
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,10 +22,10 @@ pub struct Overrides {
 }
 
 pub struct Stage {
-    pub(super) setting: Setting,
+    pub(super) setup: Setup,
     pub(super) catalog: Catalog,
     /// The configured workspaces, if there is a configuration.
-    pub(super) workspaces: Option<Vec<Team>>,
+    pub(super) workspaces: Option<Vec<WorkspaceSetup>>,
     pub(super) notes: Vec<String>,
 }
 
@@ -40,51 +43,58 @@ impl Stage {
         let flags = Overrides { tier: flags.tier.or(org.and_then(|org| org.tier)), ..flags };
         let upstream = upstream.filter(|upstream| upstream.platform == platform);
 
-        let provider = Provider::new(platform, Limits::default());
-        let mut setting = Setting::at(provider, catalog.models().to_vec(), Vec::new());
-        let pools = setting.models.iter().enumerate().map(|(index, model)| {
+        let provider = ProviderSetup::new(platform, Limits::default());
+        let mut setup = Setup::at(provider, catalog.models().to_vec(), Vec::new());
+        let pools = setup.models.iter().enumerate().map(|(index, model)| {
             (PoolId(index as u32), flags.limits(platform, upstream, &catalog, model))
         });
-        setting.providers[0].policy.limits.pools.listed = pools.collect();
-        setting.providers[0].policy.ramp = flags.ramp.then(RampPolicy::default);
-        setting.seed = flags.seed;
+        setup.providers[0].policy.limits.pools.listed = pools.collect();
+        setup.providers[0].policy.ramp = flags.ramp.then(RampPolicy::default);
+        setup.seed = flags.seed;
 
-        let mut stage = Stage { setting, catalog, workspaces: None, notes: Vec::new() };
-        if let Some((config, org)) = config.zip(org) {
-            stage.configure(config, org);
+        let mut stage = Stage { setup, catalog, workspaces: None, notes: Vec::new() };
+        if let Some(config) = config {
+            stage.configure(config);
         }
         Ok(stage)
     }
 
     pub(super) fn platform(&self) -> Platform {
-        self.setting.providers[0].platform
+        self.setup.providers[0].platform
     }
 
     /// Callers without a gateway meet their workspace's limits at the provider, if it has any.
-    pub(super) fn team_for(&self, strategy: Strategy, team: &Team) -> Team {
+    pub(super) fn workspace_for(
+        &self,
+        strategy: Strategy,
+        workspace: &WorkspaceSetup,
+    ) -> WorkspaceSetup {
         let is_fenced =
             strategy != Strategy::Dripgate && self.platform().capabilities().workspace_limits;
-        let mut team = team.clone();
-        if is_fenced && !team.policy.limits.shadow {
-            team.at_provider.pools = team.policy.limits.pools.clone();
+        let mut workspace = workspace.clone();
+        if is_fenced && !workspace.at_gateway.limits.shadow {
+            workspace.at_provider.pools =
+                workspace.at_gateway.limits.numbered(|pool| self.pool_at_provider(pool)).pools;
         }
-        team
+        workspace
     }
 
-    fn configure(&mut self, config: &Config, org: &Org) {
-        let models = &self.setting.models;
-        let pool_id = |pool: &str| {
-            let first = models.iter().position(|model| model.pool == pool);
-            PoolId(first.map_or(u32::MAX, |index| index as u32))
+    /// The provider numbers a pool by the position of its first model.
+    fn pool_at_provider(&self, pool: &str) -> PoolId {
+        let first = self.setup.models.iter().position(|model| model.pool == pool);
+        PoolId(first.map_or(u32::MAX, |index| index as u32))
+    }
+
+    fn configure(&mut self, config: &Config) {
+        let settings = config.pacer_settings();
+        let Some(org) = settings.orgs.first() else { return };
+        let workspace = |workspace: &Arc<WorkspaceSettings>| WorkspaceSetup {
+            at_gateway: WorkspaceSettings::clone(workspace),
+            ..WorkspaceSetup::named("")
         };
-        let team = |workspace: &Workspace| {
-            let Workspace { priority, weight, max_wait, .. } = *workspace;
-            let (limits, launch) = (workspace.limits.numbered(pool_id), workspace.launch.clone());
-            let policy = WorkspacePolicy { limits, priority, weight, launch };
-            Team { policy, max_wait, ..Team::named(&workspace.name) }
-        };
-        self.workspaces = Some(org.workspaces.iter().map(team).collect());
-        self.setting.gateway = OrgPolicy { limits: org.limits.numbered(pool_id), ramp: org.ramp };
+        self.workspaces = Some(org.workspaces.iter().map(workspace).collect());
+        self.setup.gateway = OrgSettings::clone(&org.settings);
+        self.setup.catalog = settings.catalog.clone();
         self.notes.extend(config.warnings.iter().cloned());
         if config.upstreams.len() > 1 {
             self.notes.push("all calls go to one upstream; the others are not simulated".into());
@@ -104,11 +114,12 @@ impl Overrides {
         let published: [Option<u64>; 3] = match tier.zip(catalog.pool(&model.pool)) {
             Some((tier, pool)) => catalog.tier_limits(tier, pool).into(),
             None => platform
-                .default_quota(model, upstream.and_then(|u| u.site.region.as_deref()))
+                .default_quota(model, upstream.and_then(|u| u.address.region.as_deref()))
                 .into(),
         };
-        let configured =
-            upstream.map_or([None; 3], |upstream| upstream.quota_of(model, false).into());
+        let configured = upstream.map_or([None; 3], |upstream| {
+            upstream.pacer_settings().configured_limits(Quota::Model { model, fast: false }).into()
+        });
         let figure = |n: usize| self.figures[n].or(configured[n]).or(published[n]);
         Limits::per_minute(std::array::from_fn(figure))
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use comfy_table::{CellAlignment, presets};
 use dripgate_core::Limit;
-use dripgate_sim::{Quota, Report, TeamReport};
+use dripgate_sim::{Quota, Report, WorkspaceReport};
 
 use super::{Comparison, printable};
 use dripgate_wire::format::grouped;
@@ -26,18 +26,18 @@ fn words(heading: &'static str, cells: impl Iterator<Item = String>) -> Column {
     Column { is_figure: false, ..column(heading, cells) }
 }
 
-fn outcomes(teams: &[&TeamReport]) -> [Column; 4] {
+fn outcomes(workspaces: &[&WorkspaceReport]) -> [Column; 4] {
     [
-        column("served", teams.iter().map(|team| grouped(team.served))),
-        column("failed", teams.iter().map(|team| grouped(team.failed))),
-        column("wait p50", teams.iter().map(|team| span(team.wait_at(0.5)))),
-        column("wait p99", teams.iter().map(|team| span(team.wait_at(0.99)))),
+        column("served", workspaces.iter().map(|workspace| grouped(workspace.served))),
+        column("failed", workspaces.iter().map(|workspace| grouped(workspace.failed))),
+        column("wait p50", workspaces.iter().map(|workspace| span(workspace.wait_at(0.5)))),
+        column("wait p99", workspaces.iter().map(|workspace| span(workspace.wait_at(0.99)))),
     ]
 }
 
 impl Comparison {
     pub(super) fn tables(&self) -> impl Iterator<Item = Table> {
-        let has_workspaces = self.runs.iter().any(|(_, report)| report.teams.len() > 1);
+        let has_workspaces = self.runs.iter().any(|(_, report)| report.workspaces.len() > 1);
         std::iter::once(self.by_run()).chain(has_workspaces.then(|| self.by_workspace()))
     }
 
@@ -48,7 +48,7 @@ impl Comparison {
         let if_any = |heading, of: fn(&Report) -> u64| {
             reports().any(|report| of(report) > 0).then(|| count(heading, of))
         };
-        let totals: Vec<_> = reports().map(Report::all_teams).collect();
+        let totals: Vec<_> = reports().map(Report::all_workspaces).collect();
         let [served, failed, median, tail] = outcomes(&totals.iter().collect::<Vec<_>>());
 
         let mut columns =
@@ -63,17 +63,17 @@ impl Comparison {
     }
 
     fn by_workspace(&self) -> Table {
-        let mut rows: Vec<(&str, &TeamReport)> = Vec::new();
+        let mut rows: Vec<(&str, &WorkspaceReport)> = Vec::new();
         for (run, report) in &self.runs {
-            rows.extend(report.teams.iter().map(|team| (*run, team)));
+            rows.extend(report.workspaces.iter().map(|workspace| (*run, workspace)));
         }
-        rows.sort_by_key(|(_, team)| &team.name);
+        rows.sort_by_key(|(_, workspace)| &workspace.name);
         let names = [
-            words("workspace", rows.iter().map(|(_, team)| printable(&team.name))),
+            words("workspace", rows.iter().map(|(_, workspace)| printable(&workspace.name))),
             words("run", rows.iter().map(|&(run, _)| run.into())),
         ];
-        let teams: Vec<_> = rows.iter().map(|&(_, team)| team).collect();
-        Table(names.into_iter().chain(outcomes(&teams)).collect())
+        let workspaces: Vec<_> = rows.iter().map(|&(_, workspace)| workspace).collect();
+        Table(names.into_iter().chain(outcomes(&workspaces)).collect())
     }
 }
 

@@ -58,7 +58,7 @@ fn every_request_is_served_or_fails_and_a_seed_repeats_itself() {
         run(&Stage::new(flags, None).unwrap(), &Strategy::ALL, trace(&text, 2.5))
     };
     for (name, report) in &compare(1).runs {
-        let all = report.all_teams();
+        let all = report.all_workspaces();
         assert_eq!((all.requests, all.served + all.failed), (1_500, 1_500), "{name}");
         assert!(report.quota_used().is_some_and(|(_, used)| (0.9..=1.0).contains(&used)), "{name}");
     }
@@ -79,12 +79,16 @@ fn a_configured_workspace_limit_binds_with_the_gateway_and_without() {
     let comparison = run(&stage, &[Sdk, Dripgate], trace(&text, 1.0));
     for (name, report) in &comparison.runs {
         let allowed = 30_000.0 * (1.0 + report.span.as_secs_f64() / 60.0);
-        let share = report.teams[0].input_tokens as f64 / allowed;
+        let share = report.workspaces[0].input_tokens as f64 / allowed;
         // One call goes before the gateway has learned the limit of which it has a share.
         assert!((0.95..1.02).contains(&share), "{name}: {share}");
-        assert_eq!((report.teams[1].served, report.teams[2].served), (200, 200), "{name}");
+        assert_eq!(
+            (report.workspaces[1].served, report.workspaces[2].served),
+            (200, 200),
+            "{name}"
+        );
     }
-    assert!(!comparison.runs[1].1.teams[0].wait_at(0.9).is_zero(), "max_wait was lost");
+    assert!(!comparison.runs[1].1.workspaces[0].wait_at(0.9).is_zero(), "max_wait was lost");
     assert!(comparison.notes[0].starts_with("1 workspace not in the configuration"));
 }
 
@@ -143,7 +147,7 @@ fn the_page_does_not_grow_with_the_run() {
     let text =
         "time_s,input,output\n0,1,1\n1,1000000000000,1000000000000\n900000000,1,1000000000000";
     let comparison = run(&limited([None; 3]), &Strategy::ALL, trace(text, 1.0));
-    assert!(comparison.runs.iter().all(|(_, report)| report.all_teams().failed == 1));
+    assert!(comparison.runs.iter().all(|(_, report)| report.all_workspaces().failed == 1));
     assert!(comparison.to_html().len() < 500_000);
 }
 

@@ -29,17 +29,13 @@ mod tests;
 use std::fmt;
 use std::str::FromStr;
 
-use bytes::Bytes;
 use dripgate_core::{RateLimits, Reservation};
-use http::{HeaderMap, Response};
 use serde::Deserialize;
 
 use crate::catalog::Model;
 pub use event_stream::{EventsToSse, SseToEvents};
-pub use model_names::{canonical_model_name, canonical_model_name as plain_model_name};
-pub use provider::{
-    AccountAddress, AccountAddress as Site, Capabilities, CredentialChain, Provider, Vocabulary,
-};
+pub use model_names::canonical_model_name;
+pub use provider::{AccountAddress, Capabilities, CredentialChain, Provider, Vocabulary};
 pub use requests::{InboundRoute, OutboundRequest};
 
 /// Declares the enum, its list and its dispatch from one table, so that they cannot disagree.
@@ -114,26 +110,6 @@ impl Platform {
 
     pub fn locations(self) -> impl Iterator<Item = &'static str> {
         self.provider().locations().iter().copied()
-    }
-
-    /// Calls [`Provider::decode_reply`].
-    pub fn plain_reply(self, reply: &mut Response<Bytes>) {
-        self.provider().decode_reply(reply);
-    }
-
-    /// Calls [`Provider::encode_reply`].
-    pub fn native_reply(
-        self,
-        reply: &mut Response<Bytes>,
-        route: Option<&InboundRoute>,
-        quota: &str,
-    ) {
-        self.provider().encode_reply(reply, route, quota);
-    }
-
-    /// Calls [`Provider::encode_reply_headers`].
-    pub fn native_headers(self, headers: &mut HeaderMap) -> Option<SseToEvents> {
-        self.provider().encode_reply_headers(headers)
     }
 }
 

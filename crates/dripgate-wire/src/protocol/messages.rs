@@ -10,7 +10,7 @@ use super::{Endpoint, Operation};
 use crate::catalog::Tokenizer;
 use crate::error::{ApiError, Speaker};
 use crate::headers::{self, REQUEST_ID};
-use crate::request::{self, Request, ScanError};
+use crate::request::{self, ScanError, ScannedRequest};
 use crate::tap::Tap;
 
 const MESSAGES_PATH: &str = "/v1/messages";
@@ -43,7 +43,7 @@ pub(super) fn path(operation: Operation) -> &'static str {
     }
 }
 
-pub(super) fn scan(body: &[u8]) -> Result<Request, ScanError> {
+pub(super) fn scan(body: &[u8]) -> Result<ScannedRequest, ScanError> {
     request::scan(body)
 }
 

@@ -12,7 +12,7 @@ use http::{HeaderMap, Method, Response};
 
 use crate::catalog::Tokenizer;
 use crate::error::{ApiError, Speaker};
-use crate::request::{Request, ScanError};
+use crate::request::{ScanError, ScannedRequest};
 use crate::tap::Tap;
 
 /// An API that callers speak. Each variant has a file of its own in this folder.
@@ -36,7 +36,7 @@ pub enum Operation {
 
 /// What a method and a path ask for, and in which protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Route<'a> {
+pub struct RouteMatch<'a> {
     pub protocol: Protocol,
     pub endpoint: Endpoint<'a>,
 }
@@ -50,13 +50,13 @@ pub enum Endpoint<'a> {
     Models(Option<&'a str>),
 }
 
-impl<'a> Route<'a> {
+impl<'a> RouteMatch<'a> {
     /// Looks a request up in every protocol's routes. Only the exact spelling of a path counts,
     /// because an upstream may read any other spelling as a different route.
-    pub fn find(method: &Method, path: &'a str) -> Option<Route<'a>> {
+    pub fn find(method: &Method, path: &'a str) -> Option<RouteMatch<'a>> {
         Protocol::ALL.into_iter().find_map(|protocol| {
             let endpoint = protocol.endpoint(method, path)?;
-            Some(Route { protocol, endpoint })
+            Some(RouteMatch { protocol, endpoint })
         })
     }
 }
@@ -79,7 +79,7 @@ impl Protocol {
     }
 
     /// Reads from a request's body what the limits need to know.
-    pub fn scan(self, body: &[u8]) -> Result<Request, ScanError> {
+    pub fn scan(self, body: &[u8]) -> Result<ScannedRequest, ScanError> {
         match self {
             Protocol::Messages => messages::scan(body),
         }

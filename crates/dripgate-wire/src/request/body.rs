@@ -4,7 +4,7 @@ use super::block::{CacheControl, Digest, push_bounded};
 use super::content::{Message, read_content};
 use super::json::{ObjectReader, Shape, Text, Value, WalkResult};
 use super::tool::Tool;
-use super::{Request, ScanError, string};
+use super::{ScanError, ScannedRequest, string};
 use crate::estimate::Term;
 
 /// These keys decide what a request costs, so each may appear only once.
@@ -30,14 +30,14 @@ const FREE_KEYS: [&str; 12] = [
 
 #[derive(Default)]
 pub(super) struct Body {
-    request: Request,
+    request: ScannedRequest,
     seen: [bool; UNIQUE_KEYS.len()],
     /// The walk goes on after this error, so that malformed JSON is reported before it.
     first_error: Option<ScanError>,
 }
 
 impl Body {
-    pub fn finish(mut self) -> Result<Request, ScanError> {
+    pub fn finish(mut self) -> Result<ScannedRequest, ScanError> {
         self.request.layout.finish(self.request.fast);
         match self.first_error {
             Some(error) => Err(error),

@@ -10,7 +10,7 @@
 //! The invariant is that two spellings of one request give the same result. White space, the choice
 //! of escapes and the order of a block's own fields change neither the counts nor the digests. The
 //! result does not depend on the model either, since `model` may be the last key;
-//! [`Request::prompt`] applies the model afterwards.
+//! [`ScannedRequest::prompt`] applies the model afterwards.
 //!
 //! Time is linear in the size of the body. `MAX_DEPTH` bounds the stack, `MAX_BLOCKS` bounds the
 //! blocks that are kept, and `image` and `pdf` bound how much of a file they open.
@@ -57,7 +57,7 @@ pub enum ScanError {
 
 /// What the scan keeps of a request.
 #[derive(Clone, Debug, Default)]
-pub struct Request {
+pub struct ScannedRequest {
     pub model: Option<String>,
     pub max_tokens: Option<u64>,
     pub stream: bool,
@@ -71,11 +71,11 @@ pub struct Request {
 }
 
 /// Reads the body of a Messages or `count_tokens` request.
-pub fn scan(body: &[u8]) -> Result<Request, ScanError> {
+pub fn scan(body: &[u8]) -> Result<ScannedRequest, ScanError> {
     json::read_body::<body::Body>(body)?.finish()
 }
 
-impl Request {
+impl ScannedRequest {
     /// Returns the prompt as `model` would count and cache it.
     pub fn prompt(&self, model: &Model) -> Prompt {
         // Unknown models share a catalog entry, but not a cache.
@@ -86,7 +86,7 @@ impl Request {
         self.layout.prompt(model, name)
     }
 
-    /// Returns the counts behind [`Request::prompt`], to which the estimator's weights are fitted.
+    /// Returns the counts behind [`ScannedRequest::prompt`], to which the estimator's weights are fitted.
     pub fn term_counts(&self, model: &Model) -> TermCounts {
         self.layout.term_counts(model)
     }

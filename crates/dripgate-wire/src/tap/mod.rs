@@ -120,7 +120,7 @@ impl Tap {
 
     /// Tells whether a thinking block is open, in which case output is being generated that the
     /// deltas may not show.
-    pub fn is_thinking_unseen(&self) -> bool {
+    pub fn is_thinking(&self) -> bool {
         self.progress().is_thinking
     }
 

@@ -133,10 +133,10 @@ fn an_error_is_first_when_only_pings_came_before() {
 #[test]
 fn thinking_is_unseen_while_its_block_is_open() {
     for kind in ["thinking", "redacted_thinking"] {
-        assert!(streaming(&[block(kind)]).is_thinking_unseen());
-        assert!(!streaming(&[block(kind), event("content_block_stop", "")]).is_thinking_unseen());
+        assert!(streaming(&[block(kind)]).is_thinking());
+        assert!(!streaming(&[block(kind), event("content_block_stop", "")]).is_thinking());
     }
-    assert!(!streaming(&[block("text")]).is_thinking_unseen());
+    assert!(!streaming(&[block("text")]).is_thinking());
 }
 
 #[test]

@@ -12,11 +12,15 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::query::{Query, passes};
-use super::scope::Scope;
+use super::visible::Visible;
 use super::window::Window;
 use super::{Answer, invalid};
-use crate::gate::{Gate, workspace_id};
-use crate::ledger::{Counts, UsageKey, Width};
+use crate::accounting::Accounting;
+use crate::identity::api_ids;
+use crate::instance::Instance;
+use crate::ledger::{Period, UsageRows};
+use crate::ledger::{UsageKey, UsageTotals, Width};
+use crate::usage;
 use dripgate_config::DEFAULT_NAME;
 
 const PARAMETERS: [&str; 6] =
@@ -44,13 +48,13 @@ struct Selection<'a> {
     workspace_ids: Vec<&'a str>,
 }
 
-type Sums = BTreeMap<Time, BTreeMap<Label, Counts>>;
+type Sums = BTreeMap<Time, BTreeMap<Label, UsageTotals>>;
 
-pub(super) async fn usage(gate: &Gate, scope: &Scope, query: &Query) -> Answer {
+pub(super) async fn usage(instance: &Instance, visible: &Visible, query: &Query) -> Answer {
     query.only(&[&PARAMETERS[..], &USAGE_FILTERS].concat())?;
     let groups =
         query.chosen("group_by", &[&["workspace_id", "model"], &UNRECORDED[..]].concat())?;
-    let catalog = &scope.workspaces[0].config.catalog;
+    let catalog = &instance.identity.directory().catalog.clone();
     let ids = query.all("models").into_iter().map(|m| catalog.model(m).map_or(m, |m| &m.id));
     let selection = Selection {
         by_workspace: groups.contains(&"workspace_id"),
@@ -58,12 +62,12 @@ pub(super) async fn usage(gate: &Gate, scope: &Scope, query: &Query) -> Answer {
         models: ids.collect(),
         workspace_ids: query.all("workspace_ids"),
     };
-    let window = Window::of(query, &Width::ALL, gate.clock.now())?;
-    let sums = selection.sum(gate, scope, &window).await?;
+    let window = Window::of(query, &Width::ALL, instance.clock().now())?;
+    let sums = selection.sum(instance, visible, &window).await?;
     Ok(window.page(|start| sums.get(&start).into_iter().flatten().map(usage_result).collect()))
 }
 
-pub(super) async fn cost(gate: &Gate, scope: &Scope, query: &Query) -> Answer {
+pub(super) async fn cost(instance: &Instance, visible: &Visible, query: &Query) -> Answer {
     query.only(&PARAMETERS)?;
     let groups = query.chosen("group_by", &["workspace_id", "description"])?;
     let selection = Selection {
@@ -71,24 +75,31 @@ pub(super) async fn cost(gate: &Gate, scope: &Scope, query: &Query) -> Answer {
         by_model: groups.contains(&"description"),
         ..Selection::default()
     };
-    let window = Window::of(query, &[Width::Day], gate.clock.now())?;
-    let sums = selection.sum(gate, scope, &window).await?;
-    let catalog = &scope.workspaces[0].config.catalog;
+    let window = Window::of(query, &[Width::Day], instance.clock().now())?;
+    let sums = selection.sum(instance, visible, &window).await?;
+    let catalog = &instance.identity.directory().catalog.clone();
     Ok(window.page(|start| sums.get(&start).map_or(json!([]), |sums| costs(catalog, sums))))
 }
 
 impl Selection<'_> {
-    async fn sum(&self, gate: &Gate, scope: &Scope, window: &Window) -> Result<Sums, ApiError> {
+    async fn sum(
+        &self,
+        instance: &Instance,
+        visible: &Visible,
+        window: &Window,
+    ) -> Result<Sums, ApiError> {
         let mut sums = Sums::new();
-        for tenant in scope.organizations() {
-            let rows = gate.usage(&tenant.org, window.period()).await.map_err(|error| {
-                tracing::error!("{error:#}");
-                let message = match tenant.config.shared_state {
-                    Some(_) => "The ledger or the fleet's store could not be read.",
-                    None => "The ledger could not be read.",
-                };
-                ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, message)
-            })?;
+        for workspace in visible.organizations() {
+            let rows = read_usage(instance, &workspace.org_name, window.period()).await.map_err(
+                |error| {
+                    tracing::error!("{error:#}");
+                    let message = match instance.config().shared_state {
+                        Some(_) => "The ledger or the fleet's store could not be read.",
+                        None => "The ledger could not be read.",
+                    };
+                    ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+                },
+            )?;
             for ((start, account), counts) in rows {
                 if let Some(label) = self.label(account) {
                     *sums.entry(start).or_default().entry(label).or_default() += counts;
@@ -103,7 +114,7 @@ impl Selection<'_> {
 
     /// `None` for an account that is filtered out.
     fn label(&self, UsageKey { org, workspace, model }: UsageKey) -> Option<Label> {
-        let id = workspace_id(&org, &workspace);
+        let id = api_ids::workspace(&org, &workspace);
         let is_wanted = passes(&self.workspace_ids, &id) && passes(&self.models, &model);
         is_wanted.then(|| Label {
             // As in the provider's reports, the default workspace has no id.
@@ -113,8 +124,8 @@ impl Selection<'_> {
     }
 }
 
-fn usage_result((label, counts): (&Label, &Counts)) -> Value {
-    let Counts { tokens, write_1h, web_searches, .. } = *counts;
+fn usage_result((label, counts): (&Label, &UsageTotals)) -> Value {
+    let UsageTotals { tokens, write_1h, web_searches, .. } = *counts;
     let mut result = json!({
         "workspace_id": label.workspace_id,
         "model": label.model.as_deref(),
@@ -132,7 +143,7 @@ fn usage_result((label, counts): (&Label, &Counts)) -> Value {
 }
 
 /// By description, there is a result for each model's tokens and one for web searches.
-fn costs(catalog: &Catalog, sums: &BTreeMap<Label, Counts>) -> Value {
+fn costs(catalog: &Catalog, sums: &BTreeMap<Label, UsageTotals>) -> Value {
     let (mut results, mut searches) = (Vec::new(), BTreeMap::<_, Money>::new());
     for (Label { workspace_id, model }, counts) in sums {
         let Some(model) = model.as_deref() else {
@@ -182,4 +193,13 @@ fn cost_result(
 fn cents(cost: Money) -> String {
     let (whole, fraction) = (cost.as_nanos() / NANOS_PER_CENT, cost.as_nanos() % NANOS_PER_CENT);
     format!("{whole}.{fraction:07}").trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+async fn read_usage(instance: &Instance, org: &str, period: Period) -> anyhow::Result<UsageRows> {
+    match (&instance.accounting, &period) {
+        (Accounting::InMemory(usage), Period::Buckets(width, starts)) => {
+            Ok(usage.usage(org, *width, starts))
+        }
+        _ => usage::read(&instance.config(), instance.role, org, period).await,
+    }
 }

@@ -14,10 +14,11 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use super::groups::{LIMITERS, MODEL_GROUP, TOKEN_COUNT};
-use crate::gate::{Gate, Quota};
+use crate::instance::Instance;
 use crate::server::reply;
 use crate::transport::Transport;
 use dripgate_config::{Target, Upstream};
+use dripgate_pacer::{Change, Quota};
 
 /// Start-up waits this long for the answers. Answers that come later are still used.
 const START_UP_WAIT: Duration = Duration::from_secs(2);
@@ -55,17 +56,17 @@ struct Limit {
 }
 
 /// Asks each upstream that has an admin key. One that does not answer is learned from its replies.
-pub async fn learn_limits(gate: Arc<Gate>, tasks: &mut JoinSet<()>) {
+pub async fn learn_limits(instance: Arc<Instance>, tasks: &mut JoinSet<()>) {
     let (asking, done) = oneshot::channel::<()>();
     tasks.spawn(async move {
-        ask_all(&gate).await;
+        ask_all(&instance).await;
         drop(asking);
     });
     let _ = tokio::time::timeout(START_UP_WAIT, done).await;
 }
 
-async fn ask_all(gate: &Gate) {
-    let config = gate.directory().config.clone();
+async fn ask_all(instance: &Instance) {
+    let config = instance.config();
     let transport = Transport::default();
     let ask = async |upstream: &Upstream| {
         let Some(key) = &upstream.admin_key else { return };
@@ -74,7 +75,7 @@ async fn ask_all(gate: &Gate) {
         }
         let read = tokio::time::timeout(READ_TIMEOUT, read(&transport, upstream, key)).await;
         match read.unwrap_or_else(|_| Err(anyhow!("no answer in {READ_TIMEOUT:?}"))) {
-            Ok(entries) => entries.iter().for_each(|entry| entry.inform(gate, upstream)),
+            Ok(entries) => entries.iter().for_each(|entry| entry.publish(instance, upstream)),
             Err(error) => tracing::warn!(
                 "cannot read the rate limits of the upstream {}, so they will be learned from its \
                  replies: {error:#}",
@@ -115,16 +116,22 @@ async fn read(
 }
 
 impl GroupLimits {
-    fn inform(&self, gate: &Gate, upstream: &Upstream) {
+    fn publish(&self, instance: &Instance, upstream: &Upstream) {
         let kind = self.group.as_ref().map(|group| &group.kind).or(self.group_type.as_ref());
-        let catalog = &gate.directory().config.catalog;
+        let catalog = instance.identity.directory().catalog.clone();
+        let upstream = &upstream.pacer_settings();
+        let publish = |quota, limits| {
+            instance.pacer.with(|pacer, now| {
+                pacer.apply(now, &Change::PublishLimits { upstream, quota, limits })
+            });
+        };
         let models = self.models.iter().flatten().filter_map(|name| catalog.model(name));
         match kind.map(String::as_str) {
-            Some(TOKEN_COUNT) => gate.inform(upstream, Quota::Counting, self.limits(false)),
+            Some(TOKEN_COUNT) => publish(Quota::CountTokens, self.limits(false)),
             Some(MODEL_GROUP) => models.for_each(|model| {
-                gate.inform(upstream, Quota::Model(model, false), self.limits(false));
+                publish(Quota::Model { model, fast: false }, self.limits(false));
                 if model.fast_mode {
-                    gate.inform(upstream, Quota::Model(model, true), self.limits(true));
+                    publish(Quota::Model { model, fast: true }, self.limits(true));
                 }
             }),
             _ => {}

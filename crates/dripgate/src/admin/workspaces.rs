@@ -5,14 +5,15 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::query::{LARGEST_PAGE, Query, passes};
-use super::scope::Scope;
+use super::visible::Visible;
 use super::{Answer, invalid};
-use crate::gate::Tenant;
+use crate::identity::api_ids;
 use dripgate_config::DEFAULT_NAME;
+use dripgate_pacer::Workspace;
 
 const USUAL_PAGE: usize = 20;
 
-pub(super) fn list(scope: &Scope, query: &Query) -> Answer {
+pub(super) fn list(visible: &Visible, query: &Query) -> Answer {
     query.only(&[
         "limit",
         "after_id",
@@ -23,12 +24,18 @@ pub(super) fn list(scope: &Scope, query: &Query) -> Answer {
     ])?;
     let (ids, with_default) = (query.all("ids"), query.flag("include_default")?);
     let limit = query.limit(LARGEST_PAGE)?.unwrap_or(USUAL_PAGE);
-    let mut all: Vec<&Tenant> = scope.workspaces.iter().map(Arc::as_ref).collect();
-    all.retain(|tenant| with_default || *tenant.workspace != *DEFAULT_NAME);
-    all.retain(|tenant| passes(&ids, &tenant.workspace_id()));
+    let mut all: Vec<&Workspace> = visible.workspaces.iter().map(Arc::as_ref).collect();
+    all.retain(|workspace| with_default || **workspace.name() != *DEFAULT_NAME);
+    all.retain(|workspace| {
+        passes(&ids, &api_ids::workspace(&workspace.org_name, workspace.name()))
+    });
 
     let place = |name| {
-        let find = |id| all.iter().position(|tenant| tenant.workspace_id() == id);
+        let find = |id| {
+            all.iter().position(|workspace| {
+                api_ids::workspace(&workspace.org_name, workspace.name()) == id
+            })
+        };
         let unknown = || invalid(format!("{name}: no such workspace"));
         query.text(name).map(|id| find(id).ok_or_else(unknown)).transpose()
     };
@@ -42,21 +49,21 @@ pub(super) fn list(scope: &Scope, query: &Query) -> Answer {
     };
     let page = &all[page];
     Ok(json!({
-        "data": page.iter().map(|tenant| entry(tenant)).collect::<Value>(),
+        "data": page.iter().map(|workspace| entry(workspace)).collect::<Value>(),
         "has_more": has_more,
-        "first_id": page.first().map(|tenant| tenant.workspace_id()),
-        "last_id": page.last().map(|tenant| tenant.workspace_id()),
+        "first_id": page.first().map(|workspace| api_ids::workspace(&workspace.org_name, workspace.name())),
+        "last_id": page.last().map(|workspace| api_ids::workspace(&workspace.org_name, workspace.name())),
     }))
 }
 
 /// Typed clients need every field, so those that mean nothing here have a neutral value.
-pub(super) fn entry(tenant: &Tenant) -> Value {
+pub(super) fn entry(workspace: &Workspace) -> Value {
     json!({
         "type": "workspace",
-        "id": tenant.workspace_id(),
-        "name": &*tenant.workspace,
-        "tags": { "organization": &*tenant.org },
-        "compartment_id": tenant.org_id(),
+        "id": api_ids::workspace(&workspace.org_name, workspace.name()),
+        "name": &**workspace.name(),
+        "tags": { "organization": &*workspace.org_name },
+        "compartment_id": api_ids::organization(&workspace.org_name),
         "created_at": "1970-01-01T00:00:00Z",
         "archived_at": null,
         "display_color": "#808080",

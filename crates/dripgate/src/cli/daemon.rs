@@ -81,7 +81,7 @@ fn announce(service: &Service, description: &str) {
     let mut text = format!("listening on {} ({description})\n", service.url);
     text.extend(service.status_url.iter().map(|url| format!("status on {url}\n")));
     // If the request log goes to standard output, nothing else may, so that it can be piped.
-    let _ = match service.gate.directory().config.request_log {
+    let _ = match service.instance.config().request_log {
         Some(LogTarget::Stdout) => io::stderr().write_all(text.as_bytes()),
         _ => io::stdout().write_all(text.as_bytes()),
     };

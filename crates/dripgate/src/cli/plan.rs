@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use dripgate_core::Tokens;
 use dripgate_wire::catalog::{Catalog, Model, Tier};
-use dripgate_wire::platform::{Platform, plain_model_name};
+use dripgate_wire::platform::{Platform, canonical_model_name};
 
 use super::number::{count, limit, positive};
 use super::{UsageError, print};
@@ -122,7 +122,7 @@ impl Args {
 
 fn model(name: &str) -> Result<&'static Model, String> {
     let catalog = Catalog::built_in();
-    let name = plain_model_name(&name.trim().to_lowercase());
+    let name = canonical_model_name(&name.trim().to_lowercase());
     let known = catalog.model(&name).or_else(|| catalog.model(&format!("claude-{name}")));
     known.ok_or_else(|| {
         let current = catalog.models().iter().filter(|model| !model.retired);

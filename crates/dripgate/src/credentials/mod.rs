@@ -62,7 +62,7 @@ impl CredentialCache {
         request: UnsignedRequest<'_>,
     ) -> anyhow::Result<HeaderMap> {
         let Some(chain) = upstream.credential_chain() else { return Ok(HeaderMap::new()) };
-        let region = upstream.site.region.clone().unwrap_or_default();
+        let region = upstream.address.region.clone().unwrap_or_default();
         let authorizer = self.authorizer(ChainKey { chain, region })?;
         let headers = match tokio::time::timeout(LOOKUP_TIMEOUT, authorizer.headers(request)).await
         {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::StatusCode;
 use parking_lot::Mutex;
 
-use crate::gate::{Observer, Record};
+use crate::record::{Observer, Record};
 use crate::status::ComparedRow;
 use dripgate_wire::format::grouped;
 
@@ -51,7 +51,8 @@ fn seconds(span: Duration) -> String {
 /// Watches the emulator.
 impl Observer for Scores {
     fn ended(&self, record: &Record) {
-        let is_direct = record.tenant.as_ref().is_some_and(|tenant| &*tenant.org == "direct");
+        let is_direct =
+            record.workspace.as_ref().is_some_and(|tenant| &*tenant.org_name == "direct");
         let score = if is_direct { &self.direct } else { &self.paced };
         score.lock().refusals += u64::from(record.status == StatusCode::TOO_MANY_REQUESTS);
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use dripgate_core::{Snapshot, Time};
+use dripgate_pacer::{Ending, ReplyProgress};
 use dripgate_wire::error::ApiError;
 use dripgate_wire::speed;
 use futures_util::stream;
@@ -13,145 +14,174 @@ use http::{HeaderValue, StatusCode};
 
 use super::directive::{Directive, Fault};
 use super::events::Message;
-use crate::gate::Pass;
+use crate::clock::Clock;
+use crate::request::{InFlight, Settled};
 use crate::server::{Response, reply};
 
-/// A stream that is held sends a ping this often.
+/// A stream that is held open sends a ping this often.
 const PING_EVERY: Duration = Duration::from_secs(15);
 
 pub(super) struct Answer {
-    pass: Pass,
+    request: InFlight,
     message: Message,
     started: Time,
-    /// When a `hold` ends.
+    /// When the `hold` of the request's directive ends.
     held_until: Option<Time>,
     fault: Option<Fault>,
-    /// The tokens that will be generated, and those that have been.
+    has_begun: bool,
+    /// The tokens that will be generated in all.
     total: u64,
-    done: u64,
-    phase: Phase,
+    generated: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
-    Reading,
-    Writing,
-    Ended,
+/// One step of a streamed answer.
+struct Event {
+    bytes: io::Result<Bytes>,
+    /// The rest of the answer. There is none after the last event.
+    rest: Option<Answer>,
 }
 
 impl Answer {
-    pub fn new(pass: Pass, output: u64, directive: &Directive) -> Answer {
-        let started = pass.gate.clock.now();
+    pub fn new(request: InFlight, output: u64, directive: &Directive) -> Answer {
+        let started = request.active.instance().clock().now();
         Answer {
-            message: Message::new(&pass, output),
-            pass,
+            message: Message::new(request.active.paced(), output),
+            request,
             started,
             held_until: directive.hold.map(|hold| started + hold),
             fault: directive.fault,
+            has_begun: false,
             // A fault strikes half way.
             total: if directive.fault.is_some() { output.div_ceil(2) } else { output },
-            done: 0,
-            phase: Phase::Reading,
+            generated: 0,
         }
     }
 
     pub async fn respond(self) -> Response {
-        if self.pass.call.stream { self.stream() } else { self.whole().await }
+        if self.request.active.paced().request.is_stream() {
+            self.stream()
+        } else {
+            self.whole().await
+        }
     }
 
     async fn whole(mut self) -> Response {
         self.begin().await;
         let mut text = String::new();
-        while let Some(piece) = self.write().await {
+        while let Some(piece) = self.generate().await {
             text.push_str(&piece);
         }
-        self.pass.gate.clock.sleep_until(self.held_until.unwrap_or_default()).await;
-        self.end().await;
+        self.clock().sleep_until(self.held_until.unwrap_or_default()).await;
         let mut json = Bytes::from(self.message.whole(&text));
         let body = match self.fault {
-            Some(_) => {
-                reply::streamed(stream::iter([Ok(json.split_to(json.len() / 2)), Err(cut())]))
-            }
+            Some(_) => reply::streamed(stream::iter([
+                Ok(json.split_to(json.len() / 2)),
+                Err(disconnect()),
+            ])),
             None => reply::whole(json),
         };
-        headed(&mut self.pass, reply::typed(StatusCode::OK, "application/json", body))
+        let mut response = reply::typed(StatusCode::OK, "application/json", body);
+        let mut settled = self.finish().await;
+        settled.active.write_reply_head(
+            StatusCode::OK,
+            response.headers_mut(),
+            &Snapshot::default(),
+        );
+        response
     }
 
     /// The headers go first, so they show the buckets as they were at admission.
     fn stream(mut self) -> Response {
-        let head =
+        let mut head =
             reply::typed(StatusCode::OK, "text/event-stream; charset=utf-8", reply::whole(""));
-        let mut head = headed(&mut self.pass, head);
+        self.request.active.write_reply_head(
+            StatusCode::OK,
+            head.headers_mut(),
+            &Snapshot::default(),
+        );
         head.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
-        let events = stream::unfold(self, async |mut answer| Some((answer.event().await?, answer)));
+        let events = stream::unfold(Some(self), async |answer| {
+            let Event { bytes, rest } = answer?.next_event().await;
+            Some((bytes, rest))
+        });
         head.map(|_| reply::streamed(events))
     }
 
-    async fn event(&mut self) -> Option<io::Result<Bytes>> {
-        match self.phase {
-            Phase::Reading => {
-                self.begin().await;
-                return Some(Ok(self.message.opening()));
-            }
-            Phase::Ended => return None,
-            Phase::Writing => {}
+    async fn next_event(mut self) -> Event {
+        if !self.has_begun {
+            self.begin().await;
+            return Event { bytes: Ok(self.message.opening()), rest: Some(self) };
         }
-        if let Some(piece) = self.write().await {
-            return Some(Ok(self.message.delta(&piece)));
+        if let Some(piece) = self.generate().await {
+            return Event { bytes: Ok(self.message.delta(&piece)), rest: Some(self) };
         }
-        let (clock, held_until) = (&self.pass.gate.clock, self.held_until.unwrap_or_default());
-        clock.sleep_until(held_until.min(clock.now() + PING_EVERY)).await;
-        if clock.now() < held_until {
-            return Some(Ok(self.message.ping()));
+        let held_until = self.held_until.unwrap_or_default();
+        self.clock().sleep_until(held_until.min(self.clock().now() + PING_EVERY)).await;
+        if self.clock().now() < held_until {
+            return Event { bytes: Ok(self.message.ping()), rest: Some(self) };
         }
-        self.end().await;
-        Some(match self.fault {
+        let bytes = match self.fault {
             None => Ok(self.message.closing()),
-            Some(Fault::Disconnect) => Err(cut()),
-            Some(_) => Ok(ApiError::overloaded().event(self.pass.record.id()).into()),
-        })
+            Some(Fault::Disconnect) => Err(disconnect()),
+            Some(_) => {
+                let active = &mut self.request.active;
+                Ok(active.protocol().error_event(&ApiError::overloaded(), active.id()).into())
+            }
+        };
+        self.finish().await;
+        Event { bytes, rest: None }
     }
 
     async fn begin(&mut self) {
-        self.pace(0).await;
-        self.pass.seen(Some(&self.pass.foreseen()), 0, false);
-        self.phase = Phase::Writing;
+        self.wait_for(0).await;
+        let prompt = self.request.active.paced().predicted_usage();
+        self.request.progressed(ReplyProgress {
+            reported: Some(&prompt),
+            output: 0,
+            has_hidden_output: false,
+        });
+        self.has_begun = true;
     }
 
     /// The next piece of text, once it has been generated.
-    async fn write(&mut self) -> Option<String> {
-        let tokens = Some(speed::stretch(self.total, self.done)).filter(|&tokens| tokens > 0)?;
-        self.pace(self.done + tokens).await;
-        self.done += tokens;
-        self.pass.seen(None, self.done, false);
-        Some(self.message.text_up_to(self.done))
+    async fn generate(&mut self) -> Option<String> {
+        let tokens = speed::next_piece(self.total, self.generated);
+        if tokens == 0 {
+            return None;
+        }
+        self.wait_for(self.generated + tokens).await;
+        self.generated += tokens;
+        self.request.progressed(ReplyProgress {
+            reported: None,
+            output: self.generated,
+            has_hidden_output: false,
+        });
+        Some(self.message.text_up_to(self.generated))
     }
 
-    /// Waits until `tokens` would have come, but never beyond the end of a hold.
-    async fn pace(&self, tokens: u64) {
-        let clock = &self.pass.gate.clock;
-        if !clock.is_manual() {
+    /// Waits until a model would have generated `tokens`, but never beyond the end of a hold.
+    async fn wait_for(&self, tokens: u64) {
+        if !self.clock().is_manual() {
             let writing = speed::PER_TOKEN.saturating_mul(tokens.try_into().unwrap_or(u32::MAX));
             let due = self.started + speed::FIRST_TOKEN + writing;
-            clock.sleep_until(due.min(self.held_until.unwrap_or(Time::NEVER))).await;
+            self.clock().sleep_until(due.min(self.held_until.unwrap_or(Time::NEVER))).await;
         }
     }
 
-    async fn end(&mut self) {
-        self.phase = Phase::Ended;
-        let mut usage = self.pass.foreseen();
-        usage.raise_output_to(self.done);
-        self.pass.settle(&usage).committed().await;
+    /// Charges what was generated. A provider knows that exactly, also when a fault cuts the reply.
+    async fn finish(self) -> Settled {
+        let mut usage = self.request.active.paced().predicted_usage();
+        usage.raise_output_to(self.generated);
+        let mut settled = self.request.finish(Ending::Complete(usage));
+        settled.committed().await;
+        settled
+    }
+
+    fn clock(&self) -> &Clock {
+        self.request.active.instance().clock()
     }
 }
 
-/// Gives a successful reply its id and its limit headers.
-pub(super) fn headed(pass: &mut Pass, mut response: Response) -> Response {
-    pass.record.answered(response.status(), response.headers_mut());
-    pass.write_limits(&Snapshot::default(), response.headers_mut());
-    response
-}
-
-fn cut() -> io::Error {
+fn disconnect() -> io::Error {
     io::ErrorKind::ConnectionAborted.into()
 }

@@ -4,11 +4,11 @@ use std::mem;
 
 use bytes::Bytes;
 use dripgate_core::Tokens;
+use dripgate_pacer::PacedRequest;
 use dripgate_wire::catalog::Tokenizer;
 use dripgate_wire::tap::text_length;
 use serde_json::{Value, json};
 
-use crate::gate::Pass;
 use crate::server::reply;
 
 const SENTENCE: &str = "This answer is made up by the emulator and means little. ";
@@ -27,10 +27,10 @@ pub(super) struct Message {
 }
 
 impl Message {
-    pub fn new(pass: &Pass, output: u64) -> Message {
-        let foreseen = pass.foreseen();
-        let Tokens { input, cache_write, cache_read, .. } = foreseen.tokens();
-        let write_1h: u64 = foreseen.iterations().map(|pass| pass.write_1h).sum();
+    pub fn new(paced: &PacedRequest, output: u64) -> Message {
+        let predicted = paced.predicted_usage();
+        let Tokens { input, cache_write, cache_read, .. } = predicted.tokens();
+        let write_1h: u64 = predicted.iterations().map(|iteration| iteration.write_1h).sum();
         let mut usage = json!({
             "input_tokens": input,
             "cache_creation_input_tokens": cache_write,
@@ -41,16 +41,16 @@ impl Message {
             },
             "output_tokens": output,
             "service_tier": "standard",
-            "inference_geo": if pass.call.modifiers.us_only { "us" } else { "global" },
+            "inference_geo": if paced.request.modifiers.us_only { "us" } else { "global" },
         });
-        if pass.is_fast() {
+        if paced.is_fast() {
             usage["speed"] = "fast".into();
         }
-        let is_cut = pass.call.max_tokens.is_some_and(|most| output >= most);
+        let is_cut = paced.request.max_tokens.is_some_and(|most| output >= most);
         Message {
             id: reply::new_id("msg"),
-            model: pass.call.model.clone(),
-            tokenizer: pass.model().tokenizer,
+            model: paced.request.model.to_string(),
+            tokenizer: paced.route.model.tokenizer,
             stop_reason: if is_cut { "max_tokens" } else { "end_turn" },
             usage,
             length: 0,

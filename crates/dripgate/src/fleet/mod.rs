@@ -1,21 +1,22 @@
-//! The store through which replicas share limits, spend, overrides and usage: Valkey or Redis.
+//! This process as one replica of a fleet, which shares limits, spend, overrides and usage through
+//! Valkey or Redis.
 //!
-//! This is the way there and the form of what lies there. What to say, and when, is the gate's.
+//! `store`, `exchange`, `members` and `usage` are the way to the store and the form of what lies
+//! there. `org_sync` and `heartbeat` are the tasks that decide what to say and when, `link` is how
+//! requests reach those tasks, and `membership` starts and stops them. The engine's `fleet` module
+//! describes the exchange itself.
 
 pub mod exchange;
-pub mod roll;
+mod heartbeat;
+mod keys;
+mod link;
+mod members;
+mod membership;
+mod org_sync;
+mod replica;
 mod store;
-pub mod usage;
+mod usage;
 
-use std::time::Duration;
-
+pub use membership::Membership;
 pub use store::{Script, Store};
-
-/// For how long a replica that has fallen silent keeps its holds and its place in the count.
-pub const LEASE: Duration = Duration::from_secs(10);
-
-/// The start of every key of `org`. The number is the format's version, and the braces keep the
-/// keys on one shard.
-fn prefix(org: &str) -> String {
-    format!("dripgate:1:{{{org}}}")
-}
+pub use usage::add_usage_of_other_replicas;

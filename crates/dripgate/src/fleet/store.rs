@@ -21,16 +21,15 @@ use tokio_util::task::AbortOnDropHandle;
 
 use dripgate_config::{StoreAddress, StoreLayout, StoreLogin, StoreNode};
 
-/// The longest that a call takes, resends included.
-const PATIENCE: Duration = Duration::from_millis(800);
-/// A connection that leaves a call unanswered for this long is replaced.
-const SILENCE: Duration = Duration::from_millis(400);
 const RESEND_AFTER: Duration = Duration::from_millis(50);
 const LONGEST_DIAL: Duration = Duration::from_secs(5);
 const REDIAL_AFTER: Duration = Duration::from_millis(200);
 
 pub struct Store {
     pub address: StoreAddress,
+    /// The longest that a call takes, resends included. A connection that leaves a call unanswered
+    /// for half of this time is replaced.
+    timeout: Duration,
     /// With its number.
     connection: watch::Receiver<(u64, Connection)>,
     /// The highest number of a connection that has failed.
@@ -60,7 +59,7 @@ impl Script {
 }
 
 impl Store {
-    pub async fn open(address: &StoreAddress) -> anyhow::Result<Store> {
+    pub async fn open(address: &StoreAddress, timeout: Duration) -> anyhow::Result<Store> {
         let cannot = || format!("cannot use the `shared_state` at {address}");
         let mut first = dial(address).await.map_err(plain).with_context(cannot)?;
         first.inspect().await.with_context(cannot)?;
@@ -70,6 +69,7 @@ impl Store {
         let keeper = tokio::spawn(keep_connected(address.clone(), replace, failures, note));
         Ok(Store {
             address: address.clone(),
+            timeout,
             connection,
             broken,
             dial_failure,
@@ -79,7 +79,7 @@ impl Store {
 
     /// The command may run more than once, and also if this fails.
     pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> anyhow::Result<T> {
-        self.insist(command, Instant::now() + PATIENCE).await.map_err(plain)
+        self.insist(command, Instant::now() + self.timeout).await.map_err(plain)
     }
 
     /// As [`Store::query`], for a script with one argument.
@@ -89,7 +89,7 @@ impl Store {
         keys: &[String],
         argument: &[u8],
     ) -> anyhow::Result<T> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + self.timeout;
         let call = |verb, script: &str| {
             let mut command = cmd(verb);
             command.arg(script).arg(keys.len()).arg(keys).arg(argument);
@@ -109,8 +109,10 @@ impl Store {
         let mut latest = self.connection.clone();
         loop {
             let (number, mut connection) = latest.borrow_and_update().clone();
-            let asked =
-                timeout_at(deadline.min(Instant::now() + SILENCE), connection.query(command));
+            let asked = timeout_at(
+                deadline.min(Instant::now() + self.timeout / 2),
+                connection.query(command),
+            );
             let error = match asked.await.unwrap_or_else(|_| Err(timed_out())) {
                 Err(error) if calls_for_another_connection(&error) => error,
                 outcome => return outcome,

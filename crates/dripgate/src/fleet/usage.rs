@@ -7,14 +7,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use dripgate_core::{Money, Time, Tokens};
 use jiff::tz::TimeZone;
 use redis::cmd;
 
-use super::{Store, prefix};
-use crate::ledger::{self, Counts, Month, Period, UsageKey, UsageRows, Width};
-use dripgate_config::{Config, Role, StoreAddress};
+use super::keys::prefix;
+use super::store::Store;
+use crate::ledger::{self, Month, Period, UsageKey, UsageRows, UsageTotals, Width};
+use dripgate_config::Config;
 
 const BUCKETS_PER_KEY: u64 = 60;
 const ROWS_PER_WRITE: usize = 1_000;
@@ -84,30 +84,17 @@ impl Publisher {
     }
 }
 
-/// What `org` has used in `period`, at every replica. Every report gets its figures here.
-pub async fn read(
-    config: &Config,
-    role: Role,
-    org: &str,
-    period: Period,
-) -> anyhow::Result<UsageRows> {
-    let dir = config.data_dir.as_deref().context("no ledger is kept without a file")?;
-    let path = ledger::path(dir, role);
-    let mut rows = ledger::usage(path.clone(), Some(org.to_owned()), period.clone()).await?;
-    if let Some(address) = &config.shared_state {
-        add_others(address, &ledger::replica(path).await?, (org, &period), &mut rows).await?;
-    }
-    Ok(rows)
-}
-
 /// Adds to `rows` what `org` has used in `period` at every replica but `own`.
-async fn add_others(
-    address: &StoreAddress,
+pub async fn add_usage_of_other_replicas(
+    config: &Config,
     own: &str,
-    (org, period): (&str, &Period),
+    org: &str,
+    period: &Period,
     rows: &mut UsageRows,
 ) -> anyhow::Result<()> {
-    let (store, org) = (Store::open(address).await?, Arc::<str>::from(org));
+    let Some(address) = &config.shared_state else { return Ok(()) };
+    let store = Store::open(address, config.store_timeout).await?;
+    let org = Arc::<str>::from(org);
     for page in pages(period) {
         // A scan does not hold the store up, but may show a field twice.
         let (mut cursor, mut fields) = (0_u64, HashMap::<String, String>::new());
@@ -188,16 +175,16 @@ fn row_of(org: &Arc<str>, own: &str, field: &str) -> Option<(Time, UsageKey)> {
     ))
 }
 
-fn text_of(Counts { requests, tokens, write_1h, web_searches, cost }: Counts) -> String {
+fn text_of(UsageTotals { requests, tokens, write_1h, web_searches, cost }: UsageTotals) -> String {
     let Tokens { input, cache_write, cache_read, output } = tokens;
     let counts =
         [requests, input, cache_write, write_1h, cache_read, output, web_searches, cost.as_nanos()];
     serde_json::json!(counts).to_string()
 }
 
-fn counts_of(text: &str) -> Option<Counts> {
+fn counts_of(text: &str) -> Option<UsageTotals> {
     let [requests, input, cache_write, write_1h, cache_read, output, web_searches, cost] =
         serde_json::from_str(text).ok()?;
     let tokens = Tokens { input, cache_write, cache_read, output };
-    Some(Counts { requests, tokens, write_1h, web_searches, cost: Money::from_nanos(cost) })
+    Some(UsageTotals { requests, tokens, write_1h, web_searches, cost: Money::from_nanos(cost) })
 }

@@ -1,190 +1,223 @@
-//! Sends an admitted request, and again if the upstream surely did no work on it.
+//! Sends an admitted request, and sends it again if the upstream surely did no work on it.
 
 use std::time::Duration;
 
+use dripgate_config::Upstream;
 use dripgate_core::{AttemptFailure, Origin, ReadAt, Snapshot};
+use dripgate_pacer::Ending;
 use dripgate_wire::error::ApiError;
 use dripgate_wire::headers;
-use dripgate_wire::platform::Provider;
-use dripgate_wire::protocol::{Operation, Protocol};
+use http::StatusCode;
 use http::header::{CONTENT_LENGTH, RETRY_AFTER};
 use http_body_util::{BodyExt, Limited};
 
 use super::dialect::{self, UpstreamCall};
 use super::outbound::Outbound;
-use super::relay::{Opening, Relay};
-use crate::gate::Pass;
+use super::relay::{Beginning, MeteredBody, relay};
+use crate::request::{InFlight, Queued, Refusal, Retry, Settled};
 use crate::server::{Payload, Response, reply};
 use crate::transport::{Failure, Transport, root_cause};
 
-const LARGEST_ERROR: usize = 1 << 20;
-/// A connection that breaks this soon, with no reply, has generated nothing.
-const TOO_SOON_FOR_WORK: Duration = Duration::from_secs(1);
+const MAX_ERROR_BYTES: usize = 1 << 20;
 /// The wait to advise after a 429 that nothing in the mirror explains.
 const LEAST_WAIT: Duration = Duration::from_secs(1);
 
+/// What is sent in each attempt of one request.
+pub(super) struct Forwarding<'a> {
+    pub transport: &'a Transport,
+    pub outbound: Outbound,
+    pub payload: Payload,
+}
+
 /// How an attempt went.
-enum Attempt {
+enum Attempted {
     Answered(Response),
-    /// The request waits for another turn. If it gets none, the upstream's refusal is passed on.
-    Again(Box<Pass>, Option<(Response, Snapshot)>),
+    /// The request waits for another turn. If it gets none, the caller gets `throttle`.
+    Again {
+        queued: Queued,
+        throttle: Option<Box<UpstreamError>>,
+    },
 }
 
-pub(super) async fn forward(
-    transport: &Transport,
-    protocol: Protocol,
-    mut pass: Pass,
-    outbound: Outbound,
-    payload: Payload,
-) -> Response {
-    let mut last_refusal = None;
-    loop {
-        let verdict = pass.record.verdict.filter(|verdict| verdict.origin == Origin::Upstream);
-        if let Err(error) = pass.turn().await {
-            // The upstream's own words are worth more than ours about it.
-            let Some((mut response, snapshot)) = last_refusal.filter(|_| is_throttle(&error))
-            else {
-                return pass.fail(&error);
-            };
-            match error.retry_after {
-                Some(wait) => {
-                    headers::set_retry_after(Response::headers_mut(&mut response), wait, true)
-                }
-                None => add_wait(&pass, &mut response),
-            }
-            pass.record.verdict = verdict;
-            return passed_on(&mut pass, response, &snapshot);
-        }
-        let Some(upstream) = pass.upstream() else { return pass.fail(&ApiError::overloaded()) };
-        let provider = upstream.platform.provider();
-        let call = upstream_call(&pass);
-        let sent = dialect::exchange(transport, upstream, call, &outbound, &payload).await;
-        let attempt = match sent {
-            Ok(response) if response.status().is_success() => {
-                on_success(protocol, provider, pass, response).await
-            }
-            Ok(response) => on_error(provider, pass, response).await,
-            Err(failure) => on_failure(pass, &failure).await,
-        };
-        match attempt {
-            Attempt::Answered(response) => return response,
-            Attempt::Again(waiting, refusal) => (pass, last_refusal) = (*waiting, refusal),
-        }
-    }
-}
-
-fn is_throttle(error: &ApiError) -> bool {
-    error.should_retry == Some(true)
-}
-
-async fn on_success(
-    protocol: Protocol,
-    provider: &dyn Provider,
-    pass: Pass,
+/// An upstream's error reply, with the limits that its headers show.
+struct UpstreamError {
     response: Response,
-) -> Attempt {
-    let (mut head, body) = response.into_parts();
-    let snapshot = provider.read_limits(&head.headers, pass.is_fast());
-    let mut relay = Relay::new(protocol, pass, &head.headers, body);
-    let read_at = if relay.is_stream() { ReadAt::Admission } else { ReadAt::End };
-    relay.pass.accepted(&snapshot, read_at);
-    match relay.open().await {
-        Opening::Fine => {}
-        Opening::Refused(throttle) => {
-            if relay.pass.retries_after(&AttemptFailure::Throttled(throttle), &snapshot) {
-                return Attempt::Again(relay.into_pass().into(), None);
-            }
-        }
-        Opening::Broken(cause) => {
-            return on_failure(relay.into_pass(), &Failure::Broken(cause)).await;
-        }
-    }
-    relay.pass.record.answered(head.status, &mut head.headers);
-    relay.pass.write_limits(&snapshot, &mut head.headers);
-    Attempt::Answered(relay.respond(head))
+    limits: Snapshot,
 }
 
-async fn on_error(provider: &dyn Provider, mut pass: Pass, response: Response) -> Attempt {
-    let (mut head, body) = response.into_parts();
-    let body = match Limited::new(body, LARGEST_ERROR).collect().await {
-        Ok(body) => body.to_bytes(),
-        Err(cause) => {
-            pass.settle_free();
-            return on_failure(pass, &Failure::Broken(root_cause(&*cause))).await;
-        }
-    };
-    let snapshot = provider.read_limits(&head.headers, pass.is_fast());
-    let throttle = provider.classify(head.status, &head.headers, &body);
-    let is_lacking = provider.lacks_model(head.status, &head.headers, &body);
-    head.headers.remove(CONTENT_LENGTH);
-    let mut response = Response::from_parts(head, reply::whole(body));
-    match throttle.map(AttemptFailure::Throttled) {
-        Some(failure) if pass.retries_after(&failure, &snapshot) => {
-            return Attempt::Again(pass.into(), Some((response, snapshot)));
-        }
-        Some(AttemptFailure::Throttled(throttle)) if throttle.retryable => {
-            add_wait(&pass, &mut response)
-        }
-        Some(_) => {}
-        None => {
-            if is_lacking {
-                pass.note_lacking();
-                if pass.retries_after(&AttemptFailure::LacksModel, &snapshot) {
-                    return Attempt::Again(pass.into(), None);
+impl Forwarding<'_> {
+    pub async fn run(self, mut queued: Queued) -> Response {
+        let mut last_throttle = None;
+        loop {
+            let request = match queued.wait().await {
+                Ok(request) => request,
+                Err(refusal) => return refuse(*refusal, last_throttle),
+            };
+            match self.attempt(request).await {
+                Attempted::Answered(response) => return response,
+                Attempted::Again { queued: again, throttle } => {
+                    queued = again;
+                    last_throttle = throttle;
                 }
             }
-            // What it had waited for does not explain this error.
-            pass.record.verdict.take_if(|_| !pass.record.would_refuse);
-            pass.settle_free();
         }
     }
-    Attempt::Answered(passed_on(&mut pass, response, &snapshot))
-}
 
-async fn on_failure(mut pass: Pass, failure: &Failure) -> Attempt {
-    let error =
-        pass.upstream().map_or_else(ApiError::overloaded, |upstream| failure.error(upstream));
-    if !matches!(failure, Failure::Unreachable(_)) {
-        let did_no_work = matches!(failure, Failure::Untranslatable(_) | Failure::Redirected);
-        if did_no_work || pass.flight_time() < Some(TOO_SOON_FOR_WORK) {
-            pass.settle_free();
+    async fn attempt(&self, request: InFlight) -> Attempted {
+        // The upstream is looked up for each attempt, so that a key which was rotated is used at once.
+        let paced = request.active.paced();
+        let admitted_to = paced.history.upstream();
+        let upstream = admitted_to.and_then(|to| {
+            request.active.instance().identity.directory().upstream(&to.id).cloned()
+        });
+        let Some(upstream) = upstream else {
+            // A reload has removed the upstream since the request was admitted.
+            return retry_or_fail(request, &AttemptFailure::Unreachable, &ApiError::overloaded());
+        };
+        let call = UpstreamCall {
+            model: &paced.route.model,
+            requested_name: &paced.request.model,
+            operation: paced.request.operation,
+            fast: paced.is_fast(),
+        };
+        match dialect::exchange(self.transport, &upstream, call, &self.outbound, &self.payload)
+            .await
+        {
+            Ok(response) if response.status().is_success() => {
+                on_success(request, &upstream, response).await
+            }
+            Ok(response) => on_error(request, &upstream, response).await,
+            Err(failure) => on_failure(request, &upstream, &failure).await,
         }
-        pass.settle_unfinished().committed().await;
-    } else if pass.retries_after(&AttemptFailure::Unreachable, &Snapshot::default()) {
-        return Attempt::Again(pass.into(), None);
-    }
-    pass.record.verdict.take_if(|_| !pass.record.would_refuse);
-    Attempt::Answered(pass.fail(&error))
-}
-
-/// Says when to come back from a 429, for a platform that never does.
-fn add_wait(pass: &Pass, refusal: &mut Response) {
-    let is_mute =
-        pass.upstream().is_some_and(|upstream| !upstream.platform.capabilities().limit_headers);
-    if is_mute && refusal.status() == 429 && !refusal.headers().contains_key(RETRY_AFTER) {
-        headers::set_retry_after(refusal.headers_mut(), pass.likely_wait().max(LEAST_WAIT), true);
     }
 }
 
-/// An upstream's error, with its body untouched.
-fn passed_on(pass: &mut Pass, mut response: Response, snapshot: &Snapshot) -> Response {
-    pass.record.answered(response.status(), response.headers_mut());
-    pass.write_limits(snapshot, response.headers_mut());
-    response
-}
+async fn on_success(request: InFlight, upstream: &Upstream, response: Response) -> Attempted {
+    let (head, body) = response.into_parts();
+    let paced = request.active.paced();
+    let limits = upstream.platform.provider().read_limits(&head.headers, paced.is_fast());
+    let tap = request.active.protocol().tap(&head.headers, paced.route.model.tokenizer);
+    request.accepted(&limits, if tap.is_stream() { ReadAt::Admission } else { ReadAt::End });
 
-fn upstream_call(pass: &Pass) -> UpstreamCall<'_> {
-    let operation = if pass.call.only_counts {
-        Operation::CountTokens
-    } else if pass.call.stream {
-        Operation::Stream
-    } else {
-        Operation::Message
+    let mut body = MeteredBody::new(body, tap);
+    let may_retry = !paced.request.max_wait.is_zero();
+    let request = match body.read_beginning(may_retry).await {
+        Beginning::Fine => request,
+        Beginning::Throttled(throttle) => {
+            match request.failed(&AttemptFailure::Throttled(throttle), &limits) {
+                Retry::Waits(queued) => return Attempted::Again { queued, throttle: None },
+                Retry::GivesUp(request) => request,
+            }
+        }
+        Beginning::Broken(cause) => {
+            return on_failure(request, upstream, &Failure::Broken(cause)).await;
+        }
     };
-    UpstreamCall {
-        model: pass.model(),
-        requested_name: &pass.call.model,
-        operation,
-        fast: pass.is_fast(),
+    Attempted::Answered(relay(request, head, body, &limits).await)
+}
+
+async fn on_error(request: InFlight, upstream: &Upstream, response: Response) -> Attempted {
+    let (mut head, body) = response.into_parts();
+    let body = match Limited::new(body, MAX_ERROR_BYTES).collect().await {
+        Ok(body) => body.to_bytes(),
+        Err(cause) => return fail(request, &Failure::Broken(root_cause(&*cause)).error(upstream)),
+    };
+    let provider = upstream.platform.provider();
+    let limits = provider.read_limits(&head.headers, request.active.paced().is_fast());
+    let throttle = provider.classify(head.status, &head.headers, &body);
+    let lacks_model = throttle.is_none() && provider.lacks_model(head.status, &head.headers, &body);
+    head.headers.remove(CONTENT_LENGTH);
+    let mut error =
+        UpstreamError { response: Response::from_parts(head, reply::whole(body)), limits };
+
+    let failure = match throttle {
+        Some(throttle) => Some(AttemptFailure::Throttled(throttle)),
+        None => lacks_model.then_some(AttemptFailure::LacksModel),
+    };
+    let retry = match failure {
+        Some(failure) => request.failed(&failure, &limits),
+        None => Retry::GivesUp(request),
+    };
+    let settled = match (retry, throttle) {
+        (Retry::Waits(queued), Some(_)) => {
+            return Attempted::Again { queued, throttle: Some(Box::new(error)) };
+        }
+        (Retry::Waits(queued), None) => return Attempted::Again { queued, throttle: None },
+        (Retry::GivesUp(request), Some(throttle)) => {
+            let settled = request.finish(Ending::Throttled);
+            if throttle.retryable {
+                error.advise_wait(&settled);
+            }
+            settled
+        }
+        (Retry::GivesUp(request), None) => request.finish(Ending::Error(error.response.status())),
+    };
+    Attempted::Answered(error.pass_on(settled))
+}
+
+async fn on_failure(request: InFlight, upstream: &Upstream, failure: &Failure) -> Attempted {
+    let error = failure.error(upstream);
+    match failure {
+        Failure::Unreachable(_) => retry_or_fail(request, &AttemptFailure::Unreachable, &error),
+        Failure::Untranslatable(_) | Failure::Redirected => fail(request, &error),
+        Failure::Broken(_) | Failure::TimedOut => {
+            let mut settled = request.finish(Ending::NoReply);
+            settled.committed().await;
+            Attempted::Answered(settled.into_error_reply(&error))
+        }
+    }
+}
+
+fn retry_or_fail(request: InFlight, failure: &AttemptFailure, error: &ApiError) -> Attempted {
+    match request.failed(failure, &Snapshot::default()) {
+        Retry::Waits(queued) => Attempted::Again { queued, throttle: None },
+        Retry::GivesUp(request) => fail(request, error),
+    }
+}
+
+/// Ends a request, for which no work was done, with an error of our own.
+fn fail(request: InFlight, error: &ApiError) -> Attempted {
+    Attempted::Answered(request.finish(Ending::Error(error.status)).into_error_reply(error))
+}
+
+/// Answers a request that got no further turn. If the upstream throttled its last attempt, the
+/// upstream's own words tell the caller more than ours would.
+fn refuse(refusal: Refusal, last_throttle: Option<Box<UpstreamError>>) -> Response {
+    let verdict = refusal.settled.active.paced().history.verdict();
+    let is_upstreams = verdict.is_some_and(|verdict| verdict.origin == Origin::Upstream);
+    match last_throttle {
+        Some(mut throttle) if is_upstreams => {
+            match refusal.error.retry_after {
+                Some(wait) => headers::set_retry_after(throttle.response.headers_mut(), wait, true),
+                None => throttle.advise_wait(&refusal.settled),
+            }
+            throttle.pass_on(refusal.settled)
+        }
+        _ => refusal.into_reply(),
+    }
+}
+
+impl UpstreamError {
+    /// Says when to come back from a 429, for a platform that never does.
+    fn advise_wait(&mut self, settled: &Settled) {
+        let paced = settled.active.paced();
+        let shows_limits = paced
+            .history
+            .upstream()
+            .is_none_or(|upstream| upstream.platform.capabilities().limit_headers);
+        let lacks_advice = self.response.status() == StatusCode::TOO_MANY_REQUESTS
+            && !self.response.headers().contains_key(RETRY_AFTER);
+        if lacks_advice && !shows_limits {
+            let wait =
+                settled.active.instance().pacer.with(|pacer, now| pacer.predict_wait(now, paced));
+            headers::set_retry_after(self.response.headers_mut(), wait.max(LEAST_WAIT), true);
+        }
+    }
+
+    /// Hands the error to the caller, with its body untouched.
+    fn pass_on(self, mut settled: Settled) -> Response {
+        let UpstreamError { mut response, limits } = self;
+        settled.active.write_reply_head(response.status(), response.headers_mut(), &limits);
+        response
     }
 }

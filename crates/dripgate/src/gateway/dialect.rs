@@ -67,14 +67,15 @@ async fn encode_request(
     let provider = upstream.platform.provider();
     let mut request = outbound.metered(upstream, payload);
 
-    let target = OutboundRequest { address: &upstream.site, operation, model: &model_name, fast };
+    let target =
+        OutboundRequest { address: &upstream.address, operation, model: &model_name, fast };
     *request.uri_mut() = Uri::try_from(provider.encode_path(&target, request.uri().query()))
         .map_err(|_| ApiError::new(StatusCode::URI_TOO_LONG, "The query is too long."))?;
 
     // A large body is encoded on another thread, so the closure owns all that it reads.
-    let address = upstream.site.clone();
+    let address = upstream.address.clone();
     let caller_headers = outbound.headers().clone();
-    let body = payload.examine(move |body| {
+    let body = payload.with_decoded(move |body| {
         let target = OutboundRequest { address: &address, operation, model: &model_name, fast };
         provider.encode_request_body(&target, &caller_headers, body)
     });

@@ -72,7 +72,7 @@ fn replace_credential(upstream: &Upstream, headers: &mut HeaderMap) {
             headers.remove(name);
         }
     } else {
-        *headers = provider.encode_request_headers(&upstream.site, headers);
+        *headers = provider.encode_request_headers(&upstream.address, headers);
     }
     if upstream.credential_chain().is_none() {
         let key = match &upstream.key {

@@ -4,90 +4,179 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
-use dripgate_core::{Cause, Throttle};
-use dripgate_wire::protocol::Protocol;
+use dripgate_core::{Cause, Snapshot, Throttle};
+use dripgate_pacer::{Ending, ReplyProgress};
 use dripgate_wire::tap::{StreamError, Tap};
 use futures_util::stream;
 use http::response::Parts;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderValue, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 
-use crate::gate::Pass;
+use crate::request::{ActiveRequest, InFlight, Settled};
 use crate::server::{Body, Response, reply};
 use crate::transport::root_cause;
 
-/// An unstreamed reply is held back whole, so that its headers show its own charge, up to this.
-const LARGEST_HELD: usize = 16 << 20;
+/// An unstreamed reply of up to this size is held back whole, so that its headers show its own charge.
+const MAX_HELD_BYTES: usize = 16 << 20;
 /// A stream's headers wait this long for its first event, which may be an overload to retry.
 const FIRST_EVENT_WAIT: Duration = Duration::from_secs(5);
 
-const OVERLOAD: Throttle = Throttle {
-    cause: Cause::Overloaded,
-    limit: None,
-    retry_after: None,
-    retryable: true,
-    stated: None,
-    next: None,
-};
-
-/// How a reply began, before the caller has seen any of it.
-pub(super) enum Opening {
-    Fine,
-    Refused(Throttle),
-    Broken(String),
-}
-
-pub(super) struct Relay {
-    pub pass: Pass,
+/// An upstream's body, with the tap that watches it.
+pub(super) struct MeteredBody {
     tap: Tap,
-    /// `None` once it has ended.
+    /// The body is `None` once it has ended.
     body: Option<Body>,
-    /// What was read before the headers were sent.
+    is_broken: bool,
+    /// What was read before the caller got the headers.
     held: Vec<Bytes>,
 }
 
-impl Relay {
-    pub fn new(protocol: Protocol, pass: Pass, headers: &HeaderMap, body: Body) -> Relay {
-        let tap = protocol.tap(headers, pass.model().tokenizer);
-        Relay { pass, tap, body: Some(body), held: Vec::new() }
+/// How a reply began, before the caller has seen any of it.
+pub(super) enum Beginning {
+    Fine,
+    Throttled(Throttle),
+    Broken(String),
+}
+
+/// A reply may go on after its request has been settled, as with the last bytes of a stream.
+enum Stage {
+    InFlight(InFlight),
+    Settled(Settled),
+}
+
+/// What the reply's body owns. If the caller hangs up it is dropped, which settles the request.
+struct Relay {
+    stage: Stage,
+    body: MeteredBody,
+}
+
+/// Builds the caller's reply from the upstream's `head` and `body`.
+pub(super) async fn relay(
+    request: InFlight,
+    mut head: Parts,
+    mut body: MeteredBody,
+    limits: &Snapshot,
+) -> Response {
+    let mut stage = Stage::InFlight(request).meter(&body);
+    stage.committed().await;
+    stage.active().write_reply_head(head.status, &mut head.headers, limits);
+    if body.tap.is_stream() {
+        head.headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
+    }
+    if body.body.is_none() {
+        return Response::from_parts(head, reply::whole(body.take_held().unwrap_or_default()));
+    }
+    let chunks = stream::unfold(Box::new(Relay { stage, body }), async |mut relay| {
+        if let Some(held) = relay.body.take_held() {
+            return Some((Ok(held), relay));
+        }
+        let chunk = relay.body.read().await;
+        relay.stage = relay.stage.meter(&relay.body);
+        relay.stage.committed().await;
+        Some((chunk.transpose()?, relay))
+    });
+    Response::from_parts(head, reply::streamed(chunks))
+}
+
+impl Stage {
+    /// Tells the pacer what the tap has seen, and settles the request if the reply has ended.
+    fn meter(self, body: &MeteredBody) -> Stage {
+        let Stage::InFlight(mut request) = self else { return self };
+        let tap = &body.tap;
+        let ending = body.ending();
+        if !matches!(ending, Some(Ending::Complete(_))) {
+            request.progressed(ReplyProgress {
+                reported: tap.usage(),
+                output: tap.output_so_far(),
+                has_hidden_output: !tap.is_stream() || tap.is_thinking(),
+            });
+        }
+        let Some(ending) = ending else { return Stage::InFlight(request) };
+        // A throttle in the first event has been counted as a failed attempt.
+        if let Some(error) = tap.error()
+            && request
+                .active
+                .paced()
+                .history
+                .attempts
+                .last()
+                .is_some_and(|attempt| attempt.throttle.is_none())
+            && let Some(throttle) = throttle_in(error)
+        {
+            request.throttled_in_stream(&throttle);
+        }
+        Stage::Settled(request.finish(ending))
     }
 
-    pub fn is_stream(&self) -> bool {
-        self.tap.is_stream()
+    /// Makes the chunk that ends a reply wait for the ledger.
+    async fn committed(&mut self) {
+        if let Stage::Settled(settled) = self {
+            settled.committed().await;
+        }
     }
 
-    pub fn into_pass(self) -> Pass {
-        self.pass
+    fn active(&mut self) -> &mut ActiveRequest {
+        match self {
+            Stage::InFlight(request) => &mut request.active,
+            Stage::Settled(request) => &mut request.active,
+        }
+    }
+}
+
+impl MeteredBody {
+    pub fn new(body: Body, tap: Tap) -> MeteredBody {
+        MeteredBody { tap, body: Some(body), is_broken: false, held: Vec::new() }
     }
 
-    /// Reads as much as has to be known before the caller gets the headers.
-    pub async fn open(&mut self) -> Opening {
-        let read = match self.is_stream() {
-            false => self.hold(|_, _| false).await,
-            true if self.pass.call.max_wait.is_zero() => Ok(()),
-            true => {
-                let first_event = self.hold(|tap, last| tap.has_event() || last.ends_with(b"\n\n"));
-                tokio::time::timeout(FIRST_EVENT_WAIT, first_event).await.unwrap_or(Ok(()))
-            }
+    /// Reads as much as has to be known before the caller gets the headers. That is all of an
+    /// unstreamed reply, and the first event of a stream if the request `may_retry`.
+    pub async fn read_beginning(&mut self, may_retry: bool) -> Beginning {
+        let read = if !self.tap.is_stream() {
+            self.hold_until(|_, _| false).await
+        } else if may_retry {
+            let first_event =
+                self.hold_until(|tap, last| tap.has_event() || last.ends_with(b"\n\n"));
+            tokio::time::timeout(FIRST_EVENT_WAIT, first_event).await.unwrap_or(Ok(()))
+        } else {
+            Ok(())
         };
         if let Some(throttle) = self.tap.error().filter(|error| error.first).and_then(throttle_in) {
-            return Opening::Refused(throttle);
+            return Beginning::Throttled(throttle);
         }
         match read {
-            Err(cause) => Opening::Broken(root_cause(&cause)),
-            Ok(()) => {
-                self.meter().await;
-                Opening::Fine
-            }
+            Ok(()) => Beginning::Fine,
+            Err(cause) => Beginning::Broken(root_cause(&cause)),
         }
     }
 
-    async fn hold(&mut self, is_enough: impl Fn(&Tap, &[u8]) -> bool) -> io::Result<()> {
+    /// How the reply has ended, as far as its charge goes. Returns `None` while it goes on.
+    fn ending(&self) -> Option<Ending> {
+        let tap = &self.tap;
+        if tap.is_complete()
+            && let Some(usage) = tap.usage()
+        {
+            return Some(Ending::Complete(usage.clone()));
+        }
+        match tap.error() {
+            Some(error) if error.first && throttle_in(error).is_some() => Some(Ending::Throttled),
+            Some(error) if error.first => Some(Ending::Error(StatusCode::BAD_GATEWAY)),
+            Some(_) => Some(Ending::Interrupted),
+            None if self.body.is_some() => None,
+            None if self.is_broken
+                || (tap.is_stream() && tap.has_event() && !tap.is_complete()) =>
+            {
+                Some(Ending::Interrupted)
+            }
+            None => Some(Ending::CompleteWithoutUsage),
+        }
+    }
+
+    async fn hold_until(&mut self, is_enough: impl Fn(&Tap, &[u8]) -> bool) -> io::Result<()> {
         let mut length = 0;
         while let Some(chunk) = self.read().await? {
             length += chunk.len();
-            let is_enough = length > LARGEST_HELD || is_enough(&self.tap, &chunk);
+            let is_enough = length > MAX_HELD_BYTES || is_enough(&self.tap, &chunk);
             self.held.push(chunk);
             if is_enough {
                 break;
@@ -96,74 +185,41 @@ impl Relay {
         Ok(())
     }
 
-    pub fn respond(mut self, mut head: Parts) -> Response {
-        if self.is_stream() {
-            head.headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
-        }
-        let body = match self.body {
-            None => reply::whole(self.take_held().unwrap_or_default()),
-            Some(_) => reply::streamed(stream::unfold(Box::new(self), async |mut relay| {
-                Some((relay.next().await.transpose()?, relay))
-            })),
-        };
-        Response::from_parts(head, body)
-    }
-
     fn take_held(&mut self) -> Option<Bytes> {
         let held = std::mem::take(&mut self.held);
         if held.len() > 1 { Some(held.concat().into()) } else { held.into_iter().next() }
     }
 
-    async fn next(&mut self) -> io::Result<Option<Bytes>> {
-        if let Some(held) = self.take_held() {
-            return Ok(Some(held));
-        }
-        let chunk = self.read().await;
-        self.meter().await;
-        chunk
-    }
-
     async fn read(&mut self) -> io::Result<Option<Bytes>> {
         let Some(body) = &mut self.body else { return Ok(None) };
         let frame = body.frame().await.transpose().map_err(io::Error::other);
-        let is_over = !matches!(frame, Ok(Some(_))) || body.is_end_stream();
+        let has_ended = !matches!(frame, Ok(Some(_))) || body.is_end_stream();
+        self.is_broken = frame.is_err();
         let chunk = frame.map(|frame| frame.map(|frame| frame.into_data().unwrap_or_default()));
         if let Ok(Some(chunk)) = &chunk {
             self.tap.feed(chunk);
         }
-        if is_over {
+        if has_ended {
             self.body = None;
             self.tap.finish();
         }
         chunk
     }
-
-    /// Tells the pass what the tap has seen. The chunk that completes a reply waits for the ledger.
-    async fn meter(&mut self) {
-        let (tap, pass) = (&self.tap, &mut self.pass);
-        if let Some(usage) = tap.usage().filter(|_| tap.is_complete()) {
-            return pass.settle(usage).committed().await;
-        }
-        pass.seen(tap.usage(), tap.output_so_far(), !tap.is_stream() || tap.is_thinking_unseen());
-        if self.body.is_some() && tap.error().is_none() {
-            return;
-        }
-        let error = tap.error().filter(|_| pass.flight_time().is_some());
-        if let Some(throttle) = error.and_then(throttle_in) {
-            pass.note_throttle(throttle.verdict());
-        }
-        if error.is_some_and(|error| error.first) {
-            pass.settle_free();
-        }
-        pass.settle_unfinished().committed().await;
-    }
 }
 
 fn throttle_in(event: &StreamError) -> Option<Throttle> {
-    match event.kind.as_str() {
-        "overloaded_error" => Some(OVERLOAD),
+    let cause = match event.kind.as_str() {
+        "overloaded_error" => Cause::Overloaded,
         // Bedrock may throttle inside a stream.
-        "rate_limit_error" => Some(Throttle { cause: Cause::Unknown, ..OVERLOAD }),
-        _ => None,
-    }
+        "rate_limit_error" => Cause::Unknown,
+        _ => return None,
+    };
+    Some(Throttle {
+        cause,
+        limit: None,
+        retry_after: None,
+        retryable: true,
+        stated: None,
+        next: None,
+    })
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use dripgate_core::Time;
 use parking_lot::Mutex;
 
-use super::{Entry, UsageRows, Width};
+use super::{UsageEntry, UsageRows, Width};
 
 /// Beyond this, the oldest minutes are forgotten.
 const MOST_ROWS: usize = 100_000;
@@ -15,9 +15,9 @@ const MOST_ROWS: usize = 100_000;
 pub struct InMemoryUsage(Mutex<UsageRows>);
 
 impl InMemoryUsage {
-    pub fn record(&self, entries: &[Entry]) {
+    pub fn record(&self, entries: &[UsageEntry]) {
         let mut rows = self.0.lock();
-        for Entry { account, minute, counts, .. } in entries {
+        for UsageEntry { key: account, minute, totals: counts, .. } in entries {
             *rows.entry((Time::start_of_minute(*minute), account.clone())).or_default() += *counts;
             if rows.len() > MOST_ROWS {
                 rows.pop_first();

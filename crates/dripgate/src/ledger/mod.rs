@@ -1,9 +1,7 @@
 //! The ledger: usage, spend and the limits' state, in one SQLite file with one writer.
 
-mod entry;
 mod file;
 mod in_memory;
-mod month;
 mod overrides;
 mod period;
 mod reader;
@@ -11,35 +9,23 @@ mod stored_state;
 mod tables;
 mod writer;
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use dripgate_core::{Money, SavedState, Time};
+use dripgate_core::{SavedState, Time};
 use tokio::sync::oneshot;
 
-pub use entry::{Counts, Entry, UsageKey};
+pub use dripgate_pacer::{
+    LimitKey, Month, OverrideChanges, Overrides, Recovered, RecoveredSpend, StateKey, StateOwner,
+    UsageEntry, UsageKey, UsageTotals,
+};
 pub use file::path;
 pub use in_memory::InMemoryUsage;
-pub use month::Month;
-pub use overrides::{LimitKey, OverrideChanges, Overrides};
 pub use period::{Period, Width};
 pub use reader::{UsageRows, replica, usage};
-pub use stored_state::{StateKey, StateOwner};
 use writer::{Inbox, Writer};
 
 use dripgate_config::Role;
-
-/// What each workspace has spent, by organization and month.
-pub type RecoveredSpend = HashMap<(String, Month), Vec<(String, Money)>>;
-
-/// What an earlier run left behind.
-#[derive(Debug, Default)]
-pub struct Recovered {
-    pub spend: RecoveredSpend,
-    pub state: HashMap<StateKey, SavedState>,
-    pub overrides: Overrides,
-}
 
 pub struct Ledger {
     pub path: PathBuf,
@@ -51,24 +37,26 @@ pub struct Ledger {
 /// Proof that entries will survive the death of the process.
 #[derive(Debug, Default)]
 #[must_use = "a reply's last byte waits for its receipt"]
-pub struct Receipt([Option<oneshot::Receiver<()>>; 2]);
+pub struct Receipt {
+    ledger: Option<oneshot::Receiver<()>>,
+    store: Option<oneshot::Receiver<()>>,
+}
 
 impl From<oneshot::Receiver<()>> for Receipt {
     fn from(commit: oneshot::Receiver<()>) -> Receipt {
-        Receipt([Some(commit), None])
+        Receipt { ledger: Some(commit), store: None }
     }
 }
 
 impl Receipt {
-    /// Also waits for a fleet's store.
-    pub fn and(self, Receipt([store, _]): Receipt) -> Receipt {
-        let Receipt([ledger, _]) = self;
-        Receipt([ledger, store])
+    /// Makes the receipt also wait for a call to a fleet's store.
+    pub fn and_store(self, store: Option<oneshot::Receiver<()>>) -> Receipt {
+        Receipt { store, ..self }
     }
 
     /// Also ends if the commit fails: a full disk must not stop traffic.
     pub async fn committed(self) {
-        for commit in self.0.into_iter().flatten() {
+        for commit in [self.ledger, self.store].into_iter().flatten() {
             let _ = commit.await;
         }
     }
@@ -83,7 +71,7 @@ impl Ledger {
     }
 
     /// `is_busy` says that other requests are in flight, whose entries are worth gathering.
-    pub fn record(&self, entries: impl IntoIterator<Item = Entry>, is_busy: bool) -> Receipt {
+    pub fn record(&self, entries: impl IntoIterator<Item = UsageEntry>, is_busy: bool) -> Receipt {
         let (commit, receipt) = oneshot::channel();
         self.inbox.post(|batch| {
             batch.entries.extend(entries);

@@ -8,10 +8,10 @@ use dripgate_core::{Money, Time, Tokens};
 use rusqlite::{Connection, Row, params};
 
 use super::tables::integer;
-use super::{Counts, Period, UsageKey, file, tables};
+use super::{Period, UsageKey, UsageTotals, file, tables};
 
 /// By the start of the bucket, which for a month is [`Time::EPOCH`], and by account.
-pub type UsageRows = BTreeMap<(Time, UsageKey), Counts>;
+pub type UsageRows = BTreeMap<(Time, UsageKey), UsageTotals>;
 
 /// One statement sees one moment, so nothing is missed or seen twice while `recent` is folded.
 const QUERY: &str = "
@@ -59,8 +59,8 @@ fn select(db: &Connection, org: Option<&str>, period: &Period) -> rusqlite::Resu
     Ok(usage)
 }
 
-fn counts(row: &Row) -> rusqlite::Result<Counts> {
-    Ok(Counts {
+fn counts(row: &Row) -> rusqlite::Result<UsageTotals> {
+    Ok(UsageTotals {
         requests: count(row, 3)?,
         tokens: Tokens {
             input: count(row, 4)?,

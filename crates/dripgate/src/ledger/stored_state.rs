@@ -1,42 +1,24 @@
 //! The stored form of the limits' state. It is part of the ledger's format, so it is spelled out
 //! here and does not follow the engine's types.
 
-use std::sync::Arc;
-
-use dripgate_core::{BucketView, Meter, PerMeter, SavedState, Time};
+use dripgate_core::{BucketView, LaunchProgress, Meter, MinuteUse, PerMeter, SavedState, Time};
+use dripgate_pacer::StateOwner;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum StateOwner {
-    Workspace(Arc<str>),
-    Organization,
-    Upstream,
-}
-
-/// Whose limits for which pool.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct StateKey {
-    /// An organization or an upstream.
-    pub owner: Arc<str>,
-    pub holder: StateOwner,
-    pub pool: Arc<str>,
-}
-
-impl StateOwner {
-    pub(super) fn columns(&self) -> (&'static str, &str) {
-        match self {
-            StateOwner::Workspace(name) => ("workspace", name),
-            StateOwner::Organization => ("org", ""),
-            StateOwner::Upstream => ("upstream", ""),
-        }
+/// The columns `kind` and `workspace` of the table `state`.
+pub(super) fn owner_columns(owner: &StateOwner) -> (&'static str, &str) {
+    match owner {
+        StateOwner::Workspace(name) => ("workspace", name),
+        StateOwner::Organization => ("org", ""),
+        StateOwner::Upstream => ("upstream", ""),
     }
+}
 
-    pub(super) fn from_columns(kind: &str, workspace: &str) -> StateOwner {
-        match kind {
-            "workspace" => StateOwner::Workspace(workspace.into()),
-            "org" => StateOwner::Organization,
-            _ => StateOwner::Upstream,
-        }
+pub(super) fn owner_of_columns(kind: &str, workspace: &str) -> StateOwner {
+    match kind {
+        "workspace" => StateOwner::Workspace(workspace.into()),
+        "org" => StateOwner::Organization,
+        _ => StateOwner::Upstream,
     }
 }
 
@@ -59,35 +41,41 @@ struct StoredBucket {
 }
 
 impl From<&SavedState> for StoredState {
-    fn from(memory: &SavedState) -> StoredState {
-        let kept = |BucketView { per_minute, capacity, level }| StoredBucket {
+    fn from(state: &SavedState) -> StoredState {
+        let stored = |BucketView { per_minute, capacity, level }| StoredBucket {
             per_minute,
             capacity,
             level,
         };
-        let [input_ramp, output_ramp] = memory.ramps.clone();
+        let pairs = |ramp: &[MinuteUse]| ramp.iter().map(|past| (past.minute, past.used)).collect();
         StoredState {
-            at_micros: memory.at.as_micros(),
-            buckets: Meter::ALL.map(|meter| memory.buckets[meter].map(kept)),
-            input_ramp,
-            output_ramp,
-            launch: memory.launch.map(|(step, since)| (step, since.as_micros())),
+            at_micros: state.at.as_micros(),
+            buckets: Meter::ALL.map(|meter| state.buckets[meter].map(stored)),
+            input_ramp: pairs(&state.input_ramp),
+            output_ramp: pairs(&state.output_ramp),
+            launch: state.launch.map(|launch| (launch.step, launch.since.as_micros())),
         }
     }
 }
 
 impl From<StoredState> for SavedState {
-    fn from(kept: StoredState) -> SavedState {
+    fn from(stored: StoredState) -> SavedState {
         let view = |StoredBucket { per_minute, capacity, level }| BucketView {
             per_minute,
             capacity,
             level,
         };
+        let minutes = |pairs: Vec<(u64, u64)>| {
+            pairs.into_iter().map(|(minute, used)| MinuteUse { minute, used }).collect()
+        };
         SavedState {
-            at: Time::from_micros(kept.at_micros),
-            buckets: PerMeter::from_fn(|meter| kept.buckets[meter as usize].map(view)),
-            ramps: [kept.input_ramp, kept.output_ramp],
-            launch: kept.launch.map(|(step, since)| (step, Time::from_micros(since))),
+            at: Time::from_micros(stored.at_micros),
+            buckets: PerMeter::from_fn(|meter| stored.buckets[meter as usize].map(view)),
+            input_ramp: minutes(stored.input_ramp),
+            output_ramp: minutes(stored.output_ramp),
+            launch: stored
+                .launch
+                .map(|(step, since)| LaunchProgress { step, since: Time::from_micros(since) }),
         }
     }
 }

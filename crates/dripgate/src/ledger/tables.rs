@@ -8,8 +8,8 @@ use jiff::tz::TimeZone;
 use rusqlite::types::Type;
 use rusqlite::{Connection, Error, Result, params};
 
-use super::stored_state::StoredState;
-use super::{Counts, Entry, Month, Recovered, StateKey, StateOwner, Width, overrides};
+use super::stored_state::{StoredState, owner_columns, owner_of_columns};
+use super::{Month, Recovered, StateKey, UsageEntry, UsageTotals, Width, overrides};
 
 const DAY: Duration = Duration::from_hours(24);
 /// By then every bucket has refilled and every ramp has cooled.
@@ -35,9 +35,9 @@ pub(super) fn integer(count: u64) -> i64 {
     count.min(1 << 62) as i64
 }
 
-pub(super) fn append(db: &Connection, entry: &Entry) -> Result<()> {
-    let Entry { account, minute, month, counts } = entry;
-    let Counts { requests, tokens, write_1h, web_searches, cost } = *counts;
+pub(super) fn append(db: &Connection, entry: &UsageEntry) -> Result<()> {
+    let UsageEntry { key: account, minute, month, totals: counts } = entry;
+    let UsageTotals { requests, tokens, write_1h, web_searches, cost } = *counts;
     let sql = "INSERT INTO recent VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
     db.prepare_cached(sql)?.execute(params![
         integer(minute * 60),
@@ -86,9 +86,9 @@ pub(super) fn prune(db: &Connection, now: Time) -> Result<()> {
 pub(super) fn keep(db: &Connection, key: &StateKey, memory: &SavedState) -> Result<()> {
     let json = serde_json::to_string(&StoredState::from(memory))
         .map_err(|error| Error::ToSqlConversionFailure(error.into()))?;
-    let ((kind, workspace), saved) = (key.holder.columns(), integer(memory.at.as_secs()));
+    let ((kind, workspace), saved) = (owner_columns(&key.owner), integer(memory.at.as_secs()));
     db.prepare_cached("REPLACE INTO state VALUES (?, ?, ?, ?, ?, ?)")?
-        .execute(params![&*key.owner, kind, workspace, &*key.pool, saved, json])
+        .execute(params![&*key.name, kind, workspace, &*key.pool, saved, json])
         .map(drop)
 }
 
@@ -120,8 +120,9 @@ pub(super) fn read_past(db: &Connection, now: Time) -> Result<Recovered> {
         let (owner, kind, workspace, pool, json): (String, String, String, String, String) = row?;
         let kept: StoredState = serde_json::from_str(&json)
             .map_err(|error| Error::FromSqlConversionFailure(4, Type::Text, error.into()))?;
-        let holder = StateOwner::from_columns(&kind, &workspace);
-        past.state.insert(StateKey { owner: owner.into(), holder, pool: pool.into() }, kept.into());
+        let holder = owner_of_columns(&kind, &workspace);
+        past.state
+            .insert(StateKey { name: owner.into(), owner: holder, pool: pool.into() }, kept.into());
     }
     Ok(past)
 }

@@ -11,7 +11,7 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
 use super::file::LedgerFile;
-use super::{Entry, OverrideChanges, StateKey, overrides, tables};
+use super::{OverrideChanges, StateKey, UsageEntry, overrides, tables};
 
 /// While other requests are in flight, entries gather for this long after a commit: a commit
 /// costs about as much as the rest of a request. A lone request waits for nothing.
@@ -21,7 +21,7 @@ const GATHER: Duration = Duration::from_millis(1);
 #[derive(Default)]
 pub(super) struct Batch {
     pub forgotten: Vec<Arc<str>>,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<UsageEntry>,
     pub state: HashMap<StateKey, SavedState>,
     pub overrides: OverrideChanges,
     /// Dropped once the batch has been tried.
@@ -37,23 +37,23 @@ impl Batch {
     }
 
     pub fn forget(&mut self, org: Arc<str>) {
-        self.entries.retain(|entry| entry.account.org != org);
-        self.state.retain(|key, _| key.owner != org);
+        self.entries.retain(|entry| entry.key.org != org);
+        self.state.retain(|key, _| key.name != org);
         self.overrides.retain(|key, _| key.org != org);
         self.forgotten.push(org);
     }
 
     /// Leaves one entry for each account and minute.
     fn condense(&mut self) {
-        fn key(entry: &Entry) -> impl Ord {
-            let account = &entry.account;
+        fn key(entry: &UsageEntry) -> impl Ord {
+            let account = &entry.key;
             (entry.minute, entry.month, &account.org, &account.workspace, &account.model)
         }
         self.entries.sort_unstable_by(|a, b| key(a).cmp(&key(b)));
         self.entries.dedup_by(|next, kept| {
             let is_same = key(next) == key(kept);
             if is_same {
-                kept.counts += next.counts;
+                kept.totals += next.totals;
             }
             is_same
         });
@@ -129,7 +129,7 @@ impl Writer {
                 std::thread::sleep(GATHER);
             }
         };
-        let lost: u64 = self.owed.entries.iter().map(|entry| entry.counts.requests).sum();
+        let lost: u64 = self.owed.entries.iter().map(|entry| entry.totals.requests).sum();
         if lost > 0 {
             tracing::error!("{lost} requests are missing from the ledger");
         }

@@ -8,7 +8,7 @@ pub mod reply;
 mod upload;
 
 pub use listener::{Listener, Server};
-pub use payload::{Allowance, Payload};
+pub use payload::{BodyBudget, Payload};
 pub use reply::{Body, Response};
 pub use upload::Upload;
 

@@ -34,7 +34,7 @@ static TOTAL_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 /// One workspace's part of the memory for bodies.
 #[derive(Clone, Debug, Default)]
-pub struct Allowance(Arc<AtomicUsize>);
+pub struct BodyBudget(Arc<AtomicUsize>);
 
 /// A request's whole body.
 #[derive(Clone)]
@@ -42,14 +42,14 @@ pub struct Payload {
     /// These are the bytes as the caller sent them, which is how they are forwarded.
     pub raw: Bytes,
     /// These are the bytes without their content encoding, which is how they are scanned.
-    pub plain: Bytes,
+    pub decoded: Bytes,
 }
 
 impl Payload {
     pub async fn read(
         upload: Upload,
         headers: &HeaderMap,
-        allowance: &Allowance,
+        budget: &BodyBudget,
     ) -> Result<Payload, ApiError> {
         let encoding = match headers.get(CONTENT_ENCODING) {
             Some(name) => Encoding::from_name(name.as_bytes()),
@@ -59,26 +59,26 @@ impl Payload {
             let message = "content-encoding: must be gzip, deflate or identity.";
             return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
         }
-        let raw = receive(upload, allowance).await?;
+        let raw = receive(upload, budget).await?;
         if encoding == Encoding::Identity {
-            return Ok(Payload { plain: raw.clone(), raw });
+            return Ok(Payload { decoded: raw.clone(), raw });
         }
         let compressed = raw.clone();
-        let allowance = allowance.clone();
-        let plain = offload(move || decompress(encoding, &compressed, &allowance)).await?;
-        Ok(Payload { raw, plain })
+        let budget = budget.clone();
+        let decoded = offload(move || decompress(encoding, &compressed, &budget)).await?;
+        Ok(Payload { raw, decoded })
     }
 
     /// Runs `work` over the decoded body, on another thread if that will take a while.
-    pub async fn examine<T: Send + 'static>(
+    pub async fn with_decoded<T: Send + 'static>(
         &self,
         work: impl FnOnce(&[u8]) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        if self.plain.len() <= MAX_INLINE_BYTES {
-            return work(&self.plain);
+        if self.decoded.len() <= MAX_INLINE_BYTES {
+            return work(&self.decoded);
         }
-        let plain = self.plain.clone();
-        offload(move || work(&plain)).await
+        let decoded = self.decoded.clone();
+        offload(move || work(&decoded)).await
     }
 }
 
@@ -89,12 +89,12 @@ async fn offload<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(failed)?
 }
 
-async fn receive(mut upload: Upload, allowance: &Allowance) -> Result<Bytes, ApiError> {
+async fn receive(mut upload: Upload, budget: &BodyBudget) -> Result<Bytes, ApiError> {
     let declared_length = usize::try_from(upload.declared_length()).unwrap_or(usize::MAX);
     if declared_length > MAX_BODY_BYTES {
         return Err(too_large(None));
     }
-    let mut buffer = Buffer::new(allowance, declared_length.min(MAX_PREALLOCATION));
+    let mut buffer = Buffer::new(budget, declared_length.min(MAX_PREALLOCATION));
     let deadline = Instant::now() + UPLOAD_TIMEOUT;
     while !upload.is_finished() {
         let chunk = timeout_at(deadline.min(Instant::now() + STALL_TIMEOUT), upload.chunk()).await;
@@ -112,14 +112,14 @@ async fn receive(mut upload: Upload, allowance: &Allowance) -> Result<Bytes, Api
 fn decompress(
     encoding: Encoding,
     compressed: &[u8],
-    allowance: &Allowance,
+    budget: &BodyBudget,
 ) -> Result<Bytes, ApiError> {
     let mut decoder: Box<dyn Read> = if encoding == Encoding::Gzip {
         Box::new(MultiGzDecoder::new(compressed))
     } else {
         Box::new(ZlibDecoder::new(compressed))
     };
-    let mut buffer = Buffer::new(allowance, 0);
+    let mut buffer = Buffer::new(budget, 0);
     let mut piece = vec![0; 64 << 10];
     loop {
         let length = decoder.read(&mut piece).map_err(|error| {
@@ -137,12 +137,12 @@ fn decompress(
 struct Buffer {
     bytes: Vec<u8>,
     counted: usize,
-    allowance: Allowance,
+    budget: BodyBudget,
 }
 
 impl Buffer {
-    fn new(allowance: &Allowance, capacity: usize) -> Buffer {
-        Buffer { bytes: Vec::with_capacity(capacity), counted: 0, allowance: allowance.clone() }
+    fn new(budget: &BodyBudget, capacity: usize) -> Buffer {
+        Buffer { bytes: Vec::with_capacity(capacity), counted: 0, budget: budget.clone() }
     }
 
     /// Appends `chunk`, unless that breaks a bound. `code` goes into the error for a body that is
@@ -150,7 +150,7 @@ impl Buffer {
     fn push(&mut self, chunk: &[u8], code: Option<&'static str>) -> Result<(), ApiError> {
         self.counted += chunk.len();
         // The bytes are counted even if they are refused, and `drop` takes them off again.
-        let own = self.allowance.0.fetch_add(chunk.len(), Ordering::Relaxed) + chunk.len();
+        let own = self.budget.0.fetch_add(chunk.len(), Ordering::Relaxed) + chunk.len();
         let all = TOTAL_BYTES.fetch_add(chunk.len(), Ordering::Relaxed) + chunk.len();
         if self.counted > MAX_BODY_BYTES {
             return Err(too_large(code));
@@ -173,7 +173,7 @@ impl AsRef<[u8]> for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        for total in [&*self.allowance.0, &TOTAL_BYTES] {
+        for total in [&*self.budget.0, &TOTAL_BYTES] {
             total.fetch_sub(self.counted, Ordering::Relaxed);
         }
     }

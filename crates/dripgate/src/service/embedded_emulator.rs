@@ -9,7 +9,7 @@ use http_body_util::Either;
 
 use crate::clock::Clock;
 use crate::emulator::Emulator;
-use crate::gate::Gate;
+use crate::instance::Instance;
 use crate::server::{Response, Upload, reply};
 use crate::transport::{Failure, LocalUpstream, Request};
 
@@ -36,8 +36,8 @@ impl LocalUpstream for EmbeddedEmulator {
 }
 
 fn start() -> Result<Emulator, String> {
-    match Gate::open(Config::emulated(), Role::Emulator, Clock::system(), Vec::new()) {
-        Ok(gate) => Ok(Emulator::new(gate, 0)),
+    match Instance::open(Config::emulated(), Role::Emulator, Clock::system(), Vec::new()) {
+        Ok(instance) => Ok(Emulator::new(instance, 0)),
         Err(error) => Err(format!("{error:#}")),
     }
 }

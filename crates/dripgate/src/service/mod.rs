@@ -1,4 +1,4 @@
-//! A running gateway or emulator: its gate, its listeners and the tasks that keep it current.
+//! A running gateway or emulator: its parts, its listeners and the tasks that keep it current.
 
 mod embedded_emulator;
 mod reload;
@@ -13,8 +13,10 @@ pub use self::reload::Source;
 use crate::admin;
 use crate::clock::Clock;
 use crate::emulator::Emulator;
-use crate::gate::{Gate, Membership, Observer};
+use crate::fleet::Membership;
 use crate::gateway::Gateway;
+use crate::instance::Instance;
+use crate::record::Observer;
 use crate::request_log::RequestLog;
 use crate::server::{Listener, Request, Response, Server};
 use crate::status::{Intake, Status};
@@ -38,7 +40,7 @@ impl Options {
 }
 
 pub struct Service {
-    pub gate: Arc<Gate>,
+    pub instance: Arc<Instance>,
     pub url: String,
     pub status_url: Option<String>,
     pub status: Arc<Status>,
@@ -46,8 +48,8 @@ pub struct Service {
     membership: Option<Membership>,
     api_server: Server,
     status_server: Option<Server>,
-    /// They run until the service stops.
-    chores: JoinSet<()>,
+    /// These tasks run until the service stops.
+    tasks: JoinSet<()>,
 }
 
 enum Api {
@@ -56,10 +58,10 @@ enum Api {
 }
 
 impl Api {
-    async fn handle(self: Arc<Api>, gate: Arc<Gate>, request: Request) -> Response {
+    async fn handle(self: Arc<Api>, instance: Arc<Instance>, request: Request) -> Response {
         match &*self {
-            _ if admin::takes(&gate, request.uri().path()) => {
-                Box::pin(admin::handle(&gate, request)).await
+            _ if admin::takes(&instance, request.uri().path()) => {
+                Box::pin(admin::handle(&instance, request)).await
             }
             Api::Gateway(gateway) => gateway.handle(request).await,
             Api::Emulator(emulator) => Box::pin(emulator.handle(request)).await,
@@ -78,55 +80,57 @@ impl Service {
         let intake = Arc::new(Intake::default());
         observers.extend(with_status.then(|| intake.clone() as Arc<dyn Observer>));
 
-        let gate = Gate::open(config, role, clock, observers)?;
-        let membership = gate.join_fleet().await?;
-        let status = Arc::new(Status::new(gate.clone(), intake, listener.url()));
+        let instance = Instance::open(config, role, clock, observers)?;
+        let membership = Membership::join(&instance).await?;
+        let status = Arc::new(Status::new(instance.clone(), intake, listener.url()));
         let api = Arc::new(match role {
             Role::Gateway => {
                 let transport = Transport::with_emulator(EmbeddedEmulator::default());
-                Api::Gateway(Gateway::new(gate.clone(), transport))
+                Api::Gateway(Gateway::new(instance.clone(), transport))
             }
-            Role::Emulator => Api::Emulator(Emulator::new(gate.clone(), seed).into()),
+            Role::Emulator => Api::Emulator(Emulator::new(instance.clone(), seed).into()),
         });
-        let mut chores = JoinSet::new();
-        let timekeeper = gate.clone();
-        chores.spawn(async move { timekeeper.keep_time().await });
-        admin::upstream::learn_limits(gate.clone(), &mut chores).await;
+        let mut tasks = JoinSet::new();
+        let timer = instance.clone();
+        tasks.spawn(async move { timer.pacer.run_timer().await });
+        let saver = instance.clone();
+        tasks.spawn(async move { saver.keep_saving().await });
+        admin::upstream::learn_limits(instance.clone(), &mut tasks).await;
         if with_status {
-            chores.spawn(status.clone().watch());
+            tasks.spawn(status.clone().watch());
         }
 
-        let (pages, api_gate) = (status.clone(), gate.clone());
+        let (pages, api_instance) = (status.clone(), instance.clone());
         Ok(Service {
             url: listener.url(),
             status_url: status_listener.as_ref().map(Listener::url),
             api_server: listener
-                .serve(move |request| api.clone().handle(api_gate.clone(), request)),
+                .serve(move |request| api.clone().handle(api_instance.clone(), request)),
             status_server: status_listener
                 .map(|listener| listener.serve(move |request| pages.clone().handle(request))),
-            gate,
+            instance,
             status,
             request_log,
             membership,
-            chores,
+            tasks,
         })
     }
 
     /// Reloads the configuration on SIGHUP and whenever its file changes.
     pub fn follow(&mut self, source: Source) -> anyhow::Result<()> {
-        self.chores.spawn(reload::follow(self.gate.clone(), source)?);
+        self.tasks.spawn(reload::follow(self.instance.clone(), source)?);
         Ok(())
     }
 
-    /// Lets the requests under way finish, unless `patience` ends first, and saves everything.
-    pub async fn stop(mut self, patience: impl Future<Output = ()>) {
+    /// Lets the requests under way finish, unless `deadline` ends first, and saves everything.
+    pub async fn stop(mut self, deadline: impl Future<Output = ()>) {
         self.status.begin_draining();
-        self.api_server.drain(patience).await;
+        self.api_server.drain(deadline).await;
         if let Some(server) = self.status_server {
             server.drain(async {}).await;
         }
-        self.chores.shutdown().await;
-        self.gate.close().await;
+        self.tasks.shutdown().await;
+        self.instance.close().await;
         if let Some(membership) = self.membership {
             membership.leave().await;
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::gate::Gate;
+use crate::instance::Instance;
 use dripgate_config::Config;
 
 /// Watching for events misses changes on network file systems and behind symbolic links.
@@ -44,7 +44,10 @@ fn stamp(path: &Path) -> Stamp {
     Some((metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec()))
 }
 
-pub(super) fn follow(gate: Arc<Gate>, source: Source) -> std::io::Result<impl Future<Output = ()>> {
+pub(super) fn follow(
+    instance: Arc<Instance>,
+    source: Source,
+) -> std::io::Result<impl Future<Output = ()>> {
     let mut hangups = signal(SignalKind::hangup())?;
     let (mut loaded, mut last_seen, source) = (source.stamp, source.stamp, Arc::new(source));
     Ok(async move {
@@ -55,15 +58,15 @@ pub(super) fn follow(gate: Arc<Gate>, source: Source) -> std::io::Result<impl Fu
             let is_settled = std::mem::replace(&mut last_seen, seen) == seen;
             if is_asked || (is_settled && seen != loaded) {
                 loaded = seen;
-                let (gate, source) = (gate.clone(), source.clone());
-                let _ = tokio::task::spawn_blocking(move || reload(&gate, &source, seen)).await;
+                let (instance, source) = (instance.clone(), source.clone());
+                let _ = tokio::task::spawn_blocking(move || reload(&instance, &source, seen)).await;
             }
         }
     })
 }
 
-fn reload(gate: &Gate, source: &Source, seen: Stamp) {
-    let (running, loaded) = (gate.directory().config.clone(), source.load());
+fn reload(instance: &Instance, source: &Source, seen: Stamp) {
+    let (running, loaded) = (instance.config(), source.load());
     // It was written to while we read it, and is read again once that has settled.
     if stamp(&source.path) != seen {
         return;
@@ -71,7 +74,7 @@ fn reload(gate: &Gate, source: &Source, seen: Stamp) {
     match loaded.and_then(|config| within_reach(config, &running)) {
         Ok(config) => {
             config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-            gate.reload(config);
+            instance.reload(config);
             tracing::info!("reloaded {}", source.path.display());
         }
         Err(error) => tracing::error!("the old configuration stays: {error:#}"),
@@ -92,6 +95,8 @@ fn within_reach(mut config: Config, running: &Config) -> anyhow::Result<Config> 
     keep("data_dir", &mut config.data_dir, &running.data_dir);
     keep("request_log", &mut config.request_log, &running.request_log);
     keep("shared_state", &mut config.shared_state, &running.shared_state);
+    keep("store_timeout", &mut config.store_timeout, &running.store_timeout);
+    keep("store_lease", &mut config.store_lease, &running.store_lease);
     config.refuse_exposure()?;
     Ok(config)
 }

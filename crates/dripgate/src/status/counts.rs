@@ -5,41 +5,15 @@ use std::time::Duration;
 
 use dripgate_core::{Cause, Money, Tokens};
 
-use crate::gate::Record;
+pub(super) use dripgate_pacer::Outcome;
+
+use crate::record::Record;
 
 /// The upper bounds of the wait histogram, in seconds.
 pub(super) const WAIT_BOUNDS: [f64; 11] =
     [0.01, 0.1, 0.25, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 240.0, f64::INFINITY];
 /// A wait that a person notices.
 const LONG_WAIT: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Outcome {
-    Served,
-    Throttled,
-    Rejected,
-    Failed,
-    Cancelled,
-}
-
-impl Outcome {
-    pub const ALL: [Outcome; 5] =
-        [Self::Served, Self::Throttled, Self::Rejected, Self::Failed, Self::Cancelled];
-
-    pub fn of(record: &Record) -> Outcome {
-        match record.status {
-            0..400 => Outcome::Served,
-            499 => Outcome::Cancelled,
-            _ if record.verdict.is_some() && !record.would_refuse => Outcome::Throttled,
-            400..499 => Outcome::Rejected,
-            _ => Outcome::Failed,
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        ["served", "throttled", "rejected", "failed", "cancelled"][self as usize]
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Counts {
@@ -55,7 +29,7 @@ pub(super) struct Counts {
 
 impl Counts {
     pub fn of(record: &Record) -> Counts {
-        let outcome = Outcome::of(record);
+        let outcome = record.outcome;
         let cause = record.verdict.map(|verdict| verdict.cause);
         let lacked_quota = matches!(cause, Some(Cause::Quota | Cause::Reservation));
         Counts {

@@ -8,7 +8,7 @@ use dripgate_core::{Origin, Priority, Verdict};
 use parking_lot::Mutex;
 
 use super::counts::{Counts, Outcome, Waits};
-use crate::gate::{Observer, Record};
+use crate::record::{Observer, Record};
 
 /// What has ended since it was last taken. Taking is a swap, so no reader holds a request up.
 #[derive(Default)]
@@ -70,7 +70,7 @@ impl Throttles {
 
 impl Fresh {
     fn note_throttle(&mut self, record: &Record, verdict: Verdict, effect: Effect) {
-        let model = record.route.as_ref().map(|route| route.model.clone()).unwrap_or_default();
+        let model = record.route.as_ref().map(|route| route.model_name.clone()).unwrap_or_default();
         let throttle = Throttles { model, verdict, effect, count: 1 };
         if !self.throttles.iter_mut().any(|known| known.absorbs(&throttle)) {
             self.throttles.push(throttle);
@@ -87,20 +87,20 @@ impl Intake {
     }
 
     fn note(&self, record: &Record, add: impl FnOnce(&mut Fresh)) {
-        let tenant = record.tenant.as_deref();
+        let tenant = record.workspace.as_deref();
         let source = Source {
-            org: tenant.map(|tenant| tenant.org.clone()).unwrap_or_default(),
-            workspace: tenant.map(|tenant| tenant.workspace.clone()).unwrap_or_default(),
+            org: tenant.map(|tenant| tenant.org_name.clone()).unwrap_or_default(),
+            workspace: tenant.map(|tenant| tenant.name().clone()).unwrap_or_default(),
             pool: record.route.as_ref().map(|route| route.pool.clone()).unwrap_or_default(),
         };
-        let priority = tenant.map(|tenant| tenant.settings().priority).unwrap_or_default();
+        let priority = tenant.map(|tenant| tenant.settings.priority).unwrap_or_default();
         add(self.0.lock().entry(source).or_insert_with(|| Fresh { priority, ..Fresh::default() }));
     }
 }
 
 impl Observer for Intake {
     fn ended(&self, record: &Record) {
-        let effect = match Outcome::of(record) {
+        let effect = match record.outcome {
             _ if record.would_refuse => Effect::WouldRefuse,
             Outcome::Throttled => Effect::Refused,
             _ => Effect::Delayed,

@@ -1,7 +1,7 @@
 //! The body of `/metrics`.
 //!
 //! Every label comes from the configuration, the catalog or a fixed set of words, but for the
-//! emulator's organizations and the names of unknown models, which the gate itself bounds.
+//! emulator's organizations and the names of unknown models, which the instance itself bounds.
 
 use std::fmt;
 

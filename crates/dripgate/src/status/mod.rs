@@ -1,6 +1,6 @@
 //! The status listener: the dashboard, `/status`, `/metrics` and the health routes.
 //!
-//! Requests leave their figures in the `intake`. The `monitor` joins those to a survey of the gate,
+//! Requests leave their figures in the `intake`. The `monitor` joins those to a survey of the instance,
 //! and makes the `report` from which everything else is drawn.
 
 mod access;
@@ -29,7 +29,7 @@ use tokio::time::Instant;
 pub use self::intake::Intake;
 use self::monitor::Monitor;
 pub use self::page::ComparedRow;
-use crate::gate::Gate;
+use crate::instance::Instance;
 use crate::server::{Request, Response, reply};
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
@@ -38,7 +38,7 @@ const REST_PER_WORK: u32 = 50;
 const LONGEST_REST: Duration = Duration::from_secs(5);
 
 pub struct Status {
-    gate: Arc<Gate>,
+    instance: Arc<Instance>,
     api_url: String,
     /// Readers take turns, so that many of them cost no more than one thread.
     monitor: Arc<tokio::sync::Mutex<Monitor>>,
@@ -47,10 +47,16 @@ pub struct Status {
 }
 
 impl Status {
-    /// `intake` is one of the gate's observers.
-    pub fn new(gate: Arc<Gate>, intake: Arc<Intake>, api_url: String) -> Status {
-        let monitor = Arc::new(Monitor::new(gate.clone(), intake).into());
-        Status { gate, api_url, monitor, comparison: Mutex::default(), is_draining: false.into() }
+    /// `intake` is one of the instance's observers.
+    pub fn new(instance: Arc<Instance>, intake: Arc<Intake>, api_url: String) -> Status {
+        let monitor = Arc::new(Monitor::new(instance.clone(), intake).into());
+        Status {
+            instance,
+            api_url,
+            monitor,
+            comparison: Mutex::default(),
+            is_draining: false.into(),
+        }
     }
 
     /// Keeps the history and the alerts current while nobody looks. It never returns.
@@ -83,7 +89,7 @@ impl Status {
             }
             "/healthz" | "/readyz" => text(StatusCode::OK, "ok\n"),
             path => {
-                let refusal = access::refusal(&self.gate.directory().config, &head.headers);
+                let refusal = access::refusal(&self.instance.config(), &head.headers);
                 match refusal.or_else(|| wrong_method(&head.method)) {
                     Some(refusal) => refusal,
                     None => self.read(path, &head.headers).await,

@@ -1,6 +1,8 @@
-//! Reads the gate, and keeps what one reading cannot tell: totals, history and alerts.
+//! Reads the instance, and keeps what one reading cannot tell: totals, history and alerts.
 
 use std::sync::Arc;
+
+use dripgate_pacer::Survey;
 
 use super::alerts::{Alerts, Change, Failures, SHORTAGE};
 use super::compose;
@@ -8,11 +10,14 @@ use super::history::History;
 use super::intake::Intake;
 use super::report::{Report, Subject};
 use super::traffic::Traffic;
-use crate::gate::Gate;
+use crate::instance::Instance;
 use crate::ledger::Ledger;
 
+/// The pacer's lock is released after this many workspaces, so a survey never holds traffic up for long.
+const WORKSPACES_PER_LOCK: usize = 64;
+
 pub(super) struct Monitor {
-    gate: Arc<Gate>,
+    instance: Arc<Instance>,
     intake: Arc<Intake>,
     alerts: Alerts,
     pub traffic: Traffic,
@@ -20,28 +25,41 @@ pub(super) struct Monitor {
 }
 
 impl Monitor {
-    pub fn new(gate: Arc<Gate>, intake: Arc<Intake>) -> Monitor {
+    pub fn new(instance: Arc<Instance>, intake: Arc<Intake>) -> Monitor {
         let (alerts, traffic, history) = Default::default();
-        Monitor { gate, intake, alerts, traffic, history }
+        Monitor { instance, intake, alerts, traffic, history }
     }
 
     /// May be called at any intervals.
     pub fn sample(&mut self) -> Report {
         // Taken first, so that the survey knows every workspace that these requests came from.
         let ended = self.intake.take();
-        let survey = self.gate.survey();
+        let survey = survey(&self.instance);
         ended.into_iter().for_each(|(source, fresh)| self.traffic.add(survey.now, source, fresh));
         self.traffic.prune(&survey);
 
-        let mut report = compose::report(self.gate.role, &survey, &self.traffic);
-        report.fleet = self.gate.fleet_status();
+        let mut report = compose::report(self.instance.role, &survey, &self.traffic);
+        report.fleet = self.instance.pacer.fleet().map(|fleet| fleet.status());
         self.history.record(survey.now, &mut report);
-        let failures = Failures { ledger: self.gate.ledger.as_ref().and_then(Ledger::failure) };
+        let failures =
+            Failures { ledger: self.instance.accounting.ledger().and_then(Ledger::failure) };
         self.alerts.judge(survey.now, &report, failures).iter().for_each(log);
         report.alerts = self.alerts.firing();
         mark_shortages(&mut report);
         report
     }
+}
+
+fn survey(instance: &Instance) -> Survey {
+    let mut survey = Survey { now: instance.clock().now(), ..Survey::default() };
+    for batch in instance.identity.workspaces_in_use().chunks(WORKSPACES_PER_LOCK) {
+        instance.pacer.with(|pacer, now| {
+            for workspace in batch {
+                pacer.survey(now, workspace.id, &mut survey);
+            }
+        });
+    }
+    survey
 }
 
 /// Only time tells a shortage from a burst, and the alerts keep that time.

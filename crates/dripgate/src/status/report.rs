@@ -8,7 +8,7 @@ use dripgate_core::{Money, Time};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::gate::FleetStatus;
+use crate::live_pacer::FleetStatus;
 
 /// One of a fixed set of words, which a later version may add to.
 pub type Word = Cow<'static, str>;

@@ -8,8 +8,8 @@ use dripgate_core::{Cause, MINUTE, Priority, Time, Verdict};
 
 use super::counts::{Counts, Waits};
 use super::intake::{Effect, Fresh, Source, Throttles};
-use crate::gate::Tenant;
-use crate::gate::survey::Survey;
+use dripgate_pacer::Survey;
+use dripgate_pacer::Workspace;
 
 /// The last minute moves on in steps of this.
 const SLOT: Duration = Duration::from_secs(2);
@@ -78,8 +78,8 @@ impl Series {
 
 impl Traffic {
     /// A workspace's series, by pool.
-    pub fn of(&self, tenant: &Tenant) -> Option<&BTreeMap<Name, Series>> {
-        self.series.get(&(tenant.org.clone(), tenant.workspace.clone()))
+    pub fn of(&self, tenant: &Workspace) -> Option<&BTreeMap<Name, Series>> {
+        self.series.get(&(tenant.org_name.clone(), tenant.name().clone()))
     }
 
     pub fn add(&mut self, now: Time, source: Source, fresh: Fresh) {
@@ -109,10 +109,13 @@ impl Traffic {
 
     /// Forgets what is too old, and the workspaces that are gone.
     pub fn prune(&mut self, survey: &Survey) {
-        let orgs: HashSet<&str> = survey.orgs.iter().map(|org| &*org.tenant.org).collect();
-        let tenants = survey.orgs.iter().flat_map(|org| &org.workspaces).map(|each| &each.tenant);
-        let workspaces: HashSet<(&str, &str)> =
-            tenants.map(|tenant| (&*tenant.org, &*tenant.workspace)).chain([("", "")]).collect();
+        let orgs: HashSet<&str> = survey.orgs.iter().map(|org| &*org.first.org_name).collect();
+        let workspaces =
+            survey.orgs.iter().flat_map(|org| &org.workspaces).map(|each| &each.workspace);
+        let workspaces: HashSet<(&str, &str)> = workspaces
+            .map(|tenant| (&*tenant.org_name, &**tenant.name()))
+            .chain([("", "")])
+            .collect();
         self.series.retain(|(org, workspace), _| workspaces.contains(&(org, workspace)));
         self.series.values_mut().flat_map(BTreeMap::values_mut).for_each(|s| s.age(survey.now));
         self.waits.retain(|(org, ..), _| orgs.contains(&**org));

@@ -9,8 +9,8 @@ use std::fmt::Display;
 use dripgate_core::{Money, Time};
 use serde::{Serialize, Serializer};
 
-use crate::fleet;
-use crate::ledger::{Counts, Month, Period, UsageRows};
+use crate::ledger::{Month, Period, UsageRows, UsageTotals};
+use crate::usage;
 use dripgate_config::{Config, NamedLimits, Org, Role};
 
 #[derive(Serialize)]
@@ -72,7 +72,7 @@ impl UsageReport {
         let mut orgs = Vec::new();
         for org in &config.orgs {
             let month = month.unwrap_or_else(|| Month::of(now, &org.time_zone));
-            let rows = fleet::usage::read(config, role, &org.name, Period::Month(month)).await?;
+            let rows = usage::read(config, role, &org.name, Period::Month(month)).await?;
             orgs.push(OrgMonth::new(org, month, &rows));
         }
         Ok(UsageReport { orgs })
@@ -115,8 +115,8 @@ fn cap(limits: &NamedLimits) -> Option<AsString<Money>> {
 }
 
 impl Totals {
-    fn sum(parts: impl IntoIterator<Item = Counts>) -> Totals {
-        let mut sum = Counts::default();
+    fn sum(parts: impl IntoIterator<Item = UsageTotals>) -> Totals {
+        let mut sum = UsageTotals::default();
         for part in parts {
             sum += part;
         }

@@ -3,13 +3,12 @@
 
 use std::time::Duration;
 
-use dripgate::fleet::exchange::{Conversation, Identity, Names, SOURCE};
+use dripgate::fleet::exchange::{Conversation, Names, ReplicaName, SOURCE};
 use dripgate::fleet::{Script, Store};
-use dripgate::ledger::Month;
 use dripgate_core::{
-    BudgetPeriod, Decision, Engine, FlowId, Limits, Money, OrgId, OrgPolicy, Outcome, PoolId,
-    Priority, QueueLimits, RampPolicy, Reach, Request, ScopeLimits, SpendCap, Ticket, Time, Tokens,
-    WorkspaceId, WorkspacePolicy,
+    AdmissionRequest, BudgetPeriod, Coverage, Decision, Engine, FinalUsage, FlowId, Limits, Money,
+    PoolId, Priority, QueueLimits, RampPolicy, RateLimits, ScopeId, ScopeKind, ScopeLimits,
+    ScopePolicy, SpendCap, Submission, Ticket, Time, Tokens,
 };
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -19,38 +18,49 @@ use crate::replicas::turn;
 use crate::server::Server;
 
 const SEEDS: u64 = 24;
+const LEASE: Duration = Duration::from_secs(10);
 const STEPS: usize = 120;
 const START: Time = Time::from_secs(1_800_000_000);
+const PERIODS: [BudgetPeriod; 2] = [BudgetPeriod::Day, BudgetPeriod::Month];
 
 struct Node {
     engine: Engine,
-    org: OrgId,
-    workspaces: Vec<WorkspaceId>,
+    org: ScopeId,
+    workspaces: Vec<ScopeId>,
     flows: Vec<FlowId>,
 }
 
 impl Node {
-    fn new(org: &OrgPolicy, policies: &[WorkspacePolicy]) -> Node {
+    fn new(org: &ScopePolicy, policies: &[ScopePolicy]) -> Node {
         let mut engine = Engine::new(0, QueueLimits::default());
-        let org = engine.add_org(org.clone());
-        let workspaces: Vec<_> =
-            policies.iter().map(|own| engine.add_workspace(org, own.clone())).collect();
+        let org = engine.add_organization(org.clone());
+        for period in PERIODS {
+            engine.open_period(org, period, Time::NEVER);
+        }
+        let workspaces: Vec<_> = policies
+            .iter()
+            .map(|own| engine.add_scope(org, ScopeKind::Workspace, own.clone()))
+            .collect();
         let flows = workspaces.iter().map(|&id| engine.flow(START, id, PoolId(0), [])).collect();
         Node { engine, org, workspaces, flows }
     }
 }
 
 impl Names for Node {
-    fn workspace(&self, id: WorkspaceId) -> &str {
-        if id == self.workspaces[0] { "chat" } else { "batch" }
+    fn scope(&self, id: ScopeId) -> &str {
+        match self.workspaces.iter().position(|&known| known == id) {
+            Some(0) => "chat",
+            Some(_) => "batch",
+            None => "",
+        }
     }
 
     fn pool(&self, _: PoolId) -> &str {
         "pool"
     }
 
-    fn month(&self) -> Month {
-        Month(202_701)
+    fn period(&self, period: BudgetPeriod) -> String {
+        period.noun().to_owned()
     }
 }
 
@@ -70,18 +80,22 @@ struct Trial<'a> {
 
 fn limits(dice: &mut ChaCha8Rng, scale: u64) -> ScopeLimits {
     let rpm = dice.random_range(5..200);
-    let figures = [rpm, dice.random_range(scale / 2..=scale), dice.random_range(scale / 2..=scale)];
-    let figures = figures.map(|figure| dice.random_bool(0.7).then_some(figure));
+    let itpm = dice.random_range(scale / 2..=scale);
+    let otpm = dice.random_range(scale / 2..=scale);
+    let mut maybe = |limit| dice.random_bool(0.7).then_some(limit);
+    let rates = RateLimits { rpm: maybe(rpm), itpm: maybe(itpm), otpm: maybe(otpm) };
     let burst = Duration::from_millis(*[1, 7_301, 60_000, 600_000].choose(dice).unwrap());
-    let amount = Money::from_nanos(dice.random_range(5..60) * scale);
+    let mut spend_caps = Vec::new();
+    for period in PERIODS {
+        let amount = Money::from_nanos(dice.random_range(5..60) * scale);
+        if dice.random_bool(0.2) {
+            spend_caps.push(SpendCap { period, amount, set_by_tier: false });
+        }
+    }
     ScopeLimits {
-        pools: Limits { burst, ..Limits::per_minute(figures) }.into(),
+        pools: Limits { burst, ..Limits::per_minute(rates) }.into(),
         max_concurrent: dice.random_bool(0.3).then(|| dice.random_range(1..6)),
-        spend_cap: dice.random_bool(0.3).then_some(SpendCap {
-            period: BudgetPeriod::Month,
-            amount,
-            set_by_tier: false,
-        }),
+        spend_caps,
         shadow: false,
     }
 }
@@ -91,44 +105,44 @@ impl<'a> Trial<'a> {
         let mut dice = ChaCha8Rng::seed_from_u64(seed);
         let scale = [50, 30_011, 179_999_999, 1_000_000_000_000][seed as usize % 4];
         let ramp = dice.random_bool(0.5).then(RampPolicy::default);
-        let org = OrgPolicy { limits: limits(&mut dice, scale), ramp };
-        let workspaces = [Priority::High, Priority::Low].map(|priority| WorkspacePolicy {
+        let org = ScopePolicy { limits: limits(&mut dice, scale), ramp, ..ScopePolicy::default() };
+        let workspaces = [Priority::High, Priority::Low].map(|priority| ScopePolicy {
             limits: limits(&mut dice, scale),
             priority,
-            ..WorkspacePolicy::default()
+            ..ScopePolicy::default()
         });
         let replica = |name: &str| {
             let mut node = Node::new(&org, &workspaces);
             node.engine.share(node.org);
-            let identity = Identity { replica: name.into(), run: name.into() };
-            (node, Conversation::new(identity, &format!("org-{seed}")))
+            let identity = ReplicaName { replica: name.into(), run: name.into() };
+            (node, Conversation::new(identity, &format!("org-{seed}"), LEASE))
         };
         let (alone, replicas) = (Node::new(&org, &workspaces), ["a", "b", "c"].map(replica).into());
         Trial { store, dice, now: START, scale, alone, replicas, flights: Vec::new() }
     }
 
-    async fn exchange(&mut self, replica: usize, reach: Reach) {
+    async fn exchange(&mut self, replica: usize, coverage: Coverage) {
         let (node, conversation) = &mut self.replicas[replica];
-        let exchange = node.engine.exchange(self.now, node.org, reach);
-        let letter = conversation.write(&exchange, node);
+        let exchange = node.engine.exchange(self.now, node.org, coverage);
+        let args = conversation.write(&exchange, node);
         if self.dice.random_bool(0.2) {
             // Its reply is lost.
-            conversation.send(self.store, &exchange, &letter).await.unwrap();
+            conversation.send(self.store.0, self.store.1, &exchange, &args).await.unwrap();
         }
-        let reply = conversation.send(self.store, &exchange, &letter).await.unwrap();
-        node.engine.absorb(self.now, &exchange, &reply.answer.unwrap());
+        let reply = conversation.send(self.store.0, self.store.1, &exchange, &args).await.unwrap();
+        node.engine.apply_answer(self.now, &exchange, &reply.answer.unwrap());
     }
 
     async fn sweep(&mut self) {
         for replica in 0..self.replicas.len() {
-            self.exchange(replica, Reach::All).await;
+            self.exchange(replica, Coverage::All).await;
             let (node, alone) = (&self.replicas[replica].0, &self.alone);
             for &flow in &node.flows {
                 assert_eq!(node.engine.levels(self.now, flow), alone.engine.levels(self.now, flow));
             }
             assert_eq!(
-                node.engine.view_org(node.org).spent,
-                alone.engine.view_org(alone.org).spent
+                node.engine.view_scope(node.org, BudgetPeriod::Month).spent,
+                alone.engine.view_scope(alone.org, BudgetPeriod::Month).spent
             );
         }
     }
@@ -161,12 +175,14 @@ impl<'a> Trial<'a> {
         let (replica, flow) =
             (self.dice.random_range(0..3), *self.alone.flows.choose(&mut self.dice).unwrap());
         let worst_cost = Money::from_nanos(self.dice.random_range(0..=3 * self.scale));
-        let request = Request { tokens: self.tokens(), worst_cost, ..Request::default() };
-        let (lone_ticket, expected) = self.alone.engine.submit(self.now, flow, request.clone());
-        let (ticket, mut decision) =
+        let request =
+            AdmissionRequest { tokens: self.tokens(), worst_cost, ..AdmissionRequest::default() };
+        let Submission { ticket: lone_ticket, decision: expected } =
+            self.alone.engine.submit(self.now, flow, request.clone());
+        let Submission { ticket, mut decision } =
             self.replicas[replica].0.engine.submit(self.now, flow, request);
         for _ in 0..3 {
-            self.exchange(replica, Reach::Touched).await;
+            self.exchange(replica, Coverage::Changed).await;
             let polled = self.replicas[replica].0.engine.poll(self.now);
             decision = decision.or(polled.map(|(_, decision)| decision));
             if decision.is_some() {
@@ -184,7 +200,7 @@ impl<'a> Trial<'a> {
         let place = self.dice.random_range(0..self.flights.len());
         let (replica, ticket, lone_ticket) = self.flights[place];
         let cost = Money::from_nanos(self.dice.random_range(0..=self.scale));
-        let outcome = Outcome { tokens: self.tokens(), cost, measured: true };
+        let outcome = FinalUsage { tokens: self.tokens(), cost, measured: true };
         let engines =
             [(&mut self.replicas[replica].0.engine, ticket), (&mut self.alone.engine, lone_ticket)];
         for (engine, ticket) in engines {
@@ -193,7 +209,7 @@ impl<'a> Trial<'a> {
                 false => engine.generated(self.now, ticket, outcome.tokens.output),
             }
         }
-        self.exchange(replica, if ends { Reach::Touched } else { Reach::Busy }).await;
+        self.exchange(replica, if ends { Coverage::Changed } else { Coverage::Busy }).await;
         if ends {
             self.flights.swap_remove(place);
             self.sweep().await;
@@ -204,7 +220,7 @@ impl<'a> Trial<'a> {
 #[tokio::test]
 async fn the_script_decides_as_the_core_does() {
     let (_turn, server) = (turn().await, Server::start(""));
-    let store = Store::open(&server.url().parse().unwrap()).await.unwrap();
+    let store = Store::open(&server.url().parse().unwrap(), Duration::from_secs(60)).await.unwrap();
     let source = SOURCE.replace("redis.call('TIME')", "redis.call('MGET', 'seconds', 'micros')");
     let (script, mut admitted, mut causes) = (Script::new(&source), 0, Vec::new());
     for seed in 0..SEEDS {

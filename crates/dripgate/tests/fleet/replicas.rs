@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use dripgate::clock::Clock;
 use dripgate::config::{Config, Role};
-use dripgate::fleet;
 use dripgate::ledger::{Month, Period};
+use dripgate::usage;
 use dripgate_core::Money;
 use futures_util::future::join_all;
 use jiff::tz::TimeZone;
@@ -105,7 +105,7 @@ impl Replicas {
             let config = Config::load(&replica.dir().join("dripgate.toml"), Role::Gateway).unwrap();
             eventually(async || {
                 let month = Period::Month(Month::of(Clock::system().now(), &TimeZone::UTC));
-                let rows = fleet::usage::read(&config, Role::Gateway, "acme", month).await.ok()?;
+                let rows = usage::read(&config, Role::Gateway, "acme", month).await.ok()?;
                 let reported: Money = rows.values().map(|counts| counts.cost).sum();
                 assert!(reported <= spend, "${reported} was reported, not ${spend}");
                 (reported == spend).then_some(())

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use dripgate::clock::Clock;
 use dripgate::config::{Config, Role};
-use dripgate::gate::{Gate, Membership};
+use dripgate::fleet::Membership;
+use dripgate::instance::Instance;
 use dripgate::ledger::{LimitKey, Overrides};
 use dripgate_core::Meter;
 use futures_util::future::join_all;
@@ -160,16 +161,16 @@ async fn replicas_come_and_go_with_no_fresh_burst_and_no_lost_spend() {
     fleet.await_spend(total).await;
 }
 
-async fn member(store: &Server) -> (Arc<Gate>, Membership, TempDir) {
+async fn member(store: &Server) -> (Arc<Instance>, Membership, TempDir) {
     let dir = TempDir::new().unwrap();
     let toml = format!(
         "shared_state = '{}'\n{FAILING_STORE}\nupstreams.main.platform = 'emulator'",
         store.url()
     );
     let config = Config::parse(&toml, &dir.path().join("dripgate.toml"), Role::Gateway).unwrap();
-    let gate = Gate::open(config, Role::Gateway, Clock::system(), Vec::new()).unwrap();
-    let membership = gate.join_fleet().await.unwrap().unwrap();
-    (gate, membership, dir)
+    let instance = Instance::open(config, Role::Gateway, Clock::system(), Vec::new()).unwrap();
+    let membership = Membership::join(&instance).await.unwrap().unwrap();
+    (instance, membership, dir)
 }
 
 #[tokio::test]
@@ -183,17 +184,21 @@ async fn overrides_reach_every_replica_and_outlive_the_store() {
         pool: pool.into(),
         meter: Meter::Input,
     };
-    let agree = async |gate: &Gate, expected: Overrides| {
-        eventually(async || (gate.overrides() == expected).then_some(())).await;
+    let agree = async |instance: &Instance, expected: Overrides| {
+        eventually(async || {
+            (instance.pacer.with(|pacer, _| pacer.registry().overrides().clone()) == expected)
+                .then_some(())
+        })
+        .await;
     };
-    first.set_overrides([(key("a"), Some(1)), (key("b"), Some(2))].into()).committed().await;
+    first.set_overrides(&[(key("a"), Some(1)), (key("b"), Some(2))].into()).committed().await;
     agree(second, [(key("a"), 1), (key("b"), 2)].into()).await;
 
     store.kill();
-    second.set_overrides([(key("a"), None), (key("c d"), Some(3))].into()).committed().await;
+    second.set_overrides(&[(key("a"), None), (key("c d"), Some(3))].into()).committed().await;
     store.restart();
     let (newcomer, _membership, _dir) = member(&store).await;
-    for gate in [first, second, &newcomer] {
-        agree(gate, [(key("b"), 2), (key("c d"), 3)].into()).await;
+    for instance in [first, second, &newcomer] {
+        agree(instance, [(key("b"), 2), (key("c d"), 3)].into()).await;
     }
 }

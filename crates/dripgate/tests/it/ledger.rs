@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use dripgate::clock::Clock;
 use dripgate::config::{Config, Role};
-use dripgate::fleet;
-use dripgate::ledger::{Counts, Entry, Ledger, Month, Period, UsageKey, Width};
+use dripgate::ledger::{Ledger, Month, Period, UsageEntry, UsageKey, UsageTotals, Width};
+use dripgate::usage;
 use dripgate_core::{Money, Time, Tokens};
 use futures_util::future::join_all;
 use jiff::tz::TimeZone;
@@ -52,13 +52,11 @@ impl ServerFolder {
     }
 
     /// All that the workspaces of `acme` have used, read from the file.
-    async fn booked(&self) -> BTreeMap<String, Counts> {
+    async fn booked(&self) -> BTreeMap<String, UsageTotals> {
         let config = Config::load(&self.config(), self.role).unwrap();
         let ever = Period::Buckets(Width::Day, Time::EPOCH..Time::NEVER);
-        let mut booked = BTreeMap::<String, Counts>::new();
-        for ((_, account), counts) in
-            fleet::usage::read(&config, self.role, "acme", ever).await.unwrap()
-        {
+        let mut booked = BTreeMap::<String, UsageTotals>::new();
+        for ((_, account), counts) in usage::read(&config, self.role, "acme", ever).await.unwrap() {
             *booked.entry(account.workspace.to_string()).or_default() += counts;
         }
         booked
@@ -105,7 +103,8 @@ async fn kill_at_random(role: Role, upstream: &str) {
     let names: Vec<String> = (0..12).map(|n| format!("w{n}")).collect();
     let workspaces = names.iter().map(|name| format!("workspaces.{name}.keys = ['{name}']\n"));
     let toml = format!("{upstream}\n[orgs.acme]\n{HIGH_LIMITS}\n{}", String::from_iter(workspaces));
-    let (folder, mut booked) = (ServerFolder::new(role, &toml), BTreeMap::<String, Counts>::new());
+    let (folder, mut booked) =
+        (ServerFolder::new(role, &toml), BTreeMap::<String, UsageTotals>::new());
     let seed = std::env::var("DRIPGATE_SEED").map_or(0, |seed| seed.parse().unwrap());
     println!("DRIPGATE_SEED={seed}");
     let mut random = ChaCha8Rng::seed_from_u64(seed);
@@ -125,7 +124,8 @@ async fn kill_at_random(role: Role, upstream: &str) {
         process.exit().await;
         booked = folder.booked().await;
         for (name, whole) in names.iter().zip(whole) {
-            let Counts { requests, tokens, .. } = booked.get(name).copied().unwrap_or_default();
+            let UsageTotals { requests, tokens, .. } =
+                booked.get(name).copied().unwrap_or_default();
             // One may have been booked and then lost its last byte.
             assert!((whole..=whole + 1).contains(&requests), "{whole} came, {requests} booked");
             assert_eq!(tokens.input, (1..=requests).sum::<u64>());
@@ -290,16 +290,21 @@ async fn a_restart_keeps_what_was_learned_of_the_upstream() {
 }
 
 /// A thousand requests by each of ten workspaces for each of three models.
-fn busy_minute(minute: u64) -> impl Iterator<Item = Entry> {
+fn busy_minute(minute: u64) -> impl Iterator<Item = UsageEntry> {
     let month = Month::of(Time::start_of_minute(minute), &TimeZone::UTC);
     let tokens =
         Tokens { input: 900_000, cache_write: 400_000, cache_read: 8_000_000, output: 300_000 };
     let cost = Money::from_nanos(11_100_000_000);
-    let counts = Counts { requests: 1_000, tokens, cost, ..Counts::default() };
+    let counts = UsageTotals { requests: 1_000, tokens, cost, ..UsageTotals::default() };
     let models = ["claude-opus-5-5", "claude-sonnet-5-5", "claude-haiku-5-5"];
     (0..30).map(move |n| {
         let (workspace, model) = (format!("workspace-{}", n / 3).into(), models[n % 3].into());
-        Entry { account: UsageKey { org: "acme".into(), workspace, model }, minute, month, counts }
+        UsageEntry {
+            key: UsageKey { org: "acme".into(), workspace, model },
+            minute,
+            month,
+            totals: counts,
+        }
     })
 }
 

@@ -12,7 +12,7 @@ async fn both(toml: &str) -> [TestServer; 2] {
 }
 
 fn is_gateway(server: &TestServer) -> bool {
-    server.service.gate.role == Role::Gateway
+    server.service.instance.role == Role::Gateway
 }
 
 #[tokio::test]

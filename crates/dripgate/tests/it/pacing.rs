@@ -131,7 +131,8 @@ async fn a_herd_follows_the_one_that_warms_its_prefix() {
 async fn a_minute_of_overload_gets_few_retries_and_teaches_nothing() {
     let server = paced("rpm = 6_000, itpm = 600_000", "").await;
     server.call().send().await.ok();
-    let (call, clock) = (server.call().emulate("fault=overloaded"), &server.service.gate.clock);
+    let (call, clock) =
+        (server.call().emulate("fault=overloaded"), server.service.instance.clock());
     let (started, mut calls) = (clock.now(), Vec::new());
     for _ in 0..60 {
         calls.extend([(); 5].map(|()| call.spawn()));

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use dripgate_core::{
-    AttemptFailure, Decision, Engine, FlowId, Obstacle, Outcome, QueueLimits, Request, Snapshot,
-    Ticket, Time,
+    AdmissionRequest, AttemptFailure, Decision, Engine, FinalUsage, FlowId, Obstacle, QueueLimits,
+    Snapshot, Submission, Ticket, Time,
 };
 
 /// More wakings than any stretch of time here can need.
@@ -45,9 +45,9 @@ impl Host {
         self.open.iter().filter(|(_, entry)| !entry.is_waiting).map(|(&ticket, _)| ticket).collect()
     }
 
-    pub fn submit(&mut self, flow: FlowId, request: Request) -> Ticket {
+    pub fn submit(&mut self, flow: FlowId, request: AdmissionRequest) -> Ticket {
         let (deadline, bytes) = (self.now + request.max_wait, request.bytes);
-        let (ticket, decision) = self.engine.submit(self.now, flow, request);
+        let Submission { ticket, decision } = self.engine.submit(self.now, flow, request);
         assert!(decision.is_some() || deadline > self.now, "a request that may not wait does");
         let entry = Entry { deadline, bytes, is_waiting: true, is_retry: false };
         assert!(self.open.insert(ticket, entry).is_none(), "a ticket is issued twice");
@@ -58,7 +58,7 @@ impl Host {
         ticket
     }
 
-    pub fn settle(&mut self, ticket: Ticket, outcome: &Outcome) {
+    pub fn settle(&mut self, ticket: Ticket, outcome: &FinalUsage) {
         self.engine.settle(self.now, ticket, outcome);
         self.close(ticket);
     }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use dripgate_core::{
-    Amount, AttemptFailure, BudgetPeriod, Cause, Certainty, LaunchPolicy, Level, Limit, Limits,
-    Meter, Money, OrgPolicy, Outcome, PerMeter, PoolId, PoolLimits, Priority, RampPolicy, Request,
-    Reservation, ScopeLimits, Share, Snapshot, SpendCap, Throttle, Time, Tokens, UpstreamPoolId,
-    WorkspacePolicy,
+    AdmissionRequest, Amount, AttemptFailure, BudgetPeriod, Cause, Certainty, ColdPrefix,
+    FinalUsage, LaunchPolicy, Level, Limit, Limits, Meter, Money, PerMeter, PoolId, PoolLimits,
+    PositionSet, Priority, RampPolicy, Reservation, ScopeLimits, ScopePolicy, Share, Snapshot,
+    SpendCap, Throttle, Time, Tokens, UpstreamPoolId,
 };
 
 use super::dice::Dice;
@@ -39,35 +39,36 @@ fn scope_limits(dice: &mut Dice, wild: f64) -> ScopeLimits {
     ScopeLimits {
         pools: PoolLimits { listed, others: limits(dice, wild) },
         max_concurrent: dice.maybe(0.3, |dice| dice.below(20) as u32),
-        spend_cap: dice.maybe(0.2, |dice| SpendCap {
+        spend_caps: Vec::from_iter(dice.maybe(0.2, |dice| SpendCap {
             period: BudgetPeriod::Month,
             amount: Money::from_nanos(dice.below(30_000)),
             set_by_tier: dice.chance(0.5),
-        }),
+        })),
         shadow: dice.chance(0.1),
     }
 }
 
-pub fn org_policy(dice: &mut Dice, wild: f64) -> OrgPolicy {
+pub fn org_policy(dice: &mut Dice, wild: f64) -> ScopePolicy {
     let ramp = dice.maybe(0.3, |dice| RampPolicy {
         start: amount(dice, wild, Meter::Output),
         step: amount(dice, wild, Meter::Output),
         window: dice.millis(600_000),
     });
-    OrgPolicy { limits: scope_limits(dice, wild), ramp }
+    ScopePolicy { limits: scope_limits(dice, wild), ramp, ..ScopePolicy::default() }
 }
 
-pub fn workspace_policy(dice: &mut Dice, wild: f64) -> WorkspacePolicy {
+pub fn workspace_policy(dice: &mut Dice, wild: f64) -> ScopePolicy {
     let launch = dice.maybe(0.2, |dice| LaunchPolicy {
         steps: (0..dice.below(4)).map(|_| share(dice)).collect(),
         soak: dice.millis(180_000),
     });
     let weight = dice.pick(&[0, 1, 1, 3, u32::MAX]);
-    WorkspacePolicy {
+    ScopePolicy {
         limits: scope_limits(dice, wild),
         priority: dice.pick(&Priority::ALL),
         weight,
         launch,
+        ramp: None,
     }
 }
 
@@ -87,12 +88,15 @@ pub fn reservation(dice: &mut Dice) -> Reservation {
     dice.pick(&[Reservation::None, Reservation::None, Reservation::Input, combined])
 }
 
-pub fn request(dice: &mut Dice, wild: f64, lanes: &[UpstreamPoolId]) -> Request {
+pub fn request(dice: &mut Dice, wild: f64, lanes: &[UpstreamPoolId]) -> AdmissionRequest {
     let estimate = dice.maybe(0.7, |dice| count(dice, wild, 5_000));
     // Few keys, so that herds form and overlap.
-    let prefix = |dice: &mut Dice, depth| (dice.below(3) * 10 + depth, 1_500 + 3_000 * depth);
+    let prefix = |dice: &mut Dice, depth| ColdPrefix {
+        key: dice.below(3) * 10 + depth,
+        tokens: 1_500 + 3_000 * depth,
+    };
     let depth = dice.pick(&[0, 0, 2, 3]);
-    Request {
+    AdmissionRequest {
         tokens: tokens(dice, wild),
         certainty: estimate
             .map_or(Certainty::Exact, |uncacheable| Certainty::Estimated { uncacheable }),
@@ -100,8 +104,8 @@ pub fn request(dice: &mut Dice, wild: f64, lanes: &[UpstreamPoolId]) -> Request 
         counts_cache_reads: dice.chance(0.1),
         reservation: reservation(dice),
         cached_at: dice.maybe(0.3, |dice| dice.pick(lanes)),
-        lacking: 0,
-        free: dice.chance(0.05),
+        excluded_upstreams: PositionSet::default(),
+        uses_no_tokens: dice.chance(0.05),
         worst_cost: Money::from_nanos(count(dice, wild, 5_000)),
         max_wait: Duration::from_millis(dice.pick(&[0, 1, 2_000, 50_000, 50_000, 240_000])),
         bytes: dice.scale(100_000),
@@ -109,9 +113,9 @@ pub fn request(dice: &mut Dice, wild: f64, lanes: &[UpstreamPoolId]) -> Request 
     }
 }
 
-pub fn outcome(dice: &mut Dice, wild: f64) -> Outcome {
+pub fn outcome(dice: &mut Dice, wild: f64) -> FinalUsage {
     let cost = Money::from_nanos(count(dice, wild, 500));
-    Outcome { tokens: tokens(dice, wild), cost, measured: dice.chance(0.8) }
+    FinalUsage { tokens: tokens(dice, wild), cost, measured: dice.chance(0.8) }
 }
 
 fn time_near(dice: &mut Dice, wild: f64, now: Time, most_millis: u64) -> Time {

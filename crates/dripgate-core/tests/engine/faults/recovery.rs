@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use dripgate_core::{
-    AttemptFailure, BudgetPeriod, Cause, FlowId, Level, Limits, MINUTE, Money, OrgPolicy, Outcome,
-    ReadAt, Request, ScopeLimits, Snapshot, SpendCap, Throttle, Ticket, Time, Tokens,
-    WorkspacePolicy,
+    AdmissionRequest, AttemptFailure, BudgetPeriod, Cause, FinalUsage, FlowId, Level, Limits,
+    MINUTE, Money, RateLimits, ReadAt, ScopeLimits, ScopePolicy, Snapshot, SpendCap, Throttle,
+    Ticket, Time, Tokens,
 };
 
 use super::host::Host;
@@ -26,7 +26,7 @@ const CROWDED: AttemptFailure = AttemptFailure::Throttled(Throttle {
 pub fn assert_recovers(mut host: Host, site: &Site) {
     drain(&mut host);
     for &lane in &site.lanes {
-        let reserved = host.engine.view_lane(host.now, lane).reserved;
+        let reserved = host.engine.view_upstream_pool(host.now, lane).reserved;
         assert_eq!(reserved.unwrap_or(0), 0, "max_tokens is still reserved");
     }
     host.run_until(host.latest + REST);
@@ -43,7 +43,7 @@ pub fn assert_recovers(mut host: Host, site: &Site) {
                 await_admission(&mut host, ticket);
             }
             host.engine.accepted(host.now, ticket, &tight_headers(host.now), ReadAt::Admission);
-            host.settle(ticket, &Outcome::default());
+            host.settle(ticket, &FinalUsage::default());
         }
     }
 }
@@ -51,7 +51,7 @@ pub fn assert_recovers(mut host: Host, site: &Site) {
 fn drain(host: &mut Host) {
     while host.engine.waiting() + host.engine.in_flight() > 0 {
         for ticket in host.in_flight() {
-            host.settle(ticket, &Outcome::default());
+            host.settle(ticket, &FinalUsage::default());
             host.poll_and_audit();
         }
         host.run_until(host.now + Duration::from_secs(1));
@@ -61,22 +61,22 @@ fn drain(host: &mut Host) {
 /// Limits under which one leaked slot, held nanodollar or expected token stops everything.
 fn tighten(host: &mut Host, site: &Site) {
     let limits = ScopeLimits {
-        pools: Limits::per_minute([None, None, Some(1)]).into(),
+        pools: Limits::per_minute(RateLimits { otpm: Some(1), ..RateLimits::NONE }).into(),
         max_concurrent: Some(1),
-        spend_cap: Some(SpendCap {
+        spend_caps: vec![SpendCap {
             period: BudgetPeriod::Month,
             amount: Money::from_nanos(1),
             set_by_tier: false,
-        }),
+        }],
         shadow: false,
     };
     for (org, workspaces) in &site.orgs {
-        let own = WorkspacePolicy { limits: limits.clone(), ..WorkspacePolicy::default() };
+        let own = ScopePolicy { limits: limits.clone(), ..ScopePolicy::default() };
         let workspaces = workspaces.iter().map(|&workspace| (workspace, own.clone()));
-        let policy = OrgPolicy { limits: limits.clone(), ramp: None };
-        host.engine.reconfigure(host.now, *org, policy, workspaces);
+        let policy = ScopePolicy::from(limits.clone());
+        host.engine.set_policies(host.now, workspaces.chain([(*org, policy)]));
         // Debt and spend are rightly kept, so they are cleared here. Holds are not.
-        host.engine.reset_org(host.now, *org);
+        host.engine.reset_scope(host.now, *org);
     }
 }
 
@@ -87,8 +87,12 @@ fn tight_headers(now: Time) -> Snapshot {
     Snapshot { requests, input, output, tokens: None, date: Some(now) }
 }
 
-fn probe(max_wait: Duration) -> Request {
-    Request { tokens: Tokens { input: 10, ..Tokens::default() }, max_wait, ..Request::default() }
+fn probe(max_wait: Duration) -> AdmissionRequest {
+    AdmissionRequest {
+        tokens: Tokens { input: 10, ..Tokens::default() },
+        max_wait,
+        ..AdmissionRequest::default()
+    }
 }
 
 fn await_admission(host: &mut Host, ticket: Ticket) {

@@ -1,8 +1,8 @@
 //! Random traffic and faults, one step at a time.
 
 use dripgate_core::{
-    FlowId, MINUTE, Meter, Money, OrgId, PoolId, QueueLimits, ReadAt, Ticket, Time, UpstreamPoolId,
-    WorkspaceId,
+    BudgetPeriod, FlowId, MINUTE, Meter, Money, PoolId, QueueLimits, RateLimits, ReadAt, ScopeId,
+    ScopeKind, Ticket, Time, UpstreamPoolId,
 };
 
 use super::dice::Dice;
@@ -14,7 +14,7 @@ const START: Time = Time::from_secs(1_767_225_600);
 /// Who exists.
 #[derive(Default)]
 pub struct Site {
-    pub orgs: Vec<(OrgId, Vec<WorkspaceId>)>,
+    pub orgs: Vec<(ScopeId, Vec<ScopeId>)>,
     pub lanes: Vec<UpstreamPoolId>,
     /// Each with its number of lanes.
     pub flows: Vec<(FlowId, usize)>,
@@ -77,14 +77,14 @@ impl Storm {
         let (engine, dice, site) = (&mut self.host.engine, &mut self.dice, &mut self.site);
         let accounts = [engine.add_account(), engine.add_account()];
         site.lanes = (0..dice.scale(4))
-            .map(|_| engine.add_lane(dice.pick(&accounts), inputs::reservation(dice)))
+            .map(|_| engine.add_upstream_pool(dice.pick(&accounts), inputs::reservation(dice)))
             .collect();
         for _ in 0..dice.scale(3) {
-            let org = engine.add_org(inputs::org_policy(dice, self.rates.wild_policy));
+            let org = engine.add_organization(inputs::org_policy(dice, self.rates.wild_policy));
             let mut workspaces = Vec::new();
             for _ in 0..=dice.below(4) {
                 let policy = inputs::workspace_policy(dice, self.rates.wild_policy);
-                let workspace = engine.add_workspace(org, policy);
+                let workspace = engine.add_scope(org, ScopeKind::Workspace, policy);
                 for _ in 0..dice.scale(3) {
                     let mut lanes = site.lanes.clone();
                     lanes.rotate_left(dice.below(site.lanes.len() as u64) as usize);
@@ -181,16 +181,25 @@ impl Storm {
         let (engine, dice, site) = (&mut self.host.engine, &mut self.dice, &self.site);
         let (org, workspaces) = &site.orgs[dice.below(site.orgs.len() as u64) as usize];
         match dice.below(8) {
-            0 => engine.reset_org(now, *org),
-            1 => engine.open_month(*org, now + 30 * 24 * 60 * MINUTE),
+            0 => engine.reset_scope(now, *org),
+            1 => engine.open_period(*org, BudgetPeriod::Month, now + 30 * 24 * 60 * MINUTE),
             2 => {
                 let amount = Money::from_nanos(inputs::count(dice, wild, 10_000));
-                engine.add_spend(*org, dice.any_of(workspaces), amount);
+                engine.add_spend(
+                    dice.any_of(workspaces).unwrap_or(*org),
+                    BudgetPeriod::Month,
+                    amount,
+                );
             }
             3 => {
-                let quota = |meter| dice.maybe(0.5, |dice| inputs::limit(dice, wild, meter));
-                let quotas = [Meter::Requests, Meter::Input, Meter::Output].map(quota).into();
-                engine.inform(now, dice.pick(&site.lanes), quotas);
+                let mut quota = |meter| dice.maybe(0.5, |dice| inputs::limit(dice, wild, meter));
+                let quotas = RateLimits {
+                    rpm: quota(Meter::Requests),
+                    itpm: quota(Meter::Input),
+                    otpm: quota(Meter::Output),
+                }
+                .per_meter();
+                engine.set_upstream_limits(now, dice.pick(&site.lanes), quotas);
             }
             4 => {
                 let tokens = inputs::tokens(dice, self.rates.wild_count);
@@ -201,7 +210,7 @@ impl Storm {
                 let changed = workspaces.iter().filter_map(|&workspace| {
                     dice.maybe(0.6, |dice| (workspace, inputs::workspace_policy(dice, wild)))
                 });
-                engine.reconfigure(now, *org, policy, changed);
+                engine.set_policies(now, changed.chain([(*org, policy)]));
             }
         }
     }

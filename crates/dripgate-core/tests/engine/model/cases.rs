@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use dripgate_core::{
-    Amount, BudgetPeriod, Limits, MINUTE, Meter, Money, OrgPolicy, Outcome, PerMeter, RampPolicy,
-    Request, ScopeLimits, Share, SpendCap, Tokens,
+    AdmissionRequest, Amount, BudgetPeriod, FinalUsage, Limits, MINUTE, Meter, Money, PerMeter,
+    RampPolicy, ScopeLimits, ScopePolicy, Share, SpendCap, Tokens,
 };
 use proptest::option::weighted;
 use proptest::prelude::*;
@@ -14,19 +14,21 @@ pub const WORKSPACES: usize = 2;
 
 #[derive(Clone, Debug)]
 pub struct Policies {
-    pub org: OrgPolicy,
+    pub org: ScopePolicy,
     pub workspaces: [ScopeLimits; WORKSPACES],
 }
 
 /// An [`Index`] picks one of the requests in flight.
 #[derive(Clone, Debug)]
 pub enum Op {
-    Submit(usize, Request),
+    Submit(usize, AdmissionRequest),
     Began(Index, Tokens),
     Generate(Index, u64),
-    Settle(Index, Outcome),
+    Settle(Index, FinalUsage),
     Withdraw(Index),
     Reconfigure(Box<Policies>),
+    /// Opens a new period of one of the kinds in `PERIODS`.
+    OpenPeriod(usize),
     Advance(Duration),
 }
 
@@ -54,18 +56,22 @@ fn money(most: u64) -> impl Strategy<Value = Money> {
 }
 
 fn scope_limits(shares: bool) -> impl Strategy<Value = ScopeLimits> {
-    let cap = (money(150), any::<bool>()).prop_map(|(amount, set_by_tier)| SpendCap {
-        period: BudgetPeriod::Month,
-        amount,
-        set_by_tier,
-    });
-    (limits(shares), weighted(0.25, 1..6_u32), weighted(0.25, cap), prop::bool::weighted(0.15))
-        .prop_map(|(limits, max_concurrent, spend_cap, shadow)| ScopeLimits {
+    let cap = |period| {
+        let cap = (money(150), any::<bool>());
+        weighted(
+            0.15,
+            cap.prop_map(move |(amount, set_by_tier)| SpendCap { period, amount, set_by_tier }),
+        )
+    };
+    let caps = [BudgetPeriod::Day, BudgetPeriod::Week, BudgetPeriod::Month].map(cap);
+    (limits(shares), weighted(0.25, 1..6_u32), caps, prop::bool::weighted(0.15)).prop_map(
+        |(limits, max_concurrent, caps, shadow)| ScopeLimits {
             pools: limits.into(),
             max_concurrent,
-            spend_cap,
+            spend_caps: caps.into_iter().flatten().collect(),
             shadow,
-        })
+        },
+    )
 }
 
 pub fn policies() -> impl Strategy<Value = Policies> {
@@ -76,7 +82,10 @@ pub fn policies() -> impl Strategy<Value = Policies> {
         window: 2 * MINUTE,
     });
     (scope_limits(false), weighted(0.4, ramp), [scope_limits(true), scope_limits(true)]).prop_map(
-        |(limits, ramp, workspaces)| Policies { org: OrgPolicy { limits, ramp }, workspaces },
+        |(limits, ramp, workspaces)| Policies {
+            org: ScopePolicy { limits, ramp, ..ScopePolicy::default() },
+            workspaces,
+        },
     )
 }
 
@@ -87,15 +96,15 @@ fn tokens() -> impl Strategy<Value = Tokens> {
     })
 }
 
-fn request() -> impl Strategy<Value = Request> {
+fn request() -> impl Strategy<Value = AdmissionRequest> {
     (tokens(), 1..64_000_u64, [prop::bool::weighted(0.15); 2], money(30)).prop_map(
-        |(tokens, max_tokens, [counts_cache_reads, free], worst_cost)| Request {
-            free,
+        |(tokens, max_tokens, [counts_cache_reads, uses_no_tokens], worst_cost)| AdmissionRequest {
+            uses_no_tokens,
             tokens,
             max_tokens,
             counts_cache_reads,
             worst_cost,
-            ..Request::default()
+            ..AdmissionRequest::default()
         },
     )
 }
@@ -103,7 +112,7 @@ fn request() -> impl Strategy<Value = Request> {
 pub fn op() -> impl Strategy<Value = Op> {
     let flight = any::<Index>;
     let outcome = (tokens(), money(10), any::<bool>())
-        .prop_map(|(tokens, cost, measured)| Outcome { tokens, cost, measured });
+        .prop_map(|(tokens, cost, measured)| FinalUsage { tokens, cost, measured });
     let micros =
         prop_oneof![4 => 0..3_000_000_u64, 2 => 0..40_000_000_u64, 1 => 0..200_000_000_u64];
     prop_oneof![
@@ -113,6 +122,7 @@ pub fn op() -> impl Strategy<Value = Op> {
         7 => (flight(), outcome).prop_map(|(at, outcome)| Op::Settle(at, outcome)),
         2 => flight().prop_map(Op::Withdraw),
         1 => policies().prop_map(|policies| Op::Reconfigure(Box::new(policies))),
+        1 => (0..3_usize).prop_map(Op::OpenPeriod),
         8 => micros.prop_map(|micros| Op::Advance(Duration::from_micros(micros))),
     ]
 }

@@ -4,11 +4,18 @@
 use std::collections::BTreeMap;
 
 use dripgate_core::{
-    Amount, Level, Meter, Money, Obstacle, OrgPolicy, Outcome, PerMeter, PoolId, RampPolicy,
-    Request, Rule, ScopeKind, ScopeLimits, Time, Tokens,
+    AdmissionRequest, Amount, BudgetPeriod, FinalUsage, Level, Meter, Money, Obstacle, PerMeter,
+    PoolId, RampPolicy, Rule, ScopeKind, ScopeLimits, ScopePolicy, Time, Tokens,
 };
 
 pub const POOL: PoolId = PoolId(0);
+
+/// The kinds of period, each with the end of the one that is open.
+pub const PERIODS: [(BudgetPeriod, Time); 3] = [
+    (BudgetPeriod::Day, Time::from_secs(1_767_312_000)),
+    (BudgetPeriod::Week, Time::from_secs(1_767_571_200)),
+    (BudgetPeriod::Month, Time::from_secs(1_769_904_000)),
+];
 
 /// One token, in units of which a bucket gains its per-minute limit each microsecond.
 pub const TOKEN: i128 = 60_000_000;
@@ -41,7 +48,7 @@ impl Bucket {
 pub struct Party {
     limits: ScopeLimits,
     pub buckets: PerMeter<Option<Bucket>>,
-    spent: Money,
+    spent: BTreeMap<BudgetPeriod, Money>,
 }
 
 impl Party {
@@ -70,11 +77,11 @@ fn resolve(amount: Amount, above: Option<u64>) -> Option<u64> {
 }
 
 /// What `tokens` come to on `meter`.
-pub fn cost(meter: Meter, request: &Request, tokens: Tokens) -> u64 {
+pub fn cost(meter: Meter, request: &AdmissionRequest, tokens: Tokens) -> u64 {
     let uncached = tokens.input + tokens.cache_write;
     match meter {
         Meter::Requests => 1,
-        _ if request.free => 0,
+        _ if request.uses_no_tokens => 0,
         Meter::Input if !request.counts_cache_reads => uncached,
         Meter::Input | Meter::TotalInput => uncached + tokens.cache_read,
         Meter::Output => tokens.output,
@@ -86,7 +93,7 @@ pub struct Flight {
     /// The indices of the parties that it passes, and of those that it is debited in.
     passes: [usize; 2],
     debits: Vec<usize>,
-    request: Request,
+    request: AdmissionRequest,
     pub tokens: Tokens,
     charged: PerMeter<u64>,
     minute: u64,
@@ -102,7 +109,6 @@ pub struct Ruling {
 #[derive(Clone, Debug)]
 pub struct Naive {
     pub now: Time,
-    month_ends: Time,
     /// The organization, then its workspaces.
     pub parties: Vec<Party>,
     ramp: Option<RampPolicy>,
@@ -112,17 +118,23 @@ pub struct Naive {
 }
 
 impl Naive {
-    pub fn new(now: Time, month_ends: Time, workspaces: usize) -> Naive {
+    pub fn new(now: Time, workspaces: usize) -> Naive {
         let parties = vec![Party::default(); 1 + workspaces];
-        Naive { now, month_ends, parties, ramp: None, minutes: BTreeMap::new(), flights: vec![] }
+        Naive { now, parties, ramp: None, minutes: BTreeMap::new(), flights: vec![] }
     }
 
-    pub fn configure(&mut self, org: &OrgPolicy, workspaces: &[ScopeLimits]) {
+    pub fn configure(&mut self, org: &ScopePolicy, workspaces: &[ScopeLimits]) {
         self.ramp = org.ramp;
         self.parties[0].configure(org.limits.clone(), PerMeter::default());
         let above = self.parties[0].buckets;
         for (party, limits) in self.parties[1..].iter_mut().zip(workspaces) {
             party.configure(limits.clone(), above);
+        }
+    }
+
+    pub fn open_period(&mut self, period: BudgetPeriod) {
+        for party in &mut self.parties {
+            party.spent.remove(&period);
         }
     }
 
@@ -138,7 +150,7 @@ impl Naive {
         self.now = now;
     }
 
-    pub fn submit(&mut self, workspace: usize, request: &Request) -> Ruling {
+    pub fn submit(&mut self, workspace: usize, request: &AdmissionRequest) -> Ruling {
         let passes = [1 + workspace, 0];
         let (mut ruling, mut debits) = (Ruling::default(), Vec::new());
         for party in passes {
@@ -168,11 +180,13 @@ impl Naive {
         }
     }
 
-    pub fn settle(&mut self, index: usize, outcome: &Outcome) {
+    pub fn settle(&mut self, index: usize, outcome: &FinalUsage) {
         self.report(index, outcome.tokens);
         let flight = self.flights.remove(index);
-        for party in flight.passes.into_iter().filter(|_| !flight.request.free) {
-            self.parties[party].spent += outcome.cost;
+        for party in flight.passes.into_iter().filter(|_| !flight.request.uses_no_tokens) {
+            for (period, _) in PERIODS {
+                *self.parties[party].spent.entry(period).or_default() += outcome.cost;
+            }
         }
     }
 
@@ -192,7 +206,7 @@ impl Naive {
                 bucket.add(-more * TOKEN);
             }
         }
-        if flight.debits.contains(&0) && self.ramp.is_some() && !flight.request.free {
+        if flight.debits.contains(&0) && self.ramp.is_some() && !flight.request.uses_no_tokens {
             let minute = if meter == Meter::Output { self.now.minute() } else { flight.minute };
             let used = &mut self.minutes.entry(minute).or_default()[meter];
             // A withdrawn request has still been the first of its minute.
@@ -200,33 +214,38 @@ impl Naive {
         }
     }
 
-    fn obstacles(&self, index: usize, request: &Request) -> Vec<Obstacle> {
+    fn obstacles(&self, index: usize, request: &AdmissionRequest) -> Vec<Obstacle> {
         let party = &self.parties[index];
         let mut found = Vec::new();
-        for meter in Meter::ALL.into_iter().filter(|&m| m == Meter::Requests || !request.free) {
+        for meter in
+            Meter::ALL.into_iter().filter(|&m| m == Meter::Requests || !request.uses_no_tokens)
+        {
             let need = cost(meter, request, Tokens { output: 1, ..request.tokens });
             found.extend(party.buckets[meter].and_then(|bucket| self.rate(&bucket, meter, need)));
             if index == 0 && matches!(meter, Meter::Input | Meter::Output) {
                 found.extend(self.acceleration(meter, need));
             }
         }
-        if !request.free {
-            let flights =
-                self.flights.iter().filter(|f| f.passes.contains(&index) && !f.request.free);
+        if !request.uses_no_tokens {
+            let flights = self
+                .flights
+                .iter()
+                .filter(|f| f.passes.contains(&index) && !f.request.uses_no_tokens);
             let held: Money = flights.clone().map(|flight| flight.request.worst_cost).sum();
             if let Some(cap) = party.limits.max_concurrent
                 && flights.count() >= cap as usize
             {
                 found.push((Rule::Concurrency { cap }, None));
             }
-            match party.limits.spend_cap {
-                Some(cap) if party.spent >= cap.amount => {
-                    found.push((Rule::SpendCap { cap, resets: self.month_ends }, None));
+            for (period, resets) in PERIODS {
+                let spent = party.spent.get(&period).copied().unwrap_or_default();
+                for &cap in party.limits.spend_caps.iter().filter(|cap| cap.period == period) {
+                    if spent >= cap.amount {
+                        found.push((Rule::SpendCap { cap, resets }, None));
+                    } else if spent + held >= cap.amount {
+                        found.push((Rule::SpendHeld { cap }, None));
+                    }
                 }
-                Some(cap) if party.spent + held >= cap.amount => {
-                    found.push((Rule::SpendHeld { cap }, None));
-                }
-                _ => {}
             }
         }
         let scope = if index == 0 { ScopeKind::Organization } else { ScopeKind::Workspace };

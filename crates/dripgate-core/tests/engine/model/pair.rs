@@ -1,40 +1,38 @@
 //! The engine and the naive model side by side: each operation goes to both, and they must agree.
 
 use dripgate_core::{
-    Decision, Engine, FlowId, Levels, Obstacle, OrgId, QueueLimits, Request, ScopeLimits, Ticket,
-    Time, Tokens, WorkspaceId, WorkspacePolicy,
+    AdmissionRequest, Decision, Engine, FlowId, Levels, Obstacle, QueueLimits, ScopeId, ScopeKind,
+    ScopePolicy, Submission, Ticket, Time, Tokens,
 };
 use proptest::sample::Index;
 
 use super::cases::{Op, Policies, WORKSPACES};
-use super::naive::{Naive, POOL, Ruling};
+use super::naive::{Naive, PERIODS, POOL, Ruling};
 
 const START: Time = Time::from_secs(1_767_225_617);
-const MONTH_ENDS: Time = Time::from_secs(1_769_904_000);
 
 pub struct Pair {
     engine: Engine,
     pub naive: Naive,
-    org: OrgId,
-    workspaces: [WorkspaceId; WORKSPACES],
+    org: ScopeId,
+    workspaces: [ScopeId; WORKSPACES],
     flows: [FlowId; WORKSPACES],
     /// In the order of the model's flights.
     tickets: Vec<Ticket>,
 }
 
-fn workspace_policy(limits: ScopeLimits) -> WorkspacePolicy {
-    WorkspacePolicy { limits, ..WorkspacePolicy::default() }
-}
-
 impl Pair {
     pub fn new(policies: &Policies) -> Pair {
         let mut engine = Engine::new(0, QueueLimits::default());
-        let org = engine.add_org(policies.org.clone());
-        engine.open_month(org, MONTH_ENDS);
-        let fences = policies.workspaces.clone();
-        let workspaces = fences.map(|limits| engine.add_workspace(org, workspace_policy(limits)));
+        let org = engine.add_organization(policies.org.clone());
+        for (period, ends) in PERIODS {
+            engine.open_period(org, period, ends);
+        }
+        let workspaces = policies.workspaces.clone();
+        let workspaces = workspaces
+            .map(|limits| engine.add_scope(org, ScopeKind::Workspace, ScopePolicy::from(limits)));
         let flows = workspaces.map(|workspace| engine.flow(START, workspace, POOL, None));
-        let mut naive = Naive::new(START, MONTH_ENDS, WORKSPACES);
+        let mut naive = Naive::new(START, WORKSPACES);
         naive.configure(&policies.org, &policies.workspaces);
         Pair { engine, naive, org, workspaces, flows, tickets: Vec::new() }
     }
@@ -44,9 +42,9 @@ impl Pair {
         self.flows.map(|flow| self.engine.levels(self.naive.now, flow))
     }
 
-    pub fn submit(&mut self, workspace: usize, request: &Request) -> (Decision, Ruling) {
+    pub fn submit(&mut self, workspace: usize, request: &AdmissionRequest) -> (Decision, Ruling) {
         let ruling = self.naive.submit(workspace, request);
-        let (ticket, decision) =
+        let Submission { ticket, decision } =
             self.engine.submit(self.naive.now, self.flows[workspace], request.clone());
         let decision = decision.expect("a request that cannot wait is decided at once");
         match decision {
@@ -66,10 +64,15 @@ impl Pair {
             Op::Submit(workspace, request) => drop(self.submit(*workspace, request)),
             Op::Advance(by) => self.naive.advance_to(now + *by),
             Op::Reconfigure(policies) => {
-                let workspaces = policies.workspaces.clone().map(workspace_policy);
+                let workspaces = policies.workspaces.clone().map(ScopePolicy::from);
                 let workspaces = self.workspaces.into_iter().zip(workspaces);
-                self.engine.reconfigure(now, self.org, policies.org.clone(), workspaces);
+                self.engine.set_policies(now, workspaces.chain([(self.org, policies.org.clone())]));
                 self.naive.configure(&policies.org, &policies.workspaces);
+            }
+            Op::OpenPeriod(index) => {
+                let (period, ends) = PERIODS[*index];
+                self.engine.open_period(self.org, period, ends);
+                self.naive.open_period(period);
             }
             _ if self.tickets.is_empty() => {}
             Op::Began(pick, prompt) => {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use dripgate_core::{Decision, Meter, PerMeter, Request, Tokens};
+use dripgate_core::{AdmissionRequest, Decision, Meter, PerMeter, Tokens};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -80,9 +80,9 @@ proptest! {
 fn assert_organization_is_never_overdrawn(policies: &Policies, ops: &[Op]) {
     let mut pair = Pair::new(policies);
     let (start, buckets) = (pair.naive.now, pair.naive.parties[0].buckets);
-    let mut in_flight: Vec<&Request> = Vec::new();
+    let mut in_flight: Vec<&AdmissionRequest> = Vec::new();
     let mut admitted_less_refunds = PerMeter::<i128>::default();
-    let prompt_cost = |meter, request: &Request| {
+    let prompt_cost = |meter, request: &AdmissionRequest| {
         i128::from(cost(meter, request, Tokens { output: 0, ..request.tokens })) * TOKEN
     };
     for op in ops {

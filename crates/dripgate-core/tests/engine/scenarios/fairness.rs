@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dripgate_core::{Priority, ScopeLimits, WorkspacePolicy};
+use dripgate_core::{Priority, RateLimits, ScopeLimits, ScopePolicy};
 
 use super::rig::{HOUR, Rig, call, itpm, ranked, rpm, secs};
 
@@ -17,7 +17,7 @@ fn drained(limit: u64) -> Rig {
 #[test]
 fn an_urgent_call_passes_a_backlog_at_once() {
     let mut rig = Rig::new(ScopeLimits::default());
-    rig.upstream_has([None, Some(100_000), None]);
+    rig.upstream_has(RateLimits { itpm: Some(100_000), ..RateLimits::NONE });
     let [high, low] = [Priority::High, Priority::Low].map(|p| rig.workspace(ranked(p)));
     rig.submit_many(600, low, call(1_000, HOUR));
     rig.pass(secs(7));
@@ -40,8 +40,7 @@ fn equal_workspaces_get_equal_tokens_whatever_the_size_of_their_calls() {
 #[test]
 fn shares_follow_the_weights() {
     let mut rig = drained(60_000);
-    let flows =
-        [1, 3].map(|weight| rig.workspace(WorkspacePolicy { weight, ..Default::default() }));
+    let flows = [1, 3].map(|weight| rig.workspace(ScopePolicy { weight, ..Default::default() }));
     let calls = flows.map(|flow| rig.submit_many(500, flow, call(1_000, HOUR)));
     rig.pass(secs(400));
     let [light, heavy] = calls.map(|calls| rig.count_admitted(&calls));
@@ -51,7 +50,7 @@ fn shares_follow_the_weights() {
 #[test]
 fn a_workspace_at_its_own_limit_blocks_nobody() {
     let mut rig = Rig::new(itpm(60_000));
-    let capped = rig.workspace(WorkspacePolicy { limits: rpm(1), ..ranked(Priority::High) });
+    let capped = rig.workspace(ScopePolicy { limits: rpm(1), ..ranked(Priority::High) });
     let other = rig.plain_workspace();
     rig.submit_many(50, capped, call(5_000, HOUR));
     let calls = rig.submit_many(10, other, call(5_000, secs(1)));
@@ -61,7 +60,7 @@ fn a_workspace_at_its_own_limit_blocks_nobody() {
 #[test]
 fn a_backlog_that_its_own_limit_holds_gets_nobody_refused() {
     let mut rig = drained(60_000);
-    let capped = rig.workspace(WorkspacePolicy { limits: rpm(1), ..ranked(Priority::High) });
+    let capped = rig.workspace(ScopePolicy { limits: rpm(1), ..ranked(Priority::High) });
     let other = rig.plain_workspace();
     rig.submit_many(50, capped, call(5_000, HOUR));
     let behind_one_call = rig.submit(other, call(5_000, secs(30)));

@@ -1,13 +1,13 @@
 //! A cold workspace climbs through its steps.
 
-use dripgate_core::{Cause, FlowId, LaunchPolicy, MINUTE, Meter, Share, WorkspacePolicy};
+use dripgate_core::{Cause, FlowId, LaunchPolicy, MINUTE, Meter, ScopePolicy, Share};
 
 use super::rig::{Rig, call, itpm, secs, throttled};
 
 fn launching() -> (Rig, FlowId) {
     let mut rig = Rig::new(itpm(100_000));
     let launch = LaunchPolicy { steps: [10, 50, 100].map(Share::percent).into(), soak: 3 * MINUTE };
-    let flow = rig.workspace(WorkspacePolicy { launch: Some(launch), ..Default::default() });
+    let flow = rig.workspace(ScopePolicy { launch: Some(launch), ..Default::default() });
     (rig, flow)
 }
 

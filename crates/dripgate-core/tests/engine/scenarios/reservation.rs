@@ -1,8 +1,8 @@
 //! Quotas that take `max_tokens` up front.
 
 use dripgate_core::{
-    AttemptFailure, Cause, Certainty, FlowId, Limit, Meter, Origin, Outcome, Request, Reservation,
-    ScopeLimits, Ticket, Tokens, UpstreamPoolId,
+    AdmissionRequest, AttemptFailure, Cause, Certainty, FinalUsage, FlowId, Limit, Meter, Origin,
+    Reservation, ScopeLimits, Ticket, Tokens, UpstreamPoolId,
 };
 
 use super::rig::{Rig, call, itpm, secs, throttled};
@@ -17,13 +17,13 @@ fn before(reservation: Reservation) -> (Rig, UpstreamPoolId, FlowId) {
     (rig, lane, flow)
 }
 
-fn greedy(max_wait: u64) -> Request {
+fn greedy(max_wait: u64) -> AdmissionRequest {
     let certainty = Certainty::Estimated { uncacheable: USED.input };
-    Request { tokens: USED, certainty, max_tokens: 40_000, ..call(0, secs(max_wait)) }
+    AdmissionRequest { tokens: USED, certainty, max_tokens: 40_000, ..call(0, secs(max_wait)) }
 }
 
 fn finish(rig: &mut Rig, ticket: Ticket) {
-    let outcome = Outcome { tokens: USED, measured: true, ..Outcome::default() };
+    let outcome = FinalUsage { tokens: USED, measured: true, ..FinalUsage::default() };
     rig.engine.settle(rig.now, ticket, &outcome);
     rig.poll();
 }
@@ -38,7 +38,8 @@ fn each_rule_takes_its_reservation_and_settles_to_its_weight() {
     for (reservation, running, ended) in rules {
         let (mut rig, lane, flow) = before(reservation);
         let taken = |rig: &Rig| {
-            100_000 - rig.engine.view_lane(rig.now, lane).buckets[Meter::Input].unwrap().level
+            100_000
+                - rig.engine.view_upstream_pool(rig.now, lane).buckets[Meter::Input].unwrap().level
         };
         let ticket = rig.submit(flow, greedy(0));
         assert_eq!(taken(&rig), running);
@@ -51,7 +52,8 @@ fn each_rule_takes_its_reservation_and_settles_to_its_weight() {
 fn a_provider_counts_its_own_buckets_the_same_way() {
     let mut rig = Rig::new(itpm(100_000));
     let flow = rig.workspace_over(&[]);
-    let request = Request { reservation: COMBINED, certainty: Certainty::Exact, ..greedy(0) };
+    let request =
+        AdmissionRequest { reservation: COMBINED, certainty: Certainty::Exact, ..greedy(0) };
     let calls = rig.submit_many(3, flow, request);
     assert_eq!(rig.count_admitted(&calls), 2);
     finish(&mut rig, calls[0]);
@@ -89,6 +91,7 @@ fn a_refusal_at_low_consumption_names_the_max_tokens_that_would_do() {
 #[test]
 fn a_quota_that_is_really_consumed_is_not_blamed_on_reservations() {
     let (mut rig, _, flow) = before(COMBINED);
-    let calls = rig.submit_many(3, flow, Request { max_tokens: 100, ..call(45_000, secs(0)) });
+    let calls =
+        rig.submit_many(3, flow, AdmissionRequest { max_tokens: 100, ..call(45_000, secs(0)) });
     assert_eq!(rig.refusal(calls[2]).unwrap().verdict().cause, Cause::Quota);
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use dripgate_core::{
-    AttemptFailure, Cause, Decision, Engine, FlowId, Limits, Obstacle, OrgId, OrgPolicy, PoolId,
-    Priority, QueueLimits, Request, Reservation, ScopeLimits, Snapshot, Throttle, Ticket, Time,
-    Tokens, UpstreamPoolId, WorkspacePolicy,
+    AdmissionRequest, AttemptFailure, Cause, Decision, Engine, FlowId, Limits, Obstacle, PoolId,
+    Priority, QueueLimits, RateLimits, Reservation, ScopeId, ScopeKind, ScopeLimits, ScopePolicy,
+    Snapshot, Submission, Throttle, Ticket, Time, Tokens, UpstreamPoolId,
 };
 
 const START: Time = Time::from_secs(1_767_225_600);
@@ -19,24 +19,28 @@ pub fn secs(secs: u64) -> Duration {
 
 pub fn rpm(limit: u64) -> ScopeLimits {
     ScopeLimits {
-        pools: Limits::per_minute([Some(limit), None, None]).into(),
+        pools: Limits::per_minute(RateLimits { rpm: Some(limit), ..RateLimits::NONE }).into(),
         ..ScopeLimits::default()
     }
 }
 
 pub fn itpm(limit: u64) -> ScopeLimits {
     ScopeLimits {
-        pools: Limits::per_minute([None, Some(limit), None]).into(),
+        pools: Limits::per_minute(RateLimits { itpm: Some(limit), ..RateLimits::NONE }).into(),
         ..ScopeLimits::default()
     }
 }
 
-pub fn ranked(priority: Priority) -> WorkspacePolicy {
-    WorkspacePolicy { priority, ..WorkspacePolicy::default() }
+pub fn ranked(priority: Priority) -> ScopePolicy {
+    ScopePolicy { priority, ..ScopePolicy::default() }
 }
 
-pub fn call(input: u64, max_wait: Duration) -> Request {
-    Request { tokens: Tokens { input, ..Tokens::default() }, max_wait, ..Request::default() }
+pub fn call(input: u64, max_wait: Duration) -> AdmissionRequest {
+    AdmissionRequest {
+        tokens: Tokens { input, ..Tokens::default() },
+        max_wait,
+        ..AdmissionRequest::default()
+    }
 }
 
 pub fn throttled(cause: Cause, retry_after: Option<Duration>) -> AttemptFailure {
@@ -47,7 +51,7 @@ pub fn throttled(cause: Cause, retry_after: Option<Duration>) -> AttemptFailure 
 pub struct Rig {
     pub engine: Engine,
     pub now: Time,
-    pub org: OrgId,
+    pub org: ScopeId,
     pub lane: UpstreamPoolId,
     /// The latest decision on each ticket, and when it came.
     decisions: BTreeMap<Ticket, (Duration, Decision)>,
@@ -61,48 +65,58 @@ impl Rig {
     pub fn with_queue(limits: ScopeLimits, queue: QueueLimits) -> Rig {
         let mut engine = Engine::new(0, queue);
         let (org, account) =
-            (engine.add_org(OrgPolicy { limits, ramp: None }), engine.add_account());
-        let lane = engine.add_lane(account, Default::default());
+            (engine.add_organization(ScopePolicy::from(limits)), engine.add_account());
+        let lane = engine.add_upstream_pool(account, Default::default());
         let mut rig = Rig { engine, now: START, org, lane, decisions: BTreeMap::new() };
         // A known limit, however high, spares the stories a blind start.
-        rig.upstream_has([Some(1_000_000), None, None]);
+        rig.upstream_has(RateLimits { rpm: Some(1_000_000), ..RateLimits::NONE });
         rig
     }
 
-    pub fn upstream_has(&mut self, limits: [Option<u64>; 3]) {
-        self.engine.inform(self.now, self.lane, limits.into());
+    pub fn upstream_has(&mut self, limits: RateLimits) {
+        self.engine.set_upstream_limits(self.now, self.lane, limits.per_meter());
     }
 
     /// One more upstream, under a credential of its own.
     pub fn add_upstream(&mut self, reservation: Reservation, itpm: u64) -> UpstreamPoolId {
         let account = self.engine.add_account();
-        let lane = self.engine.add_lane(account, reservation);
-        self.engine.inform(self.now, lane, [None, Some(itpm), None].into());
+        let lane = self.engine.add_upstream_pool(account, reservation);
+        self.engine.set_upstream_limits(
+            self.now,
+            lane,
+            RateLimits { itpm: Some(itpm), ..RateLimits::NONE }.per_meter(),
+        );
         lane
     }
 
     pub fn workspace_over(&mut self, lanes: &[UpstreamPoolId]) -> FlowId {
-        let workspace = self.engine.add_workspace(self.org, WorkspacePolicy::default());
+        let workspace =
+            self.engine.add_scope(self.org, ScopeKind::Workspace, ScopePolicy::default());
         self.engine.flow(self.now, workspace, PoolId(0), lanes.iter().copied())
     }
 
-    pub fn workspace(&mut self, policy: WorkspacePolicy) -> FlowId {
-        let workspace = self.engine.add_workspace(self.org, policy);
+    pub fn workspace(&mut self, policy: ScopePolicy) -> FlowId {
+        let workspace = self.engine.add_scope(self.org, ScopeKind::Workspace, policy);
         self.engine.flow(self.now, workspace, PoolId(0), Some(self.lane))
     }
 
     pub fn plain_workspace(&mut self) -> FlowId {
-        self.workspace(WorkspacePolicy::default())
+        self.workspace(ScopePolicy::default())
     }
 
-    pub fn submit(&mut self, flow: FlowId, request: Request) -> Ticket {
-        let (ticket, decision) = self.engine.submit(self.now, flow, request);
+    pub fn submit(&mut self, flow: FlowId, request: AdmissionRequest) -> Ticket {
+        let Submission { ticket, decision } = self.engine.submit(self.now, flow, request);
         self.decisions.extend(decision.map(|decision| (ticket, (self.now - START, decision))));
         self.poll();
         ticket
     }
 
-    pub fn submit_many(&mut self, count: usize, flow: FlowId, request: Request) -> Vec<Ticket> {
+    pub fn submit_many(
+        &mut self,
+        count: usize,
+        flow: FlowId,
+        request: AdmissionRequest,
+    ) -> Vec<Ticket> {
         (0..count).map(|_| self.submit(flow, request.clone())).collect()
     }
 
@@ -136,7 +150,7 @@ impl Rig {
 
     pub fn sent_to(&self, ticket: Ticket) -> Option<UpstreamPoolId> {
         match self.decisions.get(&ticket)? {
-            (_, Decision::Admitted(admission)) => admission.lane,
+            (_, Decision::Admitted(admission)) => admission.upstream,
             (_, Decision::Refused(_)) => None,
         }
     }

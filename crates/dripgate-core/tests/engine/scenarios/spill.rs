@@ -1,7 +1,7 @@
 //! A workspace with two upstreams.
 
 use dripgate_core::{
-    AttemptFailure, Cause, FlowId, Request, Reservation, ScopeLimits, Ticket, Tokens,
+    AdmissionRequest, AttemptFailure, Cause, FlowId, Reservation, ScopeLimits, Ticket, Tokens,
     UpstreamPoolId,
 };
 
@@ -14,9 +14,9 @@ fn two_upstreams() -> (Rig, [UpstreamPoolId; 2], FlowId) {
     (rig, lanes, flow)
 }
 
-fn cached_at(home: UpstreamPoolId) -> Request {
+fn cached_at(home: UpstreamPoolId) -> AdmissionRequest {
     let tokens = Tokens { input: 1_000, cache_read: 20_000, ..Tokens::default() };
-    Request { tokens, cached_at: Some(home), ..call(0, secs(50)) }
+    AdmissionRequest { tokens, cached_at: Some(home), ..call(0, secs(50)) }
 }
 
 fn small_call(rig: &mut Rig, flow: FlowId) -> Ticket {

@@ -1,13 +1,13 @@
 //! What the queue does when the upstream says no.
 
-use dripgate_core::{Cause, MINUTE, ScopeKind, ScopeLimits};
+use dripgate_core::{Cause, MINUTE, RateLimits, ScopeKind, ScopeLimits};
 
 use super::rig::{HOUR, Rig, call, secs, throttled};
 
 #[test]
 fn a_wait_that_nobody_can_sit_out_is_passed_on_to_every_waiter() {
     let mut rig = Rig::new(ScopeLimits::default());
-    rig.upstream_has([Some(60), None, None]);
+    rig.upstream_has(RateLimits { rpm: Some(60), ..RateLimits::NONE });
     let flow = rig.plain_workspace();
     let calls = rig.submit_many(75, flow, call(1, secs(30)));
     let waiters = &calls[rig.count_admitted(&calls)..];
@@ -24,7 +24,7 @@ fn a_wait_that_nobody_can_sit_out_is_passed_on_to_every_waiter() {
 #[test]
 fn a_minute_of_overload_stays_within_the_retry_budget_and_teaches_nothing() {
     let mut rig = Rig::new(ScopeLimits::default());
-    rig.upstream_has([Some(1_000), None, None]);
+    rig.upstream_has(RateLimits { rpm: Some(1_000), ..RateLimits::NONE });
     let flow = rig.plain_workspace();
     let (mut open, mut retries) = (Vec::new(), 0);
     for _ in 0..600 {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use dripgate_core::{
-    Meter, Money, OrgPolicy, Outcome, Priority, QueueLimits, Request, Rule, ScopeLimits, SpendCap,
-    WorkspacePolicy,
+    AdmissionRequest, BudgetPeriod, FinalUsage, Meter, Money, Priority, QueueLimits, Rule,
+    ScopeLimits, ScopePolicy, SpendCap,
 };
 
 use super::rig::{HOUR, Rig, call, itpm, ranked, rpm, secs};
@@ -15,11 +15,11 @@ fn capped_at(nanos: u64) -> ScopeLimits {
         amount: Money::from_nanos(nanos),
         set_by_tier: false,
     };
-    ScopeLimits { spend_cap: Some(cap), ..ScopeLimits::default() }
+    ScopeLimits { spend_caps: vec![cap], ..ScopeLimits::default() }
 }
 
-fn costing(nanos: u64, max_wait: Duration) -> Request {
-    Request { worst_cost: Money::from_nanos(nanos), ..call(1, max_wait) }
+fn costing(nanos: u64, max_wait: Duration) -> AdmissionRequest {
+    AdmissionRequest { worst_cost: Money::from_nanos(nanos), ..call(1, max_wait) }
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn a_reload_keeps_the_level_and_what_is_in_flight() {
     let flow = rig.plain_workspace();
     rig.submit_many(60, flow, call(1, HOUR));
     let waiter = rig.submit(flow, call(1, HOUR));
-    rig.engine.reconfigure(rig.now, rig.org, OrgPolicy { limits: rpm(120), ramp: None }, []);
+    rig.engine.set_policies(rig.now, [(rig.org, ScopePolicy::from(rpm(120)))]);
     let level = rig.engine.levels(rig.now, flow).organization[Meter::Requests].unwrap();
     assert_eq!((level.limit, level.remaining, rig.engine.in_flight()), (120, 0, 60));
     rig.pass(secs(1));
@@ -74,8 +74,8 @@ fn a_full_queue_sheds_the_newest_of_the_lowest_priority() {
 fn a_request_too_big_for_the_queue_evicts_nobody() {
     let mut rig = Rig::with_queue(rpm(1), QueueLimits { requests: 100, bytes: 1_000 });
     let [high, low] = [Priority::High, Priority::Low].map(|p| rig.workspace(ranked(p)));
-    rig.submit_many(6, low, Request { bytes: 100, ..call(1, HOUR) });
-    let big = rig.submit(high, Request { bytes: 1_001, ..call(1, HOUR) });
+    rig.submit_many(6, low, AdmissionRequest { bytes: 100, ..call(1, HOUR) });
+    let big = rig.submit(high, AdmissionRequest { bytes: 1_001, ..call(1, HOUR) });
     assert_eq!(rig.refusal(big).map(|obstacle| obstacle.rule), Some(Rule::QueueFull));
     assert_eq!(rig.engine.waiting(), 5);
 }
@@ -94,13 +94,13 @@ fn hopeless_waits_are_refused_at_once_and_told_to_return_one_by_one() {
 #[test]
 fn a_new_month_frees_those_who_wait_on_held_spend() {
     let mut rig = Rig::new(ScopeLimits::default());
-    let flow = rig.workspace(WorkspacePolicy { limits: capped_at(100), ..Default::default() });
+    let flow = rig.workspace(ScopePolicy { limits: capped_at(100), ..Default::default() });
     let spender = rig.submit(flow, costing(90, HOUR));
-    let outcome = Outcome { cost: Money::from_nanos(90), ..Outcome::default() };
+    let outcome = FinalUsage { cost: Money::from_nanos(90), ..FinalUsage::default() };
     rig.engine.settle(rig.now, spender, &outcome);
     let calls = rig.submit_many(2, flow, costing(20, HOUR));
     assert_eq!(rig.count_admitted(&calls), 1);
-    rig.engine.open_month(rig.org, rig.now + HOUR);
+    rig.engine.open_period(rig.org, BudgetPeriod::Month, rig.now + HOUR);
     rig.poll();
     assert_eq!(rig.count_admitted(&calls), 2);
 }

@@ -1,13 +1,19 @@
 //! Of many requests that share a cold prefix, one goes first.
 
-use dripgate_core::{FlowId, Meter, Outcome, Priority, Request, ScopeLimits, Ticket, Tokens};
+use dripgate_core::{
+    AdmissionRequest, ColdPrefix, FinalUsage, FlowId, Meter, Priority, ScopeLimits, Ticket, Tokens,
+};
 
 use super::rig::{Rig, call, itpm, ranked, secs};
 
 const PROMPT: Tokens = Tokens { input: 100, cache_write: 20_000, cache_read: 0, output: 0 };
 
-fn sharing(prefix: u64) -> Request {
-    Request { tokens: PROMPT, cold_prefixes: vec![(prefix, 20_000)], ..call(0, secs(50)) }
+fn sharing(prefix: u64) -> AdmissionRequest {
+    AdmissionRequest {
+        tokens: PROMPT,
+        cold_prefixes: vec![ColdPrefix { key: prefix, tokens: 20_000 }],
+        ..call(0, secs(50))
+    }
 }
 
 fn herd(limits: ScopeLimits) -> (Rig, FlowId, Vec<Ticket>) {
@@ -32,7 +38,7 @@ fn a_herd_pays_for_one_cache_write() {
 fn a_follower_takes_over_from_a_leader_that_fails() {
     let (mut rig, _, calls) = herd(ScopeLimits::default());
     rig.pass(secs(8));
-    rig.engine.settle(rig.now, calls[0], &Outcome::default());
+    rig.engine.settle(rig.now, calls[0], &FinalUsage::default());
     rig.pass(secs(4));
     assert_eq!((rig.admitted_at(calls[1]), rig.count_admitted(&calls[2..])), (Some(secs(8)), 0));
     rig.engine.began(rig.now, calls[1], PROMPT);
@@ -62,7 +68,7 @@ fn an_urgent_call_that_is_refused_leaves_the_herd_its_leader() {
     let (flow, urgent) = (rig.plain_workspace(), rig.workspace(ranked(Priority::High)));
     rig.submit(flow, call(600_000, secs(0)));
     let calls = rig.submit_many(2, flow, sharing(1));
-    let refused = rig.submit(urgent, Request { max_wait: secs(1), ..sharing(1) });
+    let refused = rig.submit(urgent, AdmissionRequest { max_wait: secs(1), ..sharing(1) });
     rig.pass(secs(8));
     assert!(rig.refusal(refused).is_some());
     assert_eq!(rig.count_admitted(&calls), 1);

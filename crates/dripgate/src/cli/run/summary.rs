@@ -8,7 +8,9 @@ use dripgate_core::{Money, Tokens, Verdict};
 use indicatif::HumanCount;
 use parking_lot::Mutex;
 
-use crate::gate::{Observer, Record};
+use dripgate_pacer::Outcome;
+
+use crate::record::{Observer, Record};
 
 #[derive(Default)]
 pub(super) struct Summary(Mutex<Totals>);
@@ -36,7 +38,7 @@ impl Observer for Summary {
     fn ended(&self, record: &Record) {
         let totals = &mut *self.0.lock();
         totals.requests += 1;
-        totals.served += u64::from(record.is_served());
+        totals.served += u64::from(record.outcome == Outcome::Served);
         totals.tokens = totals.tokens + record.tokens;
         totals.cost += record.cost;
         totals.waited += record.waited;

@@ -1,4 +1,4 @@
-//! Minutes of traffic through a real gate on a manual clock, sampled as the server samples it.
+//! Minutes of traffic through a real instance on a manual clock, sampled as the server samples it.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,12 +11,17 @@ use futures_util::future::LocalBoxFuture;
 
 use super::{Alerts, Change, Failures};
 use crate::clock::Clock;
-use crate::gate::{Call, FleetStatus, Gate, Record};
+use crate::instance::Instance;
+use crate::live_pacer::FleetStatus;
+use crate::record::Record;
+use crate::request::{self, Arrival, Queued, ReadRequest};
 use crate::server::Payload;
 use crate::status::Intake;
 use crate::status::monitor::Monitor;
 use crate::status::report::Report;
 use dripgate_config::{Config, KeyDigest, Role};
+use dripgate_pacer::Ending;
+use dripgate_wire::protocol::{Operation, Protocol};
 
 /// Ten calls a second fill it.
 const LIMIT: &str = "limits.'*' = { itpm = 600_000 }";
@@ -26,7 +31,7 @@ const BODY: &str = r#"{"model": "claude-sonnet-4-5", "max_tokens": 1,
                        "messages": [{"role": "user", "content": "Hello"}]}"#;
 
 struct World {
-    gate: Arc<Gate>,
+    instance: Arc<Instance>,
     monitor: Monitor,
     calls: Vec<LocalBoxFuture<'static, ()>>,
     second: u64,
@@ -48,17 +53,18 @@ impl World {
         );
         let config = Config::parse(&toml, Path::new("test.toml"), Role::Gateway).unwrap();
         let (config, intake) = (Config { data_dir: None, ..config }, Arc::new(Intake::default()));
-        let gate =
-            Gate::open(config, Role::Gateway, Clock::manual(), vec![intake.clone()]).unwrap();
-        let monitor = Monitor::new(gate.clone(), intake);
-        World { gate, monitor, calls: Vec::new(), second: 0, fired: Vec::new() }
+        let instance =
+            Instance::open(config, Role::Gateway, Clock::manual(), vec![intake.clone()]).unwrap();
+        let monitor = Monitor::new(instance.clone(), intake);
+        World { instance, monitor, calls: Vec::new(), second: 0, fired: Vec::new() }
     }
 
     /// Offers so many calls a second from each workspace, and returns the last report.
     fn run(&mut self, seconds: u64, load: &[(&'static str, usize)]) -> Report {
         for _ in 0..seconds {
             for &(key, count) in load {
-                self.calls.extend((0..count).map(|_| call(self.gate.clone(), key).boxed_local()));
+                self.calls
+                    .extend((0..count).map(|_| call(self.instance.clone(), key).boxed_local()));
             }
             self.calls.retain_mut(|call| call.now_or_never().is_none());
             for alert in self.monitor.sample().alerts {
@@ -68,11 +74,11 @@ impl World {
                 }
             }
             self.second += 1;
-            // A backlog leaves one request at a time, whenever the gate is touched.
+            // A backlog leaves one request at a time, whenever the instance is touched.
             for _ in 0..STEPS_PER_SECOND {
                 let step = Duration::from_secs(1) / STEPS_PER_SECOND;
-                self.gate.clock.move_to(self.gate.clock.now() + step);
-                self.gate.survey();
+                self.instance.clock().move_to(self.instance.clock().now() + step);
+                self.instance.pacer.waiting();
             }
         }
         self.monitor.sample()
@@ -83,19 +89,28 @@ impl World {
     }
 }
 
-async fn call(gate: Arc<Gate>, key: &str) {
-    let caller = gate.identify([Some(KeyDigest::of(key.as_bytes())), None]).unwrap();
-    let payload = Payload { raw: Bytes::from(BODY), plain: Bytes::from(BODY) };
-    let mut call = Call::read(&payload, &caller.tenant, false).await.unwrap();
-    call.prompt = call.prompt.scaled_to(CALL_TOKENS);
-    let record = Record { tenant: Some(caller.tenant.clone()), ..Record::new(gate.clock.now()) };
-    let mut pass = gate.submit(caller, call, record);
-    if let Err(refusal) = pass.turn().await {
-        return drop(pass.fail(&refusal));
-    }
-    pass.accepted(&Snapshot::default(), ReadAt::Admission);
-    pass.record.status = 200;
-    pass.settle(&pass.foreseen()).committed().await;
+async fn call(instance: Arc<Instance>, key: &str) {
+    let principal = instance.identify([Some(KeyDigest::of(key.as_bytes())), None]).unwrap();
+    let payload = Payload { raw: Bytes::from(BODY), decoded: Bytes::from(BODY) };
+    let catalog = instance.identity.directory().catalog.clone();
+    let max_wait = principal.workspace().settings.max_wait;
+    let protocol = Protocol::Messages;
+    let ReadRequest { mut request, .. } =
+        request::read(&payload, protocol, Operation::Message, catalog, max_wait).await.unwrap();
+    request.prompt = request.prompt.scaled_to(CALL_TOKENS);
+    let record = Record {
+        workspace: Some(principal.workspace().clone()),
+        ..Record::new(instance.clock().now())
+    };
+    let Ok(queued) =
+        Queued::submit(&instance, Arrival { principal, location: None, protocol, request, record })
+    else {
+        panic!("the key is valid")
+    };
+    let Ok(in_flight) = queued.wait().await else { return };
+    in_flight.accepted(&Snapshot::default(), ReadAt::Admission);
+    let usage = in_flight.active.paced().predicted_usage();
+    in_flight.finish(Ending::Complete(usage)).committed().await;
 }
 
 const POOL_SHORTAGE: &str = "shortage (acme/claude-sonnet-4-5)";
@@ -203,7 +218,7 @@ fn spend_fires_when_its_rate_would_pass_the_cap_and_ends_with_the_month() {
     world.run(10, &[("app", 1)]);
     assert_eq!(world.fired(), ["spend (acme)"]);
 
-    world.gate.clock.move_to(world.gate.clock.now() + Duration::from_hours(31 * 24));
+    world.instance.clock().move_to(world.instance.clock().now() + Duration::from_hours(31 * 24));
     let report = world.monitor.sample();
     assert!(report.alerts.is_empty());
     assert_eq!(String::from(report.orgs[0].spend.spent_usd), "0.00");
@@ -216,7 +231,7 @@ fn a_failing_ledger_or_store_fires_once_and_ends_once() {
     let mut judge = |ledger: Option<&str>, store: Option<&str>| {
         report.fleet = Some(FleetStatus { replicas: 2, failure: store.map(String::from) });
         let failures = Failures { ledger: ledger.map(String::from) };
-        alerts.judge(world.gate.clock.now(), &report, failures)
+        alerts.judge(world.instance.clock().now(), &report, failures)
     };
     let changes = judge(Some("disk full"), None);
     assert!(matches!(&changes[..], [Change::Fired(alert)] if alert.message.ends_with("disk full")));

@@ -1,4 +1,4 @@
-//! From a survey of the gate and the traffic that has ended, to a report.
+//! From a survey of the instance and the traffic that has ended, to a report.
 
 mod pool;
 mod spend;
@@ -11,8 +11,8 @@ use super::counts::{Counts, Outcome};
 use super::report::{Bucket, Load, Org, Place, Report, Throttle, Use, Word};
 use super::traffic::{Episode, Traffic};
 use crate::clock::timestamp;
-use crate::gate::survey::Survey;
 use dripgate_config::Role;
+use dripgate_pacer::Survey;
 
 /// The report, before its alerts.
 pub(super) fn report(role: Role, survey: &Survey, traffic: &Traffic) -> Report {
@@ -28,15 +28,15 @@ pub(super) fn report(role: Role, survey: &Survey, traffic: &Traffic) -> Report {
         throttles: traffic.episodes.iter().rev().map(throttle).collect(),
     };
     for org in &survey.orgs {
-        let settings = org.tenant.org_settings();
+        let settings = &org.first.org_settings;
         let month = spend::Month::new(survey.now, org.month_ends, &settings.time_zone);
-        let pools = pool::pools(org, &survey.lanes, traffic);
+        let pools = pool::pools(org, &survey.upstream_pools, traffic);
         let workspaces = org.workspaces.iter();
         report
             .workspaces
             .extend(workspaces.map(|each| workspace::workspace(each, &month, &pools, traffic)));
-        let spend = month.spend(org.tally.spent, &settings.limits);
-        report.orgs.push(Org { org: org.tenant.org.to_string(), spend });
+        let spend = month.spend(org.view.spent, &settings.limits);
+        report.orgs.push(Org { org: org.first.org_name.to_string(), spend });
         report.pools.extend(pools);
     }
     report

@@ -7,10 +7,10 @@ use dripgate_core::{
 };
 
 use super::{bucket, limit_name, mark_binding, place};
-use crate::gate::survey::{FlowSurvey, LaneSurvey, OrgSurvey, WorkspaceSurvey};
 use crate::status::counts::Counts;
 use crate::status::report::{Bucket, Load, Place, Pool, Ramp, Use};
 use crate::status::traffic::{Series, Traffic};
+use dripgate_pacer::{FlowSurvey, OrgSurvey, UpstreamPoolSurvey, WorkspaceSurvey};
 
 /// The share of a limit from which urgent traffic would exhaust it even without any batch.
 const NEARLY_ALL: f64 = 0.9;
@@ -33,7 +33,7 @@ struct Draft<'a> {
 
 pub(super) fn pools(
     org: &OrgSurvey,
-    lanes: &BTreeMap<UpstreamPoolId, LaneSurvey>,
+    lanes: &BTreeMap<UpstreamPoolId, UpstreamPoolSurvey>,
     traffic: &Traffic,
 ) -> Vec<Pool> {
     let mut drafts: BTreeMap<&str, Draft> = BTreeMap::new();
@@ -41,17 +41,17 @@ pub(super) fn pools(
         for flow in &workspace.flows {
             drafts.entry(&flow.pool).or_insert_with(|| Draft::new(flow)).add_flow(workspace, flow);
         }
-        for (pool, series) in traffic.of(&workspace.tenant).into_iter().flatten() {
+        for (pool, series) in traffic.of(&workspace.workspace).into_iter().flatten() {
             if let Some(draft) = drafts.get_mut(&**pool) {
                 draft.add_traffic(workspace, series);
             }
         }
     }
-    drafts.into_iter().map(|(pool, draft)| draft.finish(&org.tenant.org, pool, lanes)).collect()
+    drafts.into_iter().map(|(pool, draft)| draft.finish(&org.first.org_name, pool, lanes)).collect()
 }
 
 fn is_batch(workspace: &WorkspaceSurvey) -> bool {
-    workspace.tenant.settings().priority == Priority::Low
+    workspace.workspace.settings.priority == Priority::Low
 }
 
 /// Whether `obstacle` is a want of room in a bucket like this one.
@@ -86,9 +86,9 @@ impl<'a> Draft<'a> {
 
     fn add_flow(&mut self, workspace: &WorkspaceSurvey, flow: &FlowSurvey) {
         let FlowView { waiting, held_by, .. } = flow.view;
-        self.lanes.extend(&flow.lanes);
+        self.lanes.extend(&flow.upstream_pools);
         self.waiting += waiting;
-        self.has_batch |= is_batch(workspace) && (waiting > 0 || workspace.tally.in_flight > 0);
+        self.has_batch |= is_batch(workspace) && (waiting > 0 || workspace.view.in_flight > 0);
         let Some(shared) = held_by.filter(|held_by| held_by.scope != ScopeKind::Workspace) else {
             return;
         };
@@ -108,8 +108,14 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn finish(self, org: &str, pool: &str, lanes: &BTreeMap<UpstreamPoolId, LaneSurvey>) -> Pool {
-        let lanes: Vec<&LaneSurvey> = self.lanes.iter().filter_map(|id| lanes.get(id)).collect();
+    fn finish(
+        self,
+        org: &str,
+        pool: &str,
+        lanes: &BTreeMap<UpstreamPoolId, UpstreamPoolSurvey>,
+    ) -> Pool {
+        let lanes: Vec<&UpstreamPoolSurvey> =
+            self.lanes.iter().filter_map(|id| lanes.get(id)).collect();
         let mut buckets = self.buckets(pool, &lanes);
         let is_low_at = |upstream: &str| {
             buckets.iter().any(|b| b.is_low() && b.place.upstream.as_deref() == Some(upstream))
@@ -156,12 +162,13 @@ impl<'a> Draft<'a> {
     }
 
     /// Where callers bring their own credentials, the emptiest stands for all of them.
-    fn buckets(&self, pool: &str, lanes: &[&LaneSurvey]) -> Vec<Bucket> {
-        let own = self.view.organization.present();
+    fn buckets(&self, pool: &str, lanes: &[&UpstreamPoolSurvey]) -> Vec<Bucket> {
+        let organization = self.view.scope(ScopeKind::Organization);
+        let own = organization.buckets.present();
         let own = own.map(|(meter, view)| bucket(place(meter, "organization"), view));
         let mirrored = lanes.iter().flat_map(|lane| {
             lane.view.buckets.present().map(|(meter, view)| Bucket {
-                learned: lane.stated[meter] != Some(view.per_minute),
+                learned: lane.configured.get(meter) != Some(view.per_minute),
                 reserved: lane.view.reserved.filter(|_| meter == Meter::Input),
                 ..bucket(place_at(lane, pool, meter), view)
             })
@@ -172,9 +179,10 @@ impl<'a> Draft<'a> {
         buckets
     }
 
-    fn ramps(&self, pool: &str, lanes: &[&LaneSurvey]) -> Vec<Ramp> {
+    fn ramps(&self, pool: &str, lanes: &[&UpstreamPoolSurvey]) -> Vec<Ramp> {
+        let organization = self.view.scope(ScopeKind::Organization);
         let own =
-            self.view.ramp.present().map(|(meter, view)| (place(meter, "organization"), view));
+            organization.ramp.present().map(|(meter, view)| (place(meter, "organization"), view));
         let mirrored = lanes.iter().flat_map(|lane| {
             lane.view.ramp.present().map(|(meter, view)| (place_at(lane, pool, meter), view))
         });
@@ -186,7 +194,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-fn place_at(lane: &LaneSurvey, pool: &str, meter: Meter) -> Place {
+fn place_at(lane: &UpstreamPoolSurvey, pool: &str, meter: Meter) -> Place {
     Place {
         limit: if meter == Meter::Input {
             lane.input_limit.name().into()
@@ -194,7 +202,7 @@ fn place_at(lane: &LaneSurvey, pool: &str, meter: Meter) -> Place {
             limit_name(meter)
         },
         scope: "upstream".into(),
-        upstream: Some(lane.upstream.clone()),
+        upstream: Some(lane.upstream.to_string()),
         upstream_pool: (*lane.pool != *pool).then(|| lane.pool.to_string()),
     }
 }

@@ -4,18 +4,18 @@ use dripgate_core::{Priority, ScopeKind};
 
 use super::spend::Month;
 use super::{bucket, mark_binding, place, pool};
-use crate::gate::survey::{FlowSurvey, WorkspaceSurvey};
 use crate::status::counts::Counts;
 use crate::status::report::{Allocation, Bucket, Load, Pool, Workspace, WorkspacePool};
 use crate::status::traffic::Traffic;
+use dripgate_pacer::{FlowSurvey, WorkspaceSurvey};
 
 pub(super) fn workspace(
-    WorkspaceSurvey { tenant, tally, flows }: &WorkspaceSurvey,
+    WorkspaceSurvey { workspace: tenant, view: tally, flows }: &WorkspaceSurvey,
     month: &Month,
     shared: &[Pool],
     traffic: &Traffic,
 ) -> Workspace {
-    let (settings, series) = (tenant.settings(), traffic.of(tenant));
+    let (settings, series) = (&tenant.settings, traffic.of(tenant));
     let mut flows: Vec<&FlowSurvey> = flows.iter().collect();
     flows.sort_by_key(|flow| &flow.pool);
     let pools = flows.chunk_by(|one, next| one.pool == next.pool).map(|flows| {
@@ -26,8 +26,8 @@ pub(super) fn workspace(
     let mut last_minute = Counts::default();
     series.iter().flat_map(|pools| pools.values()).for_each(|s| last_minute += s.last_minute());
     Workspace {
-        org: tenant.org.to_string(),
-        workspace: tenant.workspace.to_string(),
+        org: tenant.org_name.to_string(),
+        workspace: tenant.name().to_string(),
         priority: settings.priority.name().into(),
         in_flight: tally.in_flight,
         waiting: flows.iter().map(|flow| flow.view.waiting).sum(),
@@ -47,7 +47,8 @@ fn own_pool(flows: &[&FlowSurvey], priority: Priority, counts: Counts) -> Worksp
         Priority::Low => Load::Batch,
         _ => Load::Urgent,
     };
-    let buckets = view.workspace.present();
+    let own_limits = view.scope(ScopeKind::Workspace);
+    let buckets = own_limits.buckets.present();
     let mut buckets: Vec<Bucket> = buckets
         .map(|(meter, view)| Bucket { load, ..bucket(place(meter, "workspace"), view) })
         .collect();
@@ -56,7 +57,7 @@ fn own_pool(flows: &[&FlowSurvey], priority: Priority, counts: Counts) -> Worksp
     mark_binding(&mut buckets, |bucket| own.is_some_and(|own| pool::is_about(&own, bucket)));
     WorkspacePool {
         pool: pool.to_string(),
-        launch_percent: view.launch.map(|share| share.as_percent()),
+        launch_percent: view.scope(ScopeKind::Workspace).launch.map(|share| share.as_percent()),
         buckets,
         last_minute: counts.into(),
     }

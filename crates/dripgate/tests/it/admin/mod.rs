@@ -41,7 +41,14 @@ async fn a_workspace_key_gets_nothing_and_an_admin_key_no_messages() {
             }
             caller.post(&path, raise.clone()).await.fails(status, "key");
         }
-        assert!(server.service.gate.overrides().is_empty());
+        assert!(
+            server
+                .service
+                .instance
+                .pacer
+                .with(|pacer, _| pacer.registry().overrides().clone())
+                .is_empty()
+        );
         server.call().key("admin").send().await.fails(401, "invalid x-api-key");
         server.admin().get("api_keys").await.fails(404, "no such route");
     }

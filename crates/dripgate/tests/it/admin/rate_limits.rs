@@ -149,7 +149,14 @@ async fn a_bad_change_changes_nothing() {
         .post(&format!("{path}0"), json!({ "limits": [] }))
         .await
         .fails(404, "rate_limit_id");
-    assert!(server.service.gate.overrides().is_empty());
+    assert!(
+        server
+            .service
+            .instance
+            .pacer
+            .with(|pacer, _| pacer.registry().overrides().clone())
+            .is_empty()
+    );
 }
 
 #[tokio::test]

@@ -10,7 +10,7 @@ use super::test_server::with_upstream;
 impl TestServer {
     /// `time` is in RFC 3339.
     pub fn set_clock(&self, time: &str) {
-        self.service.gate.clock.move_to(time_of(time.parse().unwrap()));
+        self.service.instance.clock().move_to(time_of(time.parse().unwrap()));
     }
 
     pub async fn restart(self) -> TestServer {
@@ -19,23 +19,23 @@ impl TestServer {
 
     /// Stops it, and starts it again on the same ledger at `time`.
     pub async fn down_until(self, time: &str) -> TestServer {
-        let gate = self.service.gate.clone();
+        let instance = self.service.instance.clone();
         self.service.stop(async {}).await;
-        gate.clock.move_to(time_of(time.parse().unwrap()));
-        let Clock::Manual(time) = &gate.clock else { unreachable!() };
-        let options = Options { clock: Clock::Manual(time.clone()), ..Options::new(gate.role) };
-        let config = Config::clone(&gate.directory().config);
+        instance.clock().move_to(time_of(time.parse().unwrap()));
+        let Clock::Manual(time) = instance.clock() else { unreachable!() };
+        let options = Options { clock: Clock::Manual(time.clone()), ..Options::new(instance.role) };
+        let config = Config::clone(&instance.config());
         let service = Service::start(config, options).await.unwrap();
         TestServer { url: service.url.clone(), service, ..self }
     }
 
     /// Puts `toml` in the place of what it was started with.
     pub fn reload(&self, toml: &str) {
-        let (gate, path) = (&self.service.gate, self.dir.path().join("dripgate.toml"));
+        let (instance, path) = (&self.service.instance, self.dir.path().join("dripgate.toml"));
         let toml = self.provider.as_ref().map_or(toml.into(), |it| with_upstream(&it.url, toml));
-        let mut config = Config::parse(&toml, &path, gate.role).unwrap();
-        let running = gate.directory().config.clone();
+        let mut config = Config::parse(&toml, &path, instance.role).unwrap();
+        let running = instance.config();
         (config.listen, config.status_listen) = (running.listen, running.status_listen);
-        gate.reload(config);
+        instance.reload(config);
     }
 }

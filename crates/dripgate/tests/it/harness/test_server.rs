@@ -45,7 +45,7 @@ impl TestServer {
     }
 
     pub async fn before(provider: TestServer, toml: &str) -> TestServer {
-        let Clock::Manual(time) = &provider.service.gate.clock else { unreachable!() };
+        let Clock::Manual(time) = provider.service.instance.clock() else { unreachable!() };
         let (clock, toml) = (Clock::Manual(time.clone()), with_upstream(&provider.url, toml));
         TestServer {
             provider: Some(provider.into()),
@@ -74,7 +74,7 @@ impl TestServer {
 
     /// `span` is spelled as in a configuration.
     pub fn advance(&self, span: &str) {
-        let clock = &self.service.gate.clock;
+        let clock = self.service.instance.clock();
         clock.move_to(clock.now() + parse_duration(span).unwrap());
     }
 
@@ -89,7 +89,7 @@ impl TestServer {
 
     /// The number of requests in its queue.
     pub fn waiting(&self) -> usize {
-        self.service.gate.waiting()
+        self.service.instance.pacer.waiting()
     }
 
     pub async fn until_waiting(&self, count: usize) {

@@ -11,8 +11,11 @@ const KEY: &str = "status_key = 'open:sesame'";
 /// Access follows the configured address, so no test has to listen beyond loopback.
 async fn as_if_public(toml: &str) -> TestServer {
     let server = TestServer::emulator(toml).await;
-    let config = Config::clone(&server.service.gate.directory().config);
-    server.service.gate.reload(Config { status_listen: "0.0.0.0:8788".parse().unwrap(), ..config });
+    let config = Config::clone(&server.service.instance.config());
+    server
+        .service
+        .instance
+        .reload(Config { status_listen: "0.0.0.0:8788".parse().unwrap(), ..config });
     server
 }
 

@@ -111,7 +111,7 @@ async fn what_a_reload_removes_is_forgotten() {
     let toml = format!("upstreams.other.platform = 'emulator'\n{}", kept.join("\n"));
     let path = server.dir.path().join("dripgate.toml");
     let config = Config::parse(&toml, &path, Role::Gateway).unwrap();
-    server.service.gate.reload(config);
+    server.service.instance.reload(config);
 
     let status = status_after(&server, 1).await;
     assert_eq!(status["pools"][0]["buckets"].as_array().unwrap().len(), 1, "{status}");

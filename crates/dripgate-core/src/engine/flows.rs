@@ -1,0 +1,120 @@
+//! Flows, and the limits along them.
+//!
+//! A flow is one scope's traffic for one pool over one list of upstream pools. It joins a chain of
+//! configured limits to the upstreams behind it. This is where a request is checked against both.
+
+use std::collections::BTreeMap;
+
+use slotmap::SlotMap;
+
+use crate::demand::Demand;
+use crate::ids::{FairQueueId, FlowId, PoolId, ScopeId, ScopePoolId, UpstreamPoolId};
+use crate::limits::TrafficProfile;
+use crate::policy::Priority;
+use crate::request::PositionSet;
+use crate::scopes::{Ahead, Chain, ScopeCheck, Scopes};
+use crate::time::Time;
+use crate::upstream::{Candidates, Choice, Upstreams};
+use crate::verdict::{Longest, Obstacle};
+
+#[derive(Debug, Default)]
+pub(super) struct Flows {
+    pub scopes: Scopes,
+    pub upstreams: Upstreams,
+    pub table: SlotMap<FlowId, Flow>,
+    pub by_key: BTreeMap<FlowKey, FlowId>,
+    pub fair_queues: BTreeMap<FairQueueKey, FairQueueId>,
+}
+
+#[derive(Debug)]
+pub(super) struct Flow {
+    pub chain: Chain,
+    /// The upstream pools, in order of preference.
+    pub upstreams: Vec<UpstreamPoolId>,
+    /// The number of the flow's requests that wait or are in flight.
+    pub open_requests: usize,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct FlowKey {
+    pub scope: ScopeId,
+    pub pool: PoolId,
+    pub upstreams: Vec<UpstreamPoolId>,
+}
+
+/// Flows take turns with each other if they share all their shared limits.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct FairQueueKey {
+    organization_pool: ScopePoolId,
+    upstreams: Vec<UpstreamPoolId>,
+}
+
+/// What the scopes and the upstreams say to one request.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct CheckResult {
+    pub scopes: ScopeCheck,
+    pub upstream: Choice,
+}
+
+impl Flow {
+    pub fn key(&self) -> FlowKey {
+        let scope = self.chain.innermost().scope;
+        FlowKey { scope, pool: self.chain.pool, upstreams: self.upstreams.clone() }
+    }
+
+    pub fn fair_queue_key(&self) -> FairQueueKey {
+        let organization_pool = self.chain.organization().pool;
+        FairQueueKey { organization_pool, upstreams: self.upstreams.clone() }
+    }
+
+    pub fn candidates(&self, excluded: PositionSet) -> Candidates<'_> {
+        Candidates { listed: &self.upstreams, excluded }
+    }
+}
+
+impl CheckResult {
+    /// The obstacle that holds the request longest.
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        let shared = Longest::of(self.scopes.shared, self.upstream.obstacle);
+        Longest::of(self.scopes.own, shared)
+    }
+
+    /// When the limits that workspaces share are worth checking again.
+    pub fn check_again(&self) -> Option<Time> {
+        self.upstream.check_again.max(self.scopes.shared.and_then(|obstacle| obstacle.until))
+    }
+}
+
+impl Flows {
+    pub fn priority(&self, flow: FlowId) -> Priority {
+        self.table[flow].chain.policy(&self.scopes).priority
+    }
+
+    pub fn profile(&self, flow: FlowId) -> &TrafficProfile {
+        self.table[flow].chain.profile(&self.scopes)
+    }
+
+    pub fn organization(&self, flow: FlowId) -> ScopeId {
+        self.table[flow].chain.organization().scope
+    }
+
+    /// Brings a flow's buckets in line with what has been learned of its upstreams.
+    pub fn refresh(&mut self, now: Time, flow: FlowId) {
+        let Flow { chain, upstreams, .. } = &mut self.table[flow];
+        let limits = self.upstreams.refresh(now, upstreams);
+        let have_room = || upstreams.iter().all(|&id| self.upstreams.pools[id].has_room(now));
+        chain.resize(&mut self.scopes, now, limits, have_room);
+    }
+
+    /// Checks every limit and debits none.
+    pub fn check(&self, now: Time, flow: FlowId, demand: &Demand, ahead: Ahead) -> CheckResult {
+        let enough = self.profile(flow).enough_max_tokens();
+        let flow = &self.table[flow];
+        let candidates = flow.candidates(demand.preference.excluded);
+        let behind_all = Demand { ahead: ahead.all, ..*demand };
+        CheckResult {
+            scopes: flow.chain.check(&self.scopes, now, demand, ahead),
+            upstream: candidates.choose(&self.upstreams, now, &behind_all, enough),
+        }
+    }
+}

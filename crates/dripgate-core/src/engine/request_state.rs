@@ -1,0 +1,111 @@
+//! One request, from its arrival until it is refused or settled.
+
+use std::time::Duration;
+
+use super::attempt::Attempt;
+use super::flows::Flows;
+use crate::demand::{Demand, UpstreamPreference};
+use crate::ids::FlowId;
+use crate::meter::{Load, Tokens, signed};
+use crate::queue::{Bottleneck, Waiter};
+use crate::request::{AdmissionRequest, Certainty};
+use crate::time::Time;
+use crate::verdict::Obstacle;
+
+/// For this long after its arrival, a request waits for the upstream that has its prefix cached.
+const WAIT_FOR_CACHE: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub(super) struct RequestState {
+    pub flow: FlowId,
+    pub request: AdmissionRequest,
+    /// The request's place among all that have arrived.
+    pub arrival: u64,
+    pub arrived: Time,
+    pub attempts: u32,
+    /// The limit that the request last waited for.
+    pub held_by: Option<Obstacle>,
+    /// When the request will have been first in its fair queue for too long.
+    pub overdue_at: Option<Time>,
+    /// A fleet's store is read afresh for a request only once.
+    pub has_refreshed_from_store: bool,
+    /// The request's entry in the queue, while it waits.
+    pub waiter: Option<Waiter>,
+    /// The attempt that is in flight.
+    pub attempt: Option<Attempt>,
+    /// The turn that the attempt took, if the request had to wait for it.
+    pub turn: Option<PricedTurn>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct PricedTurn {
+    pub bottleneck: Bottleneck,
+    pub price: u64,
+}
+
+impl RequestState {
+    pub fn new(now: Time, flow: FlowId, arrival: u64, request: AdmissionRequest) -> RequestState {
+        RequestState {
+            flow,
+            request,
+            arrival,
+            arrived: now,
+            attempts: 0,
+            held_by: None,
+            overdue_at: None,
+            has_refreshed_from_store: false,
+            waiter: None,
+            attempt: None,
+            turn: None,
+        }
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.arrived + self.request.max_wait
+    }
+
+    pub fn can_wait(&self) -> bool {
+        !self.request.max_wait.is_zero()
+    }
+
+    /// Whether `obstacle` will outlast any wait that the request is allowed.
+    pub fn cannot_outwait(&self, obstacle: &Obstacle) -> bool {
+        obstacle.is_final() || !self.can_wait() || obstacle.earliest() > Some(self.deadline())
+    }
+
+    /// Whether the request is still delayed behind another that warms its prefix.
+    pub fn is_following(&self) -> bool {
+        self.attempts == 0 && self.waiter.is_some_and(|waiter| waiter.is_delayed)
+    }
+
+    /// The demand is worked out for each check, since replies teach the profile while a request waits.
+    pub fn demand(&self, now: Time, flows: &Flows) -> Demand {
+        let request = &self.request;
+        let profile = flows.profile(self.flow);
+        let mut tokens = Tokens { output: 0, ..request.tokens };
+        let mut least_input = None;
+        if let Certainty::Estimated { uncacheable } = request.certainty {
+            tokens = profile.correct(tokens);
+            tokens.output = profile.expected_output(request.max_tokens);
+            // An estimate is believed to be over a limit from one and a half times that limit.
+            least_input = Some(signed(uncacheable) * 2 / 3 + 1);
+        }
+        let demand = Demand {
+            load: request.load(tokens),
+            ahead: Load::default(),
+            least_input,
+            max_tokens: if request.uses_no_tokens { 0 } else { signed(request.max_tokens) },
+            preference: UpstreamPreference {
+                cached_at: request.cached_at,
+                wait_for_cache_until: self.arrived + WAIT_FOR_CACHE.min(request.max_wait / 2),
+                excluded: request.excluded_upstreams,
+            },
+            priority: flows.priority(self.flow),
+            can_wait: self.can_wait(),
+            overdue: self.overdue_at.is_some_and(|at| at <= now),
+            uses_no_tokens: request.uses_no_tokens,
+            duration: profile.duration(),
+        };
+        demand.under(request.reservation)
+    }
+}

@@ -1,0 +1,144 @@
+//! Warming the prompt cache once.
+//!
+//! Requests that would all write the same large prefix form a group. One of them, the leader, goes
+//! first. The followers are delayed until the leader's reply begins, and then read what it wrote. A
+//! follower never waits for more than half of its `max_wait`, so the other half is left for the
+//! limits. If the leader ends before its reply begins, the first follower takes its place.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use crate::ids::Ticket;
+use crate::policy::Priority;
+use crate::request::ColdPrefix;
+use crate::time::Time;
+
+/// A prefix with fewer tokens than this is not worth a wait.
+pub(crate) const WORTH_WARMING: u64 = 2_000;
+
+/// The groups, by the key of their prefix.
+#[derive(Debug, Default)]
+pub(crate) struct Warming {
+    groups: BTreeMap<u64, Group>,
+}
+
+#[derive(Debug)]
+struct Group {
+    leader: Ticket,
+    leader_priority: Priority,
+    leader_sent_at: Option<Time>,
+    followers: VecDeque<Follower>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Follower {
+    pub ticket: Ticket,
+    /// The tokens that the follower will read from the cache instead of writing them.
+    pub shared_tokens: u64,
+    priority: Priority,
+    latest: Time,
+}
+
+/// A request that has just arrived with cold prefixes.
+pub(crate) struct Candidate<'a> {
+    pub ticket: Ticket,
+    pub priority: Priority,
+    pub prefixes: &'a [ColdPrefix],
+    /// The latest time until which the request may follow another.
+    pub latest: Time,
+    /// No limit is known to refuse the request, so it may replace a less urgent leader.
+    pub may_lead: bool,
+}
+
+impl Follower {
+    /// When the follower stops waiting. An unstreamed reply shows no beginning, so the wait also
+    /// ends some time after the leader was sent.
+    pub fn waits_until(&self, leader_sent_at: Option<Time>) -> Time {
+        let after_leader =
+            Duration::from_secs(if self.priority == Priority::High { 2 } else { 10 });
+        leader_sent_at.map_or(self.latest, |sent_at| self.latest.min(sent_at + after_leader))
+    }
+}
+
+impl Warming {
+    /// Makes `candidate` a follower, and returns until when it waits. If no group suits it, it
+    /// becomes the leader of its prefixes, and the result is `None`.
+    pub fn join(&mut self, now: Time, candidate: &Candidate) -> Option<Time> {
+        let Candidate { ticket, priority, latest, .. } = *candidate;
+        for prefix in candidate.prefixes.iter().rev() {
+            let Some(group) = self.groups.get_mut(&prefix.key) else { continue };
+            let follower = Follower { ticket, shared_tokens: prefix.tokens, priority, latest };
+            let until = follower.waits_until(group.leader_sent_at);
+            let outranks_leader =
+                group.leader_sent_at.is_none() && priority < group.leader_priority;
+            if candidate.may_lead && outranks_leader {
+                group.leader = ticket;
+                group.leader_priority = priority;
+            } else if until > now {
+                group.followers.push_back(follower);
+                return Some(until);
+            }
+        }
+        for prefix in candidate.prefixes {
+            self.groups.entry(prefix.key).or_insert(Group {
+                leader: ticket,
+                leader_priority: priority,
+                leader_sent_at: None,
+                followers: VecDeque::new(),
+            });
+        }
+        None
+    }
+
+    /// Notes that `leader` has been sent. Returns the followers whose wait this shortens.
+    pub fn on_sent(&mut self, now: Time, leader: Ticket, prefixes: &[ColdPrefix]) -> Vec<Follower> {
+        let mut followers = Vec::new();
+        for prefix in prefixes {
+            if let Some(group) = self.groups.get_mut(&prefix.key)
+                && group.leader == leader
+                && group.leader_sent_at.is_none()
+            {
+                group.leader_sent_at = Some(now);
+                followers.extend(&group.followers);
+            }
+        }
+        followers
+    }
+
+    /// Ends the groups of `leader`, whose reply has begun. Returns their followers.
+    pub fn on_reply(&mut self, leader: Ticket, prefixes: &[ColdPrefix]) -> Vec<Follower> {
+        let groups = prefixes.iter().filter_map(|prefix| self.take_group(leader, prefix.key));
+        groups.flat_map(|group| group.followers).collect()
+    }
+
+    /// Hands the groups of `leader`, which has ended without a reply, to their first followers that
+    /// still wait. Returns the new leaders.
+    pub fn on_leader_gone(
+        &mut self,
+        leader: Ticket,
+        prefixes: &[ColdPrefix],
+        still_waits: impl Fn(Ticket) -> bool,
+    ) -> Vec<Ticket> {
+        let mut successors = Vec::new();
+        for prefix in prefixes {
+            let Some(mut group) = self.take_group(leader, prefix.key) else { continue };
+            while let Some(follower) = group.followers.pop_front() {
+                if still_waits(follower.ticket) {
+                    group.leader = follower.ticket;
+                    group.leader_sent_at = None;
+                    self.groups.insert(prefix.key, group);
+                    successors.push(follower.ticket);
+                    break;
+                }
+            }
+        }
+        successors
+    }
+
+    fn take_group(&mut self, leader: Ticket, key: u64) -> Option<Group> {
+        if self.groups.get(&key)?.leader != leader {
+            return None;
+        }
+        self.groups.remove(&key)
+    }
+}

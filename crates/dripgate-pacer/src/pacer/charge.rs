@@ -1,0 +1,172 @@
+//! The end of a request: what it is charged, and to which pools and models.
+
+use std::time::Duration;
+
+use dripgate_core::{FinalUsage, Money, Time, Tokens};
+use dripgate_wire::usage::Usage;
+use dripgate_wire::{price, speed};
+
+use super::{Pacer, ReplyProgress};
+use crate::history::Ending;
+use crate::request::{InFlight, PacedRequest};
+use crate::routes::Parts;
+use crate::usage::{UsageEntry, UsageKey, UsageTotals};
+
+/// A connection that breaks this soon, with no reply, has generated nothing.
+const TOO_SOON_FOR_WORK: Duration = Duration::from_secs(1);
+
+/// What a finished request was charged.
+#[derive(Debug, Default)]
+pub struct Settlement {
+    pub tokens: Tokens,
+    pub cost: Money,
+    /// The reply did not report all of its usage, so part of the charge is our estimate.
+    pub is_estimate: bool,
+    /// The entries for the ledger. There are none if the request used nothing.
+    pub entries: Vec<UsageEntry>,
+    /// The request held or leaves at least half of some limit used. The other replicas of a fleet
+    /// should then hear of it before its caller does, whose next request may go to one of them.
+    pub is_near_limit: bool,
+}
+
+/// What an attempt in flight is charged.
+enum Charge {
+    Nothing,
+    Measured(Usage),
+    Estimated(Usage),
+}
+
+impl Pacer {
+    /// Ends a request at whatever stage it is. A second call changes nothing.
+    pub fn finish(&mut self, now: Time, paced: &mut PacedRequest, ending: Ending) -> Settlement {
+        if paced.history.has_ended() {
+            return Settlement::default();
+        }
+        paced.stop_waiting(now);
+        if let Ending::Complete(usage) = &ending {
+            // An unstreamed reply begins and ends at once.
+            let whole =
+                ReplyProgress { reported: Some(usage), output: 0, has_hidden_output: false };
+            self.progressed(now, paced, whole);
+        }
+        let settlement = match paced.in_flight.take() {
+            Some(in_flight) => {
+                let charge = self.charge_for(now, paced, in_flight, &ending);
+                self.settle(now, paced, charge)
+            }
+            None => {
+                self.engine.withdraw(now, paced.ticket);
+                Settlement::default()
+            }
+        };
+        paced.history.ending = Some(ending);
+        settlement
+    }
+
+    fn charge_for(
+        &self,
+        now: Time,
+        paced: &PacedRequest,
+        in_flight: InFlight,
+        ending: &Ending,
+    ) -> Charge {
+        let time_in_flight = now - in_flight.sent_at;
+        match ending {
+            _ if paced.request.only_counts() => Charge::Nothing,
+            Ending::Complete(usage) => Charge::Measured(usage.clone()),
+            Ending::Refused(_) | Ending::Throttled | Ending::Error(_) => Charge::Nothing,
+            Ending::NoReply if time_in_flight < TOO_SOON_FOR_WORK => Charge::Nothing,
+            Ending::CompleteWithoutUsage
+            | Ending::NoReply
+            | Ending::Interrupted
+            | Ending::CallerLeft => {
+                let mut output = in_flight.output;
+                if in_flight.has_hidden_output {
+                    let usual = self.engine.likely_output(now, paced.ticket);
+                    let likely = usual.unwrap_or_else(|| speed::output_in(time_in_flight));
+                    output = output.max(likely.min(paced.request.most_output(&paced.route.model)));
+                }
+                let mut usage = in_flight.reported.unwrap_or_else(|| paced.predicted_usage());
+                usage.raise_output_to(output);
+                Charge::Estimated(usage)
+            }
+        }
+    }
+
+    fn settle(&mut self, now: Time, paced: &PacedRequest, charge: Charge) -> Settlement {
+        let measured = matches!(charge, Charge::Measured(_));
+        let mut settlement = Settlement {
+            is_estimate: matches!(charge, Charge::Estimated(_)),
+            ..Settlement::default()
+        };
+        let mut own_tokens = Tokens::default();
+        if let Charge::Measured(usage) | Charge::Estimated(usage) = charge
+            && (usage.tokens() != Tokens::default() || usage.web_searches > 0)
+        {
+            settlement.tokens = usage.tokens();
+            own_tokens = self.apportion(now, paced, &usage, &mut settlement.entries);
+            settlement.cost = settlement.entries.iter().map(|entry| entry.totals.cost).sum();
+        }
+        let flow = paced.route.flow;
+        self.routes.mark_unsaved(&paced.route);
+        let was_near_limit = self.engine.is_near_shared_limit(now, flow);
+        self.engine.settle(
+            now,
+            paced.ticket,
+            &FinalUsage { tokens: own_tokens, cost: settlement.cost, measured },
+        );
+        settlement.is_near_limit = was_near_limit || self.engine.is_near_shared_limit(now, flow);
+        settlement
+    }
+
+    /// Adds a ledger entry for each iteration of `usage`, and debits other pools for the iterations
+    /// that ran on their models. Returns the tokens that are left for the request's own pool.
+    fn apportion(
+        &mut self,
+        now: Time,
+        paced: &PacedRequest,
+        usage: &Usage,
+        entries: &mut Vec<UsageEntry>,
+    ) -> Tokens {
+        let own = &paced.route;
+        self.advance_calendar(now, own.workspace.org_id);
+        let month = self.registry.month(own.workspace.org_id);
+        let modifiers = paced.request.modifiers.as_served(usage);
+        let mut own_tokens = Tokens::default();
+        for iteration in usage.iterations() {
+            let parts = &mut Parts { engine: &mut self.engine, registry: &mut self.registry, now };
+            let other =
+                iteration.model.map(|name| self.routes.find(parts, &paced.caller, name, own.kind));
+            let route = other.as_ref().unwrap_or(own);
+            if route.pool == own.pool {
+                own_tokens = own_tokens + iteration.tokens;
+            } else {
+                self.routes.mark_unsaved(route);
+                self.engine.surcharge(
+                    now,
+                    route.flow,
+                    iteration.tokens,
+                    route.model.counts_cache_reads,
+                );
+            }
+            let key = UsageKey {
+                org: own.workspace.org_name.clone(),
+                workspace: own.workspace.name().clone(),
+                model: route.model_name.clone(),
+            };
+            let totals = UsageTotals {
+                tokens: iteration.tokens,
+                write_1h: iteration.write_1h,
+                cost: price::iteration_cost(&own.catalog, &own.model, &iteration, modifiers),
+                ..UsageTotals::default()
+            };
+            entries.push(UsageEntry { key, minute: now.minute(), month, totals });
+        }
+        if let Some(first) = entries.first_mut() {
+            first.totals.requests = 1;
+            first.totals.web_searches = usage.web_searches;
+            first.totals.cost += price::tools_cost(usage);
+        }
+        own_tokens
+    }
+}

@@ -1,0 +1,360 @@
+//! A request's life: it is opened, waits, is sent, perhaps fails and waits again, and is finished.
+
+use std::time::Duration;
+
+use dripgate_core::{
+    AdmissionRequest, AttemptFailure, Certainty, ColdPrefix, Decision, Levels, MINUTE, Obstacle,
+    PositionSet, ReadAt, Snapshot, Ticket, Time,
+};
+use dripgate_wire::cache::CacheUse;
+use dripgate_wire::catalog::UNKNOWN_POOL;
+use dripgate_wire::price;
+use dripgate_wire::usage::Usage;
+
+use super::{MissingModel, Mode, Pacer};
+use crate::history::{AttemptRecord, History};
+use crate::request::{Caller, InFlight, ModelRequest, PacedRequest, tokens_of};
+use crate::route::{Route, RouteTarget};
+use crate::routes::Parts;
+
+/// An upstream that lacked a model is asked for it again after this long.
+const MISSING_MODEL_BELIEVED: Duration = Duration::from_mins(10);
+
+/// What the host must do next with a request.
+#[derive(Clone, Copy, Debug)]
+pub enum Step {
+    /// Send the request to the upstream of its latest attempt.
+    Send,
+    /// Wait until [`Pacer::poll`] has a decision for the request's ticket.
+    Wait,
+    /// Finish the request as refused.
+    Refuse(Obstacle),
+    /// Finish the request with an error, because no upstream of its workspace serves the model.
+    NoUpstream,
+}
+
+/// What a reply has shown so far.
+#[derive(Clone, Copy, Debug)]
+pub struct ReplyProgress<'a> {
+    /// The usage that the reply has reported.
+    pub reported: Option<&'a Usage>,
+    /// The output that has been seen.
+    pub output: u64,
+    /// The model may be generating output that cannot be seen, such as omitted thinking.
+    pub has_hidden_output: bool,
+}
+
+impl Pacer {
+    /// Finds a request's route. The request meets no limit until it is submitted.
+    pub fn open(&mut self, now: Time, caller: Caller, request: ModelRequest) -> PacedRequest {
+        let parts = &mut Parts { engine: &mut self.engine, registry: &mut self.registry, now };
+        PacedRequest {
+            route: self.routes.find(parts, &caller, &request.model, request.kind()),
+            request,
+            caller,
+            history: History::default(),
+            ticket: Ticket::default(),
+            predicted: CacheUse::default(),
+            waiting_since: None,
+            target: None,
+            levels_at_admission: None,
+            in_flight: None,
+        }
+    }
+
+    /// Puts a request that has just been opened before the limits.
+    pub fn submit(&mut self, now: Time, paced: &mut PacedRequest) -> Step {
+        if self.mode == Mode::Gateway && paced.route.targets.is_empty() {
+            return Step::NoUpstream;
+        }
+        self.advance_calendar(now, paced.route.workspace.org_id);
+        let (request, predicted) = self.describe(now, &paced.route, &paced.request);
+        let submission = self.engine.submit(now, paced.route.flow, request);
+        paced.ticket = submission.ticket;
+        paced.predicted = predicted;
+        match submission.decision {
+            Some(decision) => self.decided(now, paced, decision),
+            None => {
+                paced.waiting_since = Some(now);
+                Step::Wait
+            }
+        }
+    }
+
+    /// Moves a waiting request to the route that `caller` has now, after its settings have changed.
+    /// Returns false if no upstream serves the model any more, and the request must be finished.
+    pub fn reroute(&mut self, now: Time, paced: &mut PacedRequest, caller: Caller) -> bool {
+        let parts = &mut Parts { engine: &mut self.engine, registry: &mut self.registry, now };
+        let route = self.routes.find(parts, &caller, &paced.request.model, paced.request.kind());
+        if self.mode == Mode::Gateway && route.targets.is_empty() {
+            return false;
+        }
+        if route.flow != paced.route.flow {
+            let (request, predicted) = self.describe(now, &route, &paced.request);
+            // A request that has been admitted in the meantime makes that attempt by its old route.
+            if !self.engine.move_waiting(now, paced.ticket, route.flow, request) {
+                return true;
+            }
+            paced.predicted = predicted;
+            paced.target = None;
+        }
+        paced.route = route;
+        paced.caller = caller;
+        true
+    }
+
+    /// The next decision on a waiting request, for [`Pacer::decided`]. Call it after every other
+    /// call, until it returns `None`.
+    pub fn poll(&mut self, now: Time) -> Option<(Ticket, Decision)> {
+        self.engine.poll(now)
+    }
+
+    /// When to poll again, if nothing else happens first.
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.engine.next_deadline()
+    }
+
+    /// Acts on the engine's decision for a request.
+    pub fn decided(&mut self, now: Time, paced: &mut PacedRequest, decision: Decision) -> Step {
+        paced.stop_waiting(now);
+        let admission = match decision {
+            Decision::Admitted(admission) => admission,
+            Decision::Refused(obstacle) => return Step::Refuse(obstacle),
+        };
+        self.routes.mark_unsaved(&paced.route);
+        let mut targets = paced.route.targets.iter();
+        paced.target = targets.position(|target| Some(target.pool) == admission.upstream);
+        paced.levels_at_admission = Some(self.engine.levels(now, paced.route.flow));
+        paced.in_flight = Some(InFlight {
+            sent_at: now,
+            reported: None,
+            output: 0,
+            has_hidden_output: self.mode == Mode::Gateway && !paced.request.is_stream(),
+        });
+        paced.history.attempts.push(AttemptRecord {
+            upstream: paced.target().map(|target| target.upstream.clone()),
+            sent_at: now,
+            waited_for: admission.waited_for,
+            would_refuse: admission.would_refuse,
+            throttle: None,
+        });
+        Step::Send
+    }
+
+    /// The upstream has accepted the request, and its headers show `snapshot`.
+    pub fn accepted(
+        &mut self,
+        now: Time,
+        paced: &PacedRequest,
+        snapshot: &Snapshot,
+        read_at: ReadAt,
+    ) {
+        self.engine.accepted(now, paced.ticket, snapshot, read_at);
+    }
+
+    /// Takes in what a reply has shown so far. A host that pays for a lock can first ask
+    /// [`ReplyProgress::note_locally`] whether this call is needed.
+    pub fn progressed(&mut self, now: Time, paced: &mut PacedRequest, progress: ReplyProgress) {
+        let Some(in_flight) = &paced.in_flight else { return };
+        if in_flight.reported.is_none()
+            && let Some(usage) = progress.reported
+        {
+            // The first usage of a reply says how its prompt divides, and that its cache can be read.
+            let prompt = usage.tokens();
+            // Reads must not be predicted at an upstream that does not cache.
+            if prompt.cache_read > 0 || prompt.cache_write > 0 {
+                let scope =
+                    paced.target().map_or(paced.route.cache_scope, |target| target.cache_scope);
+                self.cache.record(in_flight.sent_at, scope, &paced.request.prompt);
+            }
+            self.engine.began(now, paced.ticket, prompt);
+        }
+        if progress.output > in_flight.output {
+            self.routes.mark_unsaved(&paced.route);
+            self.engine.generated(now, paced.ticket, progress.output);
+        }
+        progress.store_in(paced);
+    }
+
+    /// An attempt has failed, and the upstream surely did no work. Returns true if the request now
+    /// waits for another attempt. Otherwise it must be finished, and has cost no tokens.
+    pub fn attempt_failed(
+        &mut self,
+        now: Time,
+        paced: &mut PacedRequest,
+        failure: &AttemptFailure,
+        snapshot: &Snapshot,
+    ) -> bool {
+        if let AttemptFailure::Throttled(throttle) = failure {
+            paced.note_throttle(self.engine.verdict_on(paced.ticket, throttle));
+        }
+        // The route named `*` carries many models, so one of them says nothing of the others.
+        if *failure == AttemptFailure::LacksModel
+            && *paced.route.model_name != *UNKNOWN_POOL
+            && let Some(target) = paced.target()
+        {
+            self.lacks_model_until
+                .insert(missing_model(&paced.route, target), now + MISSING_MODEL_BELIEVED);
+        }
+        paced.in_flight = None;
+        paced.levels_at_admission = None;
+        let waits = self.engine.failed(now, paced.ticket, failure, snapshot);
+        if waits {
+            paced.waiting_since = Some(now);
+        }
+        waits
+    }
+
+    /// How long the same request would have to wait if it came now, as far as the mirror knows.
+    pub fn predict_wait(&self, now: Time, paced: &PacedRequest) -> Duration {
+        if !self.engine.has_flow(paced.route.flow) {
+            return Duration::ZERO;
+        }
+        // The engine weighs what it has merely guessed only for a request that may wait.
+        let (request, _) = self.describe(now, &paced.route, &paced.request);
+        self.engine.predict_wait(
+            now,
+            paced.route.flow,
+            AdmissionRequest { max_wait: MINUTE, ..request },
+        )
+    }
+
+    /// The levels to show the caller: in each family the bucket with the least left, among ours and
+    /// the `upstream`'s. Where the upstream showed nothing, our mirror of it stands in. Returns `None`
+    /// if the upstream's own headers say it all.
+    pub fn levels_to_show(
+        &self,
+        now: Time,
+        paced: &PacedRequest,
+        upstream: &Snapshot,
+    ) -> Option<Snapshot> {
+        if !self.engine.has_flow(paced.route.flow) {
+            return None;
+        }
+        let mut levels = self.engine.levels(now, paced.route.flow);
+        let is_shown = upstream.families().present().next().is_some() || upstream.tokens.is_some();
+        if is_shown && levels == Levels::default() {
+            return None;
+        }
+        if let Some(at_admission) = &paced.levels_at_admission {
+            levels = levels.with_requests_of(at_admission);
+        }
+        match paced.target().or(paced.route.targets.first()) {
+            Some(target) if !is_shown => {
+                Some(Snapshot::of(&levels, &self.engine.mirror(now, target.pool)))
+            }
+            _ => Some(Snapshot::of(&levels, upstream)),
+        }
+    }
+
+    /// The request in the engine's terms, at the upstream that has most of its prompt cached.
+    fn describe(
+        &self,
+        now: Time,
+        route: &Route,
+        request: &ModelRequest,
+    ) -> (AdmissionRequest, CacheUse) {
+        let look_up = |scope| self.cache.lookup(now, scope, &request.prompt);
+        // Of equal candidates the last wins, so the targets are taken in reverse.
+        let at_targets =
+            route.targets.iter().rev().map(|target| (target, look_up(target.cache_scope)));
+        let (best_target, mut cache) = match at_targets.max_by_key(|(_, cache)| cache.read) {
+            Some((target, cache)) => (Some(target), cache),
+            None => (None, look_up(route.cache_scope)),
+        };
+        let cached_at = if cache.read > 0 { best_target.map(|target| target.pool) } else { None };
+        cache.read = cache.read.saturating_add(request.known_cache_reads);
+        let tokens = tokens_of(cache);
+
+        let mut cold_prefixes = Vec::new();
+        if tokens.cache_write > 0 && !request.max_wait.is_zero() && !request.only_counts() {
+            let scope = best_target.map_or(route.cache_scope, |target| target.cache_scope);
+            let cold = self.cache.cold_prefixes(now, scope, &request.prompt);
+            cold_prefixes.extend(cold.into_iter().map(|(key, tokens)| ColdPrefix { key, tokens }));
+        }
+        let max_tokens = request.most_output(&route.model);
+        let described = AdmissionRequest {
+            tokens,
+            certainty: match self.mode {
+                Mode::Gateway => {
+                    Certainty::Estimated { uncacheable: request.prompt.after_last_breakpoint() }
+                }
+                Mode::Provider => Certainty::Exact,
+            },
+            max_tokens,
+            counts_cache_reads: route.model.counts_cache_reads,
+            reservation: request.reservation,
+            cached_at,
+            excluded_upstreams: self.excluded_upstreams(now, route, request),
+            uses_no_tokens: request.only_counts(),
+            worst_cost: price::worst_case(
+                &route.model,
+                tokens,
+                cache.write_1h,
+                max_tokens,
+                request.modifiers,
+            ),
+            max_wait: request.max_wait,
+            bytes: request.bytes,
+            cold_prefixes,
+        };
+        (described, cache)
+    }
+
+    /// The targets that would refuse `request` outright. If all would, none is excluded, so that the
+    /// caller hears it in an upstream's own words.
+    fn excluded_upstreams(&self, now: Time, route: &Route, request: &ModelRequest) -> PositionSet {
+        let lacks_model = |target: &RouteTarget| {
+            !self.lacks_model_until.is_empty()
+                && self
+                    .lacks_model_until
+                    .get(&missing_model(route, target))
+                    .is_some_and(|&until| now < until)
+        };
+        let mut excluded = PositionSet::default();
+        let mut has_candidate = false;
+        for (position, target) in route.targets.iter().enumerate() {
+            if lacks_model(target)
+                || !request.is_supported_by(target.upstream.platform.capabilities())
+            {
+                excluded.insert(position);
+            } else {
+                has_candidate = true;
+            }
+        }
+        if has_candidate { excluded } else { PositionSet::default() }
+    }
+}
+
+impl ReplyProgress<'_> {
+    /// Stores the progress in `paced` if it changes no limit, and says whether it did so. Most events
+    /// of a stream add no whole token, and need not reach the pacer.
+    pub fn note_locally(self, paced: &mut PacedRequest) -> bool {
+        let Some(in_flight) = &paced.in_flight else { return true };
+        let begins = self.reported.is_some() && in_flight.reported.is_none();
+        if begins || self.output > in_flight.output {
+            return false;
+        }
+        self.store_in(paced);
+        true
+    }
+
+    fn store_in(self, paced: &mut PacedRequest) {
+        let Some(in_flight) = &mut paced.in_flight else { return };
+        if let Some(usage) = self.reported
+            && in_flight.reported.as_ref().map(Usage::tokens) != Some(usage.tokens())
+        {
+            in_flight.reported = Some(usage.clone());
+        }
+        in_flight.output = in_flight.output.max(self.output);
+        in_flight.has_hidden_output = self.has_hidden_output;
+    }
+}
+
+fn missing_model(route: &Route, target: &RouteTarget) -> MissingModel {
+    MissingModel {
+        workspace: route.workspace.id,
+        upstream: target.pool,
+        model: route.model_name.clone(),
+    }
+}

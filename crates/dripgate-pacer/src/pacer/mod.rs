@@ -1,0 +1,194 @@
+//! The pacer: its parts, its settings, and what a host may read of it. `life` has a request's life.
+
+mod charge;
+mod life;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use dripgate_core::{
+    Engine, Meter, PerMeter, QueueLimits, SavedState, ScopeId, Time, UpstreamPoolId,
+};
+use dripgate_wire::cache::PromptCache;
+
+pub use self::charge::Settlement;
+pub use self::life::{ReplyProgress, Step};
+use crate::accounts::AccountKey;
+use crate::overrides::OverrideChanges;
+use crate::registry::{Registry, Workspace};
+use crate::request::CredentialId;
+use crate::routes::{Parts, Routes};
+use crate::settings::{Organization, Quota, Settings, UpstreamSettings};
+use crate::stored::{Recovered, StateKey};
+use crate::survey::Survey;
+
+const CACHE_ENTRIES: usize = 400_000;
+
+/// Which side of the API the pacer is on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Token counts are estimates, requests wait by priority, and they go to upstreams.
+    Gateway,
+    /// Token counts are exact, and the host itself generates the replies.
+    Provider,
+}
+
+/// Every change of settings, whether it comes from the file, the Admin API or a fleet.
+#[derive(Debug)]
+pub enum Change<'a> {
+    /// Puts a whole configuration in force. Levels, waiting requests and open streams are kept.
+    Replace(&'a Settings),
+    /// Adds or changes one organization and the workspaces that are listed with it.
+    SetOrganization(&'a Organization),
+    /// Frees an organization. It has no effect while the organization has a request.
+    RemoveOrganization(&'a str),
+    /// Fills an organization's buckets, and forgets its ramp, spend, prompt cache and overrides.
+    ResetOrganization(&'a str),
+    SetOverrides(&'a OverrideChanges),
+    /// Takes on the limits that an upstream's own Admin API gives for one of its quotas.
+    PublishLimits {
+        upstream: &'a UpstreamSettings,
+        quota: Quota<'a>,
+        limits: PerMeter<Option<u64>>,
+    },
+    /// Forgets what was learned of a caller's own credential, which has no request.
+    ForgetCredential(CredentialId),
+}
+
+#[derive(Debug)]
+pub struct Pacer {
+    mode: Mode,
+    engine: Engine,
+    registry: Registry,
+    routes: Routes,
+    cache: PromptCache,
+    /// Until when an upstream is taken to lack a model, as one workspace has found.
+    lacks_model_until: HashMap<MissingModel, Time>,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct MissingModel {
+    workspace: ScopeId,
+    upstream: UpstreamPoolId,
+    model: Arc<str>,
+}
+
+impl Pacer {
+    /// A pacer with no settings yet. `seed` fixes the jitter of retries.
+    pub fn new(mode: Mode, seed: u64, recovered: Recovered) -> Pacer {
+        Pacer {
+            mode,
+            engine: Engine::new(seed, QueueLimits::default()),
+            registry: Registry::new(mode == Mode::Gateway, recovered.spend, recovered.overrides),
+            routes: Routes::new(recovered.state),
+            cache: PromptCache::new(CACHE_ENTRIES),
+            lacks_model_until: HashMap::new(),
+        }
+    }
+
+    /// Puts a change in force at once. Returns the workspaces that it lists, in its order.
+    pub fn apply(&mut self, now: Time, change: &Change) -> Vec<Arc<Workspace>> {
+        let parts = &mut Parts { engine: &mut self.engine, registry: &mut self.registry, now };
+        let mut listed = Vec::new();
+        match *change {
+            Change::Replace(settings) => {
+                for org in &settings.orgs {
+                    listed.extend(parts.registry.register(parts.engine, now, org));
+                }
+                self.routes.replace_settings(parts, settings, &listed);
+                self.lacks_model_until.clear();
+            }
+            Change::SetOrganization(org) => {
+                listed = parts.registry.register(parts.engine, now, org);
+                for workspace in &listed {
+                    self.routes.rebuild(parts, workspace);
+                }
+            }
+            Change::RemoveOrganization(name) => {
+                if let Some(org) = parts.registry.org_id(name)
+                    && let Some(workspaces) = parts.registry.remove(parts.engine, org)
+                {
+                    self.routes.forget_organization(name, &workspaces);
+                }
+            }
+            Change::ResetOrganization(name) => {
+                if let Some(org) = parts.registry.org_id(name) {
+                    let workspaces = parts.registry.reset(parts.engine, now, org);
+                    self.routes.forget_organization(name, &workspaces);
+                }
+            }
+            Change::SetOverrides(changes) => {
+                parts.registry.change_overrides(parts.engine, now, changes)
+            }
+            Change::PublishLimits { upstream, quota, limits } => {
+                self.routes.publish_limits(parts, upstream, quota, limits);
+            }
+            Change::ForgetCredential(credential) => {
+                self.routes.forget_credential(parts.engine, credential)
+            }
+        }
+        listed
+    }
+
+    /// Does what falls due with time alone, and returns the state that has changed since the last
+    /// call. A host calls it about once a second, and stores the result if it has a ledger.
+    pub fn maintain(&mut self, now: Time) -> Vec<(StateKey, SavedState)> {
+        let orgs: Vec<ScopeId> = self.registry.organizations().map(|(id, _)| id).collect();
+        for org in orgs {
+            self.advance_calendar(now, org);
+        }
+        self.lacks_model_until.retain(|_, until| now < *until);
+        let parts = Parts { engine: &mut self.engine, registry: &mut self.registry, now };
+        self.routes.take_unsaved(&parts)
+    }
+
+    /// Opens the next month for `org` if the open one has ended.
+    pub fn advance_calendar(&mut self, now: Time, org: ScopeId) {
+        self.registry.advance_calendar(&mut self.engine, now, org);
+    }
+
+    /// The names of models that requests have asked for and the catalog lacks. Each comes once.
+    pub fn take_unknown_models(&mut self) -> Vec<Arc<str>> {
+        std::mem::take(&mut self.routes.unreported_models)
+    }
+
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// The engine, for a fleet's exchanges with its store.
+    pub fn engine_for_fleet(&mut self) -> &mut Engine {
+        &mut self.engine
+    }
+
+    /// Adds one workspace to `survey`, unless it has been freed.
+    pub fn survey(&mut self, now: Time, workspace: ScopeId, survey: &mut Survey) {
+        let Some(workspace) = self.registry.workspace(workspace).cloned() else { return };
+        self.advance_calendar(now, workspace.org_id);
+        let month_ends = self.registry.month_ends(workspace.org_id);
+        survey.now = now;
+        survey.add(&self.engine, &workspace, month_ends, self.routes.of_workspace(workspace.id));
+    }
+
+    /// One limit of `quota`, summed over those of a workspace's upstreams where it is known.
+    pub fn upstream_limit(
+        &self,
+        now: Time,
+        workspace: &Workspace,
+        quota: Quota,
+        meter: Meter,
+    ) -> Option<u64> {
+        let limit_at = |upstream: &Arc<UpstreamSettings>| {
+            let account = AccountKey { upstream: upstream.id.clone(), credential: None };
+            let pool = self.routes.accounts.existing_pool(&account, &upstream.pool_name(quota));
+            let learned =
+                pool.and_then(|pool| self.engine.view_upstream_pool(now, pool).buckets[meter]);
+            learned.map(|bucket| bucket.per_minute).or(upstream.configured_limits(quota).get(meter))
+        };
+        workspace.settings.upstreams.iter().filter_map(limit_at).reduce(u64::saturating_add)
+    }
+}

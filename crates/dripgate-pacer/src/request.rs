@@ -1,0 +1,191 @@
+//! One request as the pacer knows it: who sent it, what it asks for, and how far it has come.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dripgate_core::{Levels, Obstacle, Reservation, Ticket, Time, Tokens, Verdict};
+use dripgate_wire::cache::CacheUse;
+use dripgate_wire::catalog::Model;
+use dripgate_wire::error::{ApiError, Speaker};
+use dripgate_wire::estimate::Prompt;
+use dripgate_wire::platform::Capabilities;
+use dripgate_wire::price::Modifiers;
+use dripgate_wire::protocol::Operation;
+use dripgate_wire::refusal::{Subject, refusal};
+use dripgate_wire::usage::Usage;
+
+use crate::history::History;
+use crate::registry::Workspace;
+use crate::route::{RequestKind, Route, RouteTarget};
+
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub workspace: Arc<Workspace>,
+    /// The caller's own credential, if some upstream of its workspace is sent that.
+    pub credential: Option<CredentialId>,
+    /// Where the caller calls an emulated platform that has quotas for each location.
+    pub location: Option<&'static str>,
+}
+
+/// The host's number for a credential that callers bring themselves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CredentialId(pub u64);
+
+/// What a request asks of a model, as far as limits and prices care.
+#[derive(Clone, Debug)]
+pub struct ModelRequest {
+    /// The model's name, as the caller spelled it.
+    pub model: Arc<str>,
+    pub operation: Operation,
+    pub prompt: Prompt,
+    /// Tokens beyond `prompt` that are known to be read from the cache, as a trace can state them.
+    pub known_cache_reads: u64,
+    pub max_tokens: Option<u64>,
+    pub modifiers: Modifiers,
+    /// The request has `cache_control` at its top level.
+    pub caches_automatically: bool,
+    /// How our own input buckets count the request. Only an emulated platform reserves.
+    pub reservation: Reservation,
+    pub max_wait: Duration,
+    /// The memory that the request's body holds.
+    pub bytes: u64,
+}
+
+impl ModelRequest {
+    /// A request with no options, whose caller does not wait.
+    pub fn new(model: Arc<str>, operation: Operation, prompt: Prompt) -> ModelRequest {
+        ModelRequest {
+            model,
+            operation,
+            prompt,
+            known_cache_reads: 0,
+            max_tokens: None,
+            modifiers: Modifiers::default(),
+            caches_automatically: false,
+            reservation: Reservation::None,
+            max_wait: Duration::ZERO,
+            bytes: 0,
+        }
+    }
+
+    pub fn is_stream(&self) -> bool {
+        self.operation == Operation::Stream
+    }
+
+    /// Whether this is a `count_tokens` call, which costs one request of its own pool and nothing else.
+    pub fn only_counts(&self) -> bool {
+        self.operation == Operation::CountTokens
+    }
+
+    /// The most output that the request can have from `model`.
+    pub(crate) fn most_output(&self, model: &Model) -> u64 {
+        self.max_tokens.unwrap_or(model.max_output)
+    }
+
+    pub(crate) fn kind(&self) -> RequestKind {
+        if self.only_counts() {
+            RequestKind::CountTokens
+        } else if self.modifiers.fast {
+            RequestKind::Fast
+        } else {
+            RequestKind::Standard
+        }
+    }
+
+    /// Whether a provider with these capabilities has everything that the request needs.
+    pub(crate) fn is_supported_by(&self, capabilities: Capabilities) -> bool {
+        (capabilities.fast_mode || !self.modifiers.fast)
+            && (capabilities.automatic_caching || !self.caches_automatically)
+            && self.bytes <= capabilities.max_body
+    }
+}
+
+/// A request from [`Pacer::open`](crate::Pacer::open) until [`Pacer::finish`](crate::Pacer::finish).
+/// The host keeps it, and hands it back with each thing that happens to it.
+#[derive(Debug)]
+pub struct PacedRequest {
+    pub request: ModelRequest,
+    pub route: Arc<Route>,
+    pub history: History,
+    pub(crate) caller: Caller,
+    pub(crate) ticket: Ticket,
+    /// How the cache is predicted to divide the prompt.
+    pub(crate) predicted: CacheUse,
+    pub(crate) waiting_since: Option<Time>,
+    /// The position, among the route's targets, of the latest attempt's upstream.
+    pub(crate) target: Option<usize>,
+    /// The levels just after the latest admission, unless that attempt was taken back.
+    pub(crate) levels_at_admission: Option<Levels>,
+    pub(crate) in_flight: Option<InFlight>,
+}
+
+/// How far the reply to the attempt in flight has come.
+#[derive(Debug)]
+pub(crate) struct InFlight {
+    pub sent_at: Time,
+    pub reported: Option<Usage>,
+    /// The output that has been seen.
+    pub output: u64,
+    /// The model may be generating output that cannot be seen.
+    pub has_hidden_output: bool,
+}
+
+impl PacedRequest {
+    /// Identifies the request in what [`Pacer::poll`](crate::Pacer::poll) returns.
+    pub fn ticket(&self) -> Ticket {
+        self.ticket
+    }
+
+    /// Whether the request is served in fast mode.
+    pub fn is_fast(&self) -> bool {
+        self.request.kind() == RequestKind::Fast && self.route.model.fast_mode
+    }
+
+    /// The prompt, as the cache is predicted to divide it.
+    pub fn predicted_usage(&self) -> Usage {
+        Usage::of(tokens_of(self.predicted), self.predicted.write_1h)
+    }
+
+    /// Notes that the head of a successful reply has gone to the caller.
+    pub fn note_answered(&mut self) {
+        self.history.is_answered = true;
+    }
+
+    /// Notes the upstream's throttle of the latest attempt.
+    pub fn note_throttle(&mut self, verdict: Verdict) {
+        if let Some(attempt) = self.history.attempts.last_mut() {
+            attempt.throttle = Some(verdict);
+        }
+    }
+
+    /// The error with which `speaker` refuses the request because of `obstacle`.
+    pub fn refusal(&self, now: Time, obstacle: &Obstacle, speaker: Speaker) -> ApiError {
+        let subject = Subject {
+            org: &self.route.workspace.org_name,
+            workspace: self.route.workspace.name(),
+            model: &self.request.model,
+            fast: self.is_fast(),
+            speaker,
+        };
+        refusal(obstacle, now, &subject)
+    }
+
+    pub(crate) fn target(&self) -> Option<&RouteTarget> {
+        self.route.targets.get(self.target?)
+    }
+
+    pub(crate) fn stop_waiting(&mut self, now: Time) {
+        if let Some(since) = self.waiting_since.take() {
+            self.history.waited += now - since;
+        }
+    }
+}
+
+pub(crate) fn tokens_of(cache: CacheUse) -> Tokens {
+    Tokens {
+        input: cache.uncached,
+        cache_write: cache.write_5m + cache.write_1h,
+        cache_read: cache.read,
+        output: 0,
+    }
+}

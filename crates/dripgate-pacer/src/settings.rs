@@ -1,0 +1,158 @@
+//! What the pacer is told about organizations, workspaces and upstreams. It holds no secret.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use dripgate_core::{LaunchPolicy, Priority, RampPolicy, RateLimits, Reservation};
+use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Catalog, Model, UNKNOWN_POOL};
+use dripgate_wire::platform::Platform;
+use jiff::tz::TimeZone;
+
+use crate::named_limits::NamedLimits;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub catalog: Arc<Catalog>,
+    /// The platform whose quotas are our pools. Only an emulator has another than the Claude API.
+    pub platform: Platform,
+    pub orgs: Vec<Organization>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Organization {
+    /// An emulator makes many organizations from one set of settings, each under a name of its own.
+    pub name: Arc<str>,
+    pub settings: Arc<OrgSettings>,
+    pub workspaces: Vec<Arc<WorkspaceSettings>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct OrgSettings {
+    /// The name under which the settings are configured.
+    pub name: Arc<str>,
+    /// The organization's months begin in this time zone.
+    pub time_zone: TimeZone,
+    pub limits: NamedLimits,
+    pub ramp: Option<RampPolicy>,
+}
+
+#[derive(Clone, Debug)]
+pub struct WorkspaceSettings {
+    pub name: Arc<str>,
+    pub limits: NamedLimits,
+    pub priority: Priority,
+    pub weight: u32,
+    pub launch: Option<LaunchPolicy>,
+    pub max_wait: Duration,
+    /// The workspace's upstreams, in order of preference.
+    pub upstreams: Vec<Arc<UpstreamSettings>>,
+}
+
+/// Names an upstream across reloads and restarts. It changes when the configured name comes to
+/// stand for another server, because what was learned of the old one then no longer holds.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct UpstreamId(pub Arc<str>);
+
+#[derive(Clone, Debug)]
+pub struct UpstreamSettings {
+    pub id: UpstreamId,
+    pub name: Arc<str>,
+    pub platform: Platform,
+    pub region: Option<String>,
+    /// The ids of the only models that the upstream serves. An empty set means that it serves all.
+    pub models: BTreeSet<String>,
+    /// The configured limits, by the platform's name for the quota. `"*"` covers the other quotas.
+    pub quota: BTreeMap<String, RateLimits>,
+    /// Each caller's own credential is forwarded, so each has limits of its own there.
+    pub takes_callers_credential: bool,
+}
+
+/// One of an upstream's quotas, named by what draws on it.
+#[derive(Clone, Copy, Debug)]
+pub enum Quota<'a> {
+    Model { model: &'a Model, fast: bool },
+    CountTokens,
+}
+
+impl OrgSettings {
+    /// An organization with no limits.
+    pub fn named(name: &str) -> OrgSettings {
+        OrgSettings {
+            name: name.into(),
+            time_zone: TimeZone::UTC,
+            limits: NamedLimits::default(),
+            ramp: None,
+        }
+    }
+}
+
+impl WorkspaceSettings {
+    /// A workspace of normal priority, with no limits and no upstream.
+    pub fn named(name: &str, max_wait: Duration) -> WorkspaceSettings {
+        WorkspaceSettings {
+            name: name.into(),
+            limits: NamedLimits::default(),
+            priority: Priority::default(),
+            weight: 1,
+            launch: None,
+            max_wait,
+            upstreams: Vec::new(),
+        }
+    }
+}
+
+impl UpstreamSettings {
+    pub fn serves(&self, model: &str) -> bool {
+        self.models.is_empty() || self.models.contains(model)
+    }
+
+    /// The upstream's name for `quota`.
+    pub fn pool_name(&self, quota: Quota) -> String {
+        match quota {
+            Quota::Model { model, fast } => {
+                self.platform.quota_pool(model, fast, self.region.as_deref())
+            }
+            Quota::CountTokens => COUNT_TOKENS_POOL.to_owned(),
+        }
+    }
+
+    pub fn reservation(&self, quota: Quota) -> Reservation {
+        match quota {
+            Quota::Model { model, .. } => self.platform.reservation(model),
+            Quota::CountTokens => Reservation::None,
+        }
+    }
+
+    /// The configured limits of `quota`. A fast mode with no entry takes its model's entry, and a
+    /// model with no entry takes `"*"`.
+    pub fn configured_limits(&self, quota: Quota) -> RateLimits {
+        let Quota::Model { model, .. } = quota else { return RateLimits::NONE };
+        self.quota
+            .get(&self.pool_name(quota))
+            .or_else(|| self.quota.get(&self.pool_name(Quota::Model { model, fast: false })))
+            .or_else(|| self.quota.get(UNKNOWN_POOL))
+            .copied()
+            .unwrap_or(RateLimits::NONE)
+    }
+}
+
+impl Settings {
+    /// The name of our own pool for `model`. A platform may count each of its locations apart.
+    pub fn pool_name(
+        catalog: &Catalog,
+        platform: Platform,
+        model: &Model,
+        fast: bool,
+        location: Option<&str>,
+    ) -> String {
+        if platform.capabilities().claude_api_dialect {
+            return catalog.pool_of(model, fast).to_owned();
+        }
+        let quota = platform.quota_pool(model, fast, location);
+        match location {
+            Some(location) => format!("{quota}@{location}"),
+            None => quota,
+        }
+    }
+}

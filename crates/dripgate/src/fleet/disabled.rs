@@ -1,0 +1,38 @@
+//! What stands in for the fleet in a build without the `fleet` feature.
+
+use std::sync::Arc;
+
+use dripgate_config::Config;
+
+use crate::instance::Instance;
+use crate::ledger::{Period, UsageRows};
+
+/// No such value exists, since no fleet can be joined.
+pub enum Membership {}
+
+impl Membership {
+    pub async fn join(instance: &Arc<Instance>) -> anyhow::Result<Option<Membership>> {
+        refuse_shared_state(&instance.config())?;
+        Ok(None)
+    }
+
+    pub async fn leave(self) {}
+}
+
+pub async fn add_usage_of_other_replicas(
+    config: &Config,
+    _own_replica: &str,
+    _org: &str,
+    _period: &Period,
+    _rows: &mut UsageRows,
+) -> anyhow::Result<()> {
+    refuse_shared_state(config)
+}
+
+fn refuse_shared_state(config: &Config) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        config.shared_state.is_none(),
+        "`shared_state` needs the cargo feature `fleet`, and this dripgate was built without it"
+    );
+    Ok(())
+}

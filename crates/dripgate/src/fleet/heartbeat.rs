@@ -1,0 +1,140 @@
+//! The task that keeps this replica in the fleet's count, and its overrides equal to the fleet's.
+//!
+//! The store's copy of the overrides has a version. A replica with an older copy takes the store's. A
+//! replica with a newer one has found a store that lost its data, and gives it the whole copy.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dripgate_pacer::{Change, OverrideChanges, Overrides};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+use super::link::Task;
+use super::members::{self, CheckIn, LEDGER_VERSION, Members};
+use super::replica::Replica;
+
+const PERIOD: Duration = Duration::from_millis(500);
+
+pub(super) struct Heartbeat {
+    replica: Arc<Replica>,
+    wake: Arc<Notify>,
+    /// The version of this replica's copy of the overrides.
+    version: u64,
+    has_checked_in: bool,
+    has_reported_twin: bool,
+    /// Until this time, the store may not have heard from every replica.
+    count_unsure_until: Instant,
+}
+
+impl Heartbeat {
+    pub fn new(replica: Arc<Replica>) -> Heartbeat {
+        // A new replica has nothing to give an empty store, and must not outrank those that have.
+        let version = if own_overrides(&replica).is_empty() { 0 } else { LEDGER_VERSION };
+        Heartbeat {
+            wake: replica.link.add_task(Task::Heartbeat).unwrap_or_default(),
+            replica,
+            version,
+            has_checked_in: false,
+            has_reported_twin: false,
+            count_unsure_until: Instant::now(),
+        }
+    }
+
+    pub async fn run(mut self) {
+        let replica = self.replica.clone();
+        // A last beat with a lease of zero takes the replica out of the count.
+        let mut lease = replica.lease;
+        while !lease.is_zero() {
+            tokio::select! {
+                () = self.wake.notified() => {}
+                () = sleep(PERIOD) => {}
+                () = replica.leaving.cancelled() => lease = Duration::ZERO,
+            }
+            match self.beat(lease).await {
+                Ok(()) => replica.link.note_success(Task::Heartbeat),
+                Err(error) => {
+                    replica.link.note_failure(Task::Heartbeat, replica.describe_failure(&error))
+                }
+            }
+        }
+    }
+
+    pub async fn beat(&mut self, lease: Duration) -> anyhow::Result<()> {
+        let replica = self.replica.clone();
+        // These callers are taken first, so that this beat carries the changes that they wait for.
+        let _awaiting = replica.link.take_awaiting(Task::Heartbeat);
+        let changes = replica.link.lock().unshared_overrides.clone();
+        let check_in = CheckIn {
+            name: &replica.name,
+            lease,
+            version: self.version,
+            all: None,
+            changes: &changes,
+        };
+        let mut members = members::check_in(&replica.store, &check_in).await?;
+        self.count(&members);
+        if members.version < self.version {
+            let all = own_overrides(&replica);
+            members =
+                members::check_in(&replica.store, &CheckIn { all: Some(&all), ..check_in }).await?;
+        }
+        self.version = members.version;
+        replica
+            .link
+            .lock()
+            .unshared_overrides
+            .retain(|key, change| changes.get(key) != Some(change));
+        if let Some(theirs) = &members.overrides {
+            self.adopt(theirs);
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, members: &Members) {
+        match &members.previous_run {
+            None if self.has_checked_in => {
+                self.count_unsure_until = Instant::now() + self.replica.lease;
+                self.replica.store_lost_data.notify_one();
+            }
+            Some(run)
+                if self.has_checked_in
+                    && **run != *self.replica.name.run
+                    && !self.has_reported_twin =>
+            {
+                self.has_reported_twin = true;
+                tracing::error!(
+                    "another replica has a copy of this one's ledger, so their holds and spend \
+                     overwrite each other; give it an empty `data_dir`"
+                );
+            }
+            _ => {}
+        }
+        self.has_checked_in = true;
+        let known = &mut self.replica.link.lock().replicas;
+        let is_sure = Instant::now() >= self.count_unsure_until;
+        *known = if is_sure { members.replicas } else { members.replicas.max(*known) };
+    }
+
+    /// Takes on the store's overrides, except for those that have been changed here since.
+    fn adopt(&self, theirs: &Overrides) {
+        let instance = &self.replica.instance;
+        instance.pacer.with(|pacer, now| {
+            let link = self.replica.link.lock();
+            let own = pacer.registry().overrides();
+            let mut changes = OverrideChanges::new();
+            for key in own.keys().chain(theirs.keys()) {
+                if own.get(key) != theirs.get(key) && !link.unshared_overrides.contains_key(key) {
+                    changes.insert(key.clone(), theirs.get(key).copied());
+                }
+            }
+            pacer.apply(now, &Change::SetOverrides(&changes));
+            // Nobody waits for the ledger, since the store has these overrides already.
+            drop(instance.accounting.set_overrides(&changes));
+        });
+    }
+}
+
+fn own_overrides(replica: &Replica) -> Overrides {
+    replica.instance.pacer.with(|pacer, _| pacer.registry().overrides().clone())
+}

@@ -1,0 +1,77 @@
+//! What belongs to no one organization: who is in the fleet, and the Admin API's overrides.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use dripgate_core::Meter;
+use dripgate_pacer::{LimitKey, OverrideChanges, Overrides};
+use serde_json::json;
+
+use super::exchange::ReplicaName;
+use super::keys::prefix;
+use super::store::{LazyScript, Script, Store};
+
+static SCRIPT: LazyScript = LazyScript::new(|| Script::new(include_str!("members.lua")));
+
+/// The version of overrides that were read from a ledger.
+pub(super) const LEDGER_VERSION: u64 = 1;
+
+pub(super) struct CheckIn<'a> {
+    pub name: &'a ReplicaName,
+    /// For how long the replica is to be counted.
+    pub lease: Duration,
+    /// The version of the replica's copy of the overrides.
+    pub version: u64,
+    /// The replica's whole copy, for a store whose own is older.
+    pub all: Option<&'a Overrides>,
+    /// The store makes these changes only if its copy is not older than the replica's.
+    pub changes: &'a OverrideChanges,
+}
+
+pub(super) struct Members {
+    pub replicas: u32,
+    /// The run that last checked in for this replica, unless its lease had ended.
+    pub previous_run: Option<String>,
+    pub version: u64,
+    /// The store's copy of the overrides, if it is newer than the replica's.
+    pub overrides: Option<Overrides>,
+}
+
+pub(super) async fn check_in(store: &Store, check_in: &CheckIn<'_>) -> anyhow::Result<Members> {
+    let argument = json!({
+        "replica": &*check_in.name.replica,
+        "run": &*check_in.name.run,
+        "lease_micros": check_in.lease.as_micros(),
+        "version": check_in.version,
+        "all": check_in.all.map(by_field),
+        "changes": by_field(check_in.changes),
+    });
+    // No organization can have the name `*`.
+    let keys = ["replicas", "overrides"].map(|name| format!("{}:{name}", prefix("*")));
+    let (replicas, previous_run, version, fields): (u32, String, u64, Vec<(String, u64)>) =
+        store.run(&SCRIPT, &keys, argument.to_string().as_bytes()).await?;
+    let overrides =
+        fields.iter().filter_map(|(field, per_minute)| Some((key_of(field)?, *per_minute)));
+    Ok(Members {
+        replicas,
+        previous_run: (!previous_run.is_empty()).then_some(previous_run),
+        version,
+        overrides: (version > check_in.version).then(|| overrides.collect()),
+    })
+}
+
+fn by_field<T>(values: &BTreeMap<LimitKey, T>) -> BTreeMap<String, &T> {
+    let field = |LimitKey { org, workspace, pool, meter }: &LimitKey| {
+        format!("{org} {workspace} {} {pool}", meter.stored_name())
+    };
+    values.iter().map(|(key, value)| (field(key), value)).collect()
+}
+
+fn key_of(field: &str) -> Option<LimitKey> {
+    let mut words = field.splitn(4, ' ');
+    let org = words.next()?.into();
+    let workspace = words.next()?.into();
+    let meter_name = words.next()?;
+    let meter = Meter::ALL.into_iter().find(|meter| meter.stored_name() == meter_name)?;
+    Some(LimitKey { org, workspace, pool: words.next()?.into(), meter })
+}

@@ -1,0 +1,162 @@
+//! What every stage of a request holds, and how a request is finished and reported.
+
+use std::sync::Arc;
+
+use dripgate_core::{Snapshot, Verdict};
+use dripgate_pacer::{Ending, ModelRequest, PacedRequest};
+use dripgate_wire::error::{ApiError, Speaker};
+use dripgate_wire::protocol::Protocol;
+use http::{HeaderMap, HeaderName, StatusCode};
+
+use crate::identity::Principal;
+use crate::instance::Instance;
+use crate::ledger::Receipt;
+use crate::record::Record;
+use crate::server::{Response, reply};
+
+const VERDICT: HeaderName = HeaderName::from_static("dripgate-verdict");
+
+/// A request that has been identified and read, and has not met any limit yet.
+pub struct Arrival {
+    pub principal: Principal,
+    /// Where the caller calls an emulated platform that has quotas for each location.
+    pub location: Option<&'static str>,
+    pub protocol: Protocol,
+    pub request: ModelRequest,
+    pub record: Record,
+}
+
+/// Dropping it finishes the request as one whose caller has left, and tells the observers.
+pub struct ActiveRequest {
+    pub(super) instance: Arc<Instance>,
+    pub(super) principal: Principal,
+    pub(super) location: Option<&'static str>,
+    pub(super) paced: PacedRequest,
+    protocol: Protocol,
+    record: Record,
+}
+
+impl Arrival {
+    /// `open` makes the pacer's side of the request. It may go on to submit it under the same lock.
+    pub(super) fn activate(
+        self,
+        instance: &Arc<Instance>,
+        open: impl FnOnce(ModelRequest) -> PacedRequest,
+    ) -> Box<ActiveRequest> {
+        let Arrival { principal, location, protocol, request, mut record } = self;
+        record.model = Some(request.model.clone());
+        record.stream = request.is_stream();
+        record.max_tokens = request.max_tokens;
+        record.estimated_input = request.prompt.tokens();
+        let paced = open(request);
+        record.route = Some(paced.route.clone());
+        Box::new(ActiveRequest {
+            instance: instance.clone(),
+            principal,
+            location,
+            paced,
+            protocol,
+            record,
+        })
+    }
+}
+
+impl ActiveRequest {
+    pub fn instance(&self) -> &Arc<Instance> {
+        &self.instance
+    }
+
+    pub fn paced(&self) -> &PacedRequest {
+        &self.paced
+    }
+
+    pub fn protocol(&self) -> Protocol {
+        self.protocol
+    }
+
+    /// The request's id, which is made up now if no upstream has given one.
+    pub fn id(&mut self) -> &str {
+        self.record.id()
+    }
+
+    /// Completes the head of the reply with the request's id, its limits and the gateway's verdict.
+    /// `upstream` is what the upstream's own headers showed.
+    pub fn write_reply_head(
+        &mut self,
+        status: StatusCode,
+        headers: &mut HeaderMap,
+        upstream: &Snapshot,
+    ) {
+        self.record.answered(status, headers);
+        if status.is_success() {
+            self.paced.note_answered();
+        }
+        let levels =
+            self.instance.pacer.with(|pacer, now| pacer.levels_to_show(now, &self.paced, upstream));
+        if let Some(levels) = levels {
+            self.protocol.write_limits(&levels, self.paced.is_fast(), headers);
+        }
+        // An emulator sends only what the real API sends, and shadow mode is invisible to callers.
+        let history = &self.paced.history;
+        if self.instance.speaker == Speaker::Gateway
+            && history.would_refuse().is_none()
+            && let Some(verdict) = history.verdict()
+        {
+            reply::set_text(headers, VERDICT, &verdict.to_string());
+        }
+    }
+
+    /// An error of our own, without any limit headers.
+    pub(super) fn bare_error_reply(&mut self, error: &ApiError) -> Response {
+        self.record.status = error.status.as_u16();
+        self.protocol.error_reply(error, self.record.id(), self.instance.speaker).map(reply::whole)
+    }
+
+    pub(super) fn report_throttle(&self, verdict: Verdict) {
+        for observer in &self.instance.observers {
+            observer.throttled(&self.record, verdict);
+        }
+    }
+
+    /// Has the pacer charge the request, and hands the charge to the ledger and the fleet.
+    pub(super) fn finish(&mut self, ending: Ending) -> Receipt {
+        let Instance { pacer: live, accounting, .. } = &*self.instance;
+        let mut others_in_flight = false;
+        let settlement = live.with_waiters(|pacer, waiters, now| {
+            waiters.remove(self.paced.ticket());
+            let settlement = pacer.finish(now, &mut self.paced, ending);
+            others_in_flight = pacer.engine().in_flight() > 0;
+            settlement
+        });
+        self.record.tokens = settlement.tokens;
+        self.record.cost = settlement.cost;
+        self.record.usage_estimated = settlement.is_estimate;
+        let shared = match live.fleet() {
+            Some(fleet) if settlement.is_near_limit => {
+                fleet.await_exchange(self.paced.route.workspace.org_id)
+            }
+            _ => None,
+        };
+        accounting.record(settlement.entries, others_in_flight).and_store(shared)
+    }
+}
+
+impl Drop for ActiveRequest {
+    fn drop(&mut self) {
+        if !self.paced.history.has_ended() {
+            // Nobody is left to wait for the receipt.
+            drop(self.finish(Ending::CallerLeft));
+        }
+        let PacedRequest { route, history, .. } = &self.paced;
+        let record = &mut self.record;
+        record.workspace = Some(route.workspace.clone());
+        record.route = Some(route.clone());
+        record.upstream = history.upstream().map(|upstream| upstream.name.clone());
+        record.outcome = history.outcome();
+        record.waited = history.waited;
+        record.attempts = history.attempts.len() as u32;
+        record.verdict = history.verdict();
+        record.would_refuse = history.would_refuse().is_some();
+        self.instance.report(record);
+    }
+}

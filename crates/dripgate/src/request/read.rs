@@ -1,0 +1,76 @@
+//! From a request's body to what the limits need to know of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dripgate_pacer::ModelRequest;
+use dripgate_wire::catalog::Catalog;
+use dripgate_wire::error::ApiError;
+use dripgate_wire::price::Modifiers;
+use dripgate_wire::protocol::{Operation, Protocol};
+use dripgate_wire::request::ScannedRequest;
+use http::StatusCode;
+
+use crate::server::Payload;
+
+/// This is well above the longest real names, which are Bedrock's ARNs.
+const LONGEST_MODEL_NAME: usize = 256;
+
+pub struct ReadRequest {
+    pub request: ModelRequest,
+    /// What the real API would refuse the request for. A gateway leaves that to its upstream.
+    pub flaw: Option<&'static str>,
+}
+
+/// Scans the body of a request that was posted to the route of `operation`.
+pub async fn read(
+    payload: &Payload,
+    protocol: Protocol,
+    operation: Operation,
+    catalog: Arc<Catalog>,
+    max_wait: Duration,
+) -> Result<ReadRequest, ApiError> {
+    let bytes = payload.raw.len().max(payload.decoded.len()) as u64;
+    let invalid = |message: String| ApiError::new(StatusCode::BAD_REQUEST, message);
+    let scan = move |body: &[u8]| {
+        let scanned = protocol.scan(body).map_err(|error| invalid(error.to_string()))?;
+        let name = model_name(&scanned).map_err(invalid)?;
+        let operation = match operation {
+            Operation::CountTokens => Operation::CountTokens,
+            Operation::Message | Operation::Stream if scanned.stream => Operation::Stream,
+            Operation::Message | Operation::Stream => Operation::Message,
+        };
+        let request = ModelRequest {
+            max_tokens: scanned.max_tokens,
+            modifiers: Modifiers { fast: scanned.fast, us_only: scanned.us_only },
+            caches_automatically: scanned.caches_automatically(),
+            max_wait,
+            bytes,
+            ..ModelRequest::new(
+                name.into(),
+                operation,
+                scanned.prompt(catalog.model_or_unknown(name)),
+            )
+        };
+        Ok(ReadRequest { request, flaw: flaw(&scanned, operation) })
+    };
+    payload.with_decoded(scan).await
+}
+
+fn model_name(scanned: &ScannedRequest) -> Result<&str, String> {
+    match scanned.model.as_deref() {
+        None => Err("model: Field required".into()),
+        Some(name) if (1..=LONGEST_MODEL_NAME).contains(&name.len()) => Ok(name),
+        Some(_) => Err(format!("model: must be 1 to {LONGEST_MODEL_NAME} bytes long")),
+    }
+}
+
+fn flaw(scanned: &ScannedRequest, operation: Operation) -> Option<&'static str> {
+    let needs_max_tokens = operation != Operation::CountTokens;
+    match scanned.messages {
+        None => Some("messages: Field required"),
+        Some(0) => Some("messages: at least one message is required"),
+        _ if needs_max_tokens && scanned.max_tokens.is_none() => Some("max_tokens: Field required"),
+        _ => scanned.cache_error(),
+    }
+}
