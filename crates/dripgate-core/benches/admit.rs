@@ -13,23 +13,23 @@ use dripgate_core::{
 
 const START: Time = Time::from_secs(1_767_225_600);
 const TOKENS: Tokens = Tokens { input: 1_000, cache_write: 0, cache_read: 0, output: 200 };
+const UNLIMITED: u64 = 10_000_000_000;
 const CALLS: u32 = 20_000;
 const ROUNDS: usize = 100;
 
 /// An organization and its workspaces, each with three buckets that never run out.
-struct Site {
+struct Workload {
     engine: Engine,
     flows: Vec<FlowId>,
     now: Time,
-    turn: usize,
+    last_flow: usize,
 }
 
-impl Site {
-    fn new(workspaces: usize, max_concurrent: Option<u32>) -> Site {
+impl Workload {
+    fn new(workspaces: usize, max_concurrent: Option<u32>) -> Workload {
+        let rates = RateLimits::new(UNLIMITED, UNLIMITED, UNLIMITED);
         let limits =
-            Limits::per_minute(RateLimits::new(10_000_000_000, 10_000_000_000, 10_000_000_000))
-                .into();
-        let limits = ScopeLimits { pools: limits, ..ScopeLimits::default() };
+            ScopeLimits { pools: Limits::per_minute(rates).into(), ..ScopeLimits::default() };
         let mut engine = Engine::new(0, QueueLimits::default());
         let org = ScopePolicy {
             limits: ScopeLimits { max_concurrent, ..limits.clone() },
@@ -41,19 +41,21 @@ impl Site {
             let workspace = engine.add_scope(org, ScopeKind::Workspace, policy);
             engine.flow(START, workspace, PoolId(0), None)
         });
-        Site { flows: flows.collect(), engine, now: START, turn: 0 }
+        Workload { flows: flows.collect(), engine, now: START, last_flow: 0 }
     }
 
+    /// Submits a request for each workspace in turn.
     fn submit(&mut self, max_wait: Duration) -> Submission {
         self.now = self.now + Duration::from_micros(50);
-        self.turn = if self.turn + 1 == self.flows.len() { 0 } else { self.turn + 1 };
+        self.last_flow =
+            if self.last_flow + 1 == self.flows.len() { 0 } else { self.last_flow + 1 };
         let request = AdmissionRequest {
             tokens: TOKENS,
             max_tokens: 1_024,
             max_wait,
             ..AdmissionRequest::default()
         };
-        self.engine.submit(self.now, self.flows[self.turn], black_box(request))
+        self.engine.submit(self.now, self.flows[self.last_flow], black_box(request))
     }
 
     fn settle(&mut self, ticket: Ticket) {
@@ -66,45 +68,61 @@ impl Site {
 }
 
 fn admit_and_settle(workspaces: usize) -> impl FnMut() {
-    let mut site = Site::new(workspaces, None);
+    let mut workload = Workload::new(workspaces, None);
     move || {
-        let Submission { ticket, decision } = site.submit(Duration::ZERO);
+        let Submission { ticket, decision } = workload.submit(Duration::ZERO);
         assert!(matches!(decision, Some(Decision::Admitted(_))));
-        site.settle(ticket);
+        workload.settle(ticket);
     }
 }
 
-/// One slot, and `waiters` who queue for it: each call adds one, ends one and admits the next.
+/// Keeps `waiters` requests in a queue for one slot. Each call adds a request, settles the one that
+/// has the slot and admits the next.
 fn through_a_queue(waiters: usize) -> impl FnMut() {
-    let (mut site, patience) = (Site::new(10, Some(1)), Duration::from_hours(1));
-    let mut running = site.submit(patience).ticket;
-    (1..waiters).for_each(|_| assert!(site.submit(patience).decision.is_none()));
+    let mut workload = Workload::new(10, Some(1));
+    let max_wait = Duration::from_hours(1);
+    let mut running = workload.submit(max_wait).ticket;
+    for _ in 1..waiters {
+        assert!(workload.submit(max_wait).decision.is_none());
+    }
     move || {
-        site.submit(patience);
-        site.settle(running);
+        workload.submit(max_wait);
+        workload.settle(running);
         running = loop {
-            match site.engine.poll(site.now) {
+            match workload.engine.poll(workload.now) {
                 Some((ticket, decision)) => {
                     assert!(matches!(decision, Decision::Admitted(_)));
                     break ticket;
                 }
-                None => site.now = site.engine.next_deadline().unwrap_or(Time::NEVER),
+                None => workload.now = workload.engine.next_deadline().unwrap_or(Time::NEVER),
             }
         };
     }
 }
 
-/// The two take turns, and the quickest round of each counts.
-fn compare(what: &str, mut base: impl FnMut(), mut other: impl FnMut()) {
-    fn round(call: &mut impl FnMut()) -> f64 {
-        let started = Instant::now();
-        (0..CALLS).for_each(|_| call());
-        started.elapsed().as_secs_f64() * 1e9 / f64::from(CALLS)
+fn repeat(call: &mut impl FnMut()) {
+    for _ in 0..CALLS {
+        call();
     }
-    let (base, other) = (0..ROUNDS).fold((f64::MAX, f64::MAX), |best, _| {
-        (best.0.min(round(&mut base)), best.1.min(round(&mut other)))
-    });
-    println!("{what}: {base:.0} ns, {other:.0} ns, ratio {:.2}", other / base);
+}
+
+fn nanos_per_call(call: &mut impl FnMut()) -> f64 {
+    let started = Instant::now();
+    repeat(call);
+    started.elapsed().as_secs_f64() * 1e9 / f64::from(CALLS)
+}
+
+/// Times two workloads in alternate rounds, so that both meet the same noise, and prints the quickest
+/// round of each.
+fn compare(what: &str, mut small: impl FnMut(), mut large: impl FnMut()) {
+    let mut best_small = f64::MAX;
+    let mut best_large = f64::MAX;
+    for _ in 0..ROUNDS {
+        best_small = best_small.min(nanos_per_call(&mut small));
+        best_large = best_large.min(nanos_per_call(&mut large));
+    }
+    let ratio = best_large / best_small;
+    println!("{what}: {best_small:.0} ns, {best_large:.0} ns, ratio {ratio:.2}");
 }
 
 fn main() {
@@ -113,6 +131,6 @@ fn main() {
 
     let mut call = admit_and_settle(10);
     call();
-    let allocations = allocation_counter::measure(|| (0..CALLS).for_each(|_| call()));
+    let allocations = allocation_counter::measure(|| repeat(&mut call));
     println!("Allocations in {CALLS} admissions and settlements: {}", allocations.count_total);
 }

@@ -1,4 +1,4 @@
-//! A host that keeps its own books of every ticket, and audits the engine against them.
+//! A host that keeps its own record of every ticket, and audits the engine against that record.
 
 use std::collections::BTreeMap;
 
@@ -7,34 +7,42 @@ use dripgate_core::{
     Snapshot, Submission, Ticket, Time,
 };
 
-/// More wakings than any stretch of time here can need.
-const MOST_WAKINGS: usize = 100_000;
+/// No stretch of time in these tests needs so many wakeups, so an engine that does is spinning.
+const MAX_WAKEUPS: usize = 100_000;
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct OpenTicket {
     deadline: Time,
     bytes: u64,
     is_waiting: bool,
     is_retry: bool,
 }
 
-pub struct Host {
+pub struct AuditingHost {
     pub engine: Engine,
     pub now: Time,
-    /// The furthest that the clock has been.
+    /// The latest time that the clock has shown. The clock can step back from it.
     pub latest: Time,
-    pub spent: Vec<Ticket>,
+    /// The tickets that were refused, settled or withdrawn.
+    pub closed: Vec<Ticket>,
     pub last_obstacle: Option<Obstacle>,
     limits: QueueLimits,
-    open: BTreeMap<Ticket, Entry>,
+    open: BTreeMap<Ticket, OpenTicket>,
     submitted: usize,
 }
 
-impl Host {
-    pub fn new(seed: u64, now: Time, limits: QueueLimits) -> Host {
-        let (engine, (spent, last_obstacle, open, submitted)) =
-            (Engine::new(seed, limits), Default::default());
-        Host { engine, now, latest: now, spent, last_obstacle, limits, open, submitted }
+impl AuditingHost {
+    pub fn new(seed: u64, now: Time, limits: QueueLimits) -> AuditingHost {
+        AuditingHost {
+            engine: Engine::new(seed, limits),
+            now,
+            latest: now,
+            closed: Vec::new(),
+            last_obstacle: None,
+            limits,
+            open: BTreeMap::new(),
+            submitted: 0,
+        }
     }
 
     pub fn waiting(&self) -> Vec<Ticket> {
@@ -46,10 +54,11 @@ impl Host {
     }
 
     pub fn submit(&mut self, flow: FlowId, request: AdmissionRequest) -> Ticket {
-        let (deadline, bytes) = (self.now + request.max_wait, request.bytes);
+        let deadline = self.now + request.max_wait;
+        let bytes = request.bytes;
         let Submission { ticket, decision } = self.engine.submit(self.now, flow, request);
         assert!(decision.is_some() || deadline > self.now, "a request that may not wait does");
-        let entry = Entry { deadline, bytes, is_waiting: true, is_retry: false };
+        let entry = OpenTicket { deadline, bytes, is_waiting: true, is_retry: false };
         assert!(self.open.insert(ticket, entry).is_none(), "a ticket is issued twice");
         self.submitted += 1;
         if let Some(decision) = decision {
@@ -58,8 +67,8 @@ impl Host {
         ticket
     }
 
-    pub fn settle(&mut self, ticket: Ticket, outcome: &FinalUsage) {
-        self.engine.settle(self.now, ticket, outcome);
+    pub fn settle(&mut self, ticket: Ticket, final_usage: &FinalUsage) {
+        self.engine.settle(self.now, ticket, final_usage);
         self.close(ticket);
     }
 
@@ -71,20 +80,22 @@ impl Host {
     pub fn fail(&mut self, ticket: Ticket, failure: &AttemptFailure, snapshot: &Snapshot) {
         if self.engine.failed(self.now, ticket, failure, snapshot) {
             let entry = self.open.get_mut(&ticket).expect("only an open ticket is retried");
-            (entry.is_waiting, entry.is_retry) = (true, true);
+            entry.is_waiting = true;
+            entry.is_retry = true;
         } else {
             self.close(ticket);
         }
     }
 
-    /// Moves the clock without a look at the engine, as a step or a paused process does.
+    /// Moves the clock without polling the engine, as a clock step or a paused process does.
     pub fn jump_to(&mut self, now: Time) {
-        (self.now, self.latest) = (now, self.latest.max(now));
+        self.now = now;
+        self.latest = self.latest.max(now);
     }
 
     /// Lets time pass, and polls at each deadline on the way.
     pub fn run_until(&mut self, end: Time) {
-        for _ in 0..MOST_WAKINGS {
+        for _ in 0..MAX_WAKEUPS {
             self.jump_to(self.engine.next_deadline().unwrap_or(end).min(end));
             self.poll_and_audit();
             if self.now == end {
@@ -98,23 +109,26 @@ impl Host {
         while let Some((ticket, decision)) = self.engine.poll(self.now) {
             self.record(ticket, decision);
         }
-        let (engine, waiters) = (&self.engine, self.open.values().filter(|e| e.is_waiting));
+        let engine = &self.engine;
+        let waiters = self.open.values().filter(|entry| entry.is_waiting);
         assert_eq!(engine.waiting(), waiters.clone().count());
-        assert_eq!(self.submitted, self.spent.len() + engine.waiting() + engine.in_flight());
+        assert_eq!(self.submitted, self.closed.len() + engine.waiting() + engine.in_flight());
 
         let first_attempts = waiters.clone().filter(|entry| !entry.is_retry);
         assert!(first_attempts.clone().count() <= self.limits.requests);
         assert!(first_attempts.map(|entry| entry.bytes).sum::<u64>() <= self.limits.bytes);
 
-        let (wakes, first_to_give_up) = (engine.next_deadline(), waiters.map(|e| e.deadline).min());
-        assert_eq!(wakes.is_some(), first_to_give_up.is_some());
-        assert!(wakes <= first_to_give_up, "a request would wait past its max_wait");
-        assert!(wakes.is_none_or(|at| at > self.now), "the host would spin");
+        let next_wakeup = engine.next_deadline();
+        let first_to_give_up = waiters.map(|entry| entry.deadline).min();
+        assert_eq!(next_wakeup.is_some(), first_to_give_up.is_some());
+        assert!(next_wakeup <= first_to_give_up, "a request would wait past its max_wait");
+        assert!(next_wakeup.is_none_or(|at| at > self.now), "the host would spin");
     }
 
     fn record(&mut self, ticket: Ticket, decision: Decision) {
-        let entry = self.open.get_mut(&ticket).expect("a spent ticket gets no decision");
-        assert!(std::mem::take(&mut entry.is_waiting), "an attempt gets one decision");
+        let entry = self.open.get_mut(&ticket).expect("a closed ticket gets no decision");
+        assert!(entry.is_waiting, "an attempt gets one decision");
+        entry.is_waiting = false;
         self.last_obstacle = match decision {
             Decision::Admitted(admission) => admission.waited_for,
             Decision::Refused(obstacle) => Some(obstacle),
@@ -126,6 +140,8 @@ impl Host {
     }
 
     fn close(&mut self, ticket: Ticket) {
-        self.spent.extend(self.open.remove(&ticket).map(|_| ticket));
+        if self.open.remove(&ticket).is_some() {
+            self.closed.push(ticket);
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! After the faults: the queue drains, nothing stays held, and no lie has shut a lane for good.
+//! Checks the engine after the faults have stopped: the queue drains, nothing stays held, and no
+//! false header has closed an upstream for good.
 
 use std::time::Duration;
 
@@ -8,13 +9,13 @@ use dripgate_core::{
     Ticket, Time, Tokens,
 };
 
-use super::host::Host;
-use super::storm::Site;
+use super::host::AuditingHost;
+use super::run::{TestFlow, TestOrg, Topology};
 
-/// Longer than anything that the engine remembers of an upstream's refusals.
-const REST: Duration = MINUTE.saturating_mul(15);
+/// After this long, the engine has forgotten all of an upstream's refusals.
+const RECOVERY_TIME: Duration = MINUTE.saturating_mul(15);
 
-const CROWDED: AttemptFailure = AttemptFailure::Throttled(Throttle {
+const TOO_MANY_CONCURRENT: AttemptFailure = AttemptFailure::Throttled(Throttle {
     cause: Cause::Concurrency,
     limit: None,
     retry_after: None,
@@ -23,23 +24,23 @@ const CROWDED: AttemptFailure = AttemptFailure::Throttled(Throttle {
     next: None,
 });
 
-pub fn assert_recovers(mut host: Host, site: &Site) {
+pub fn assert_recovers(mut host: AuditingHost, topology: &Topology) {
     drain(&mut host);
-    for &lane in &site.lanes {
-        let reserved = host.engine.view_upstream_pool(host.now, lane).reserved;
+    for &upstream in &topology.upstreams {
+        let reserved = host.engine.view_upstream_pool(host.now, upstream).reserved;
         assert_eq!(reserved.unwrap_or(0), 0, "max_tokens is still reserved");
     }
-    host.run_until(host.latest + REST);
-    tighten(&mut host, site);
-    for &(flow, lanes) in &site.flows {
+    host.run_until(host.latest + RECOVERY_TIME);
+    set_tightest_limits(&mut host, topology);
+    for &TestFlow { id: flow, has_upstream } in &topology.flows {
         // The first reply shows the true limits, and the second request must live under them.
-        for meets_a_cap in [false, lanes > 0] {
+        for meets_a_cap in [false, has_upstream] {
             let ticket = host.submit(flow, probe(MINUTE));
             await_admission(&mut host, ticket);
             assert_scopes_are_full(&mut host, flow);
             if meets_a_cap {
                 // The cap that this teaches leaves room only if no slot of the account has leaked.
-                host.fail(ticket, &CROWDED, &Snapshot::default());
+                host.fail(ticket, &TOO_MANY_CONCURRENT, &Snapshot::default());
                 await_admission(&mut host, ticket);
             }
             host.engine.accepted(host.now, ticket, &tight_headers(host.now), ReadAt::Admission);
@@ -48,7 +49,7 @@ pub fn assert_recovers(mut host: Host, site: &Site) {
     }
 }
 
-fn drain(host: &mut Host) {
+fn drain(host: &mut AuditingHost) {
     while host.engine.waiting() + host.engine.in_flight() > 0 {
         for ticket in host.in_flight() {
             host.settle(ticket, &FinalUsage::default());
@@ -58,8 +59,8 @@ fn drain(host: &mut Host) {
     }
 }
 
-/// Limits under which one leaked slot, held nanodollar or expected token stops everything.
-fn tighten(host: &mut Host, site: &Site) {
+/// Sets limits under which one leaked slot, held nanodollar or expected token stops everything.
+fn set_tightest_limits(host: &mut AuditingHost, topology: &Topology) {
     let limits = ScopeLimits {
         pools: Limits::per_minute(RateLimits { otpm: Some(1), ..RateLimits::NONE }).into(),
         max_concurrent: Some(1),
@@ -70,7 +71,7 @@ fn tighten(host: &mut Host, site: &Site) {
         }],
         shadow: false,
     };
-    for (org, workspaces) in &site.orgs {
+    for TestOrg { id: org, workspaces } in &topology.orgs {
         let own = ScopePolicy { limits: limits.clone(), ..ScopePolicy::default() };
         let workspaces = workspaces.iter().map(|&workspace| (workspace, own.clone()));
         let policy = ScopePolicy::from(limits.clone());
@@ -80,11 +81,16 @@ fn tighten(host: &mut Host, site: &Site) {
     }
 }
 
-/// Its output bucket, too, has no room for output that is wrongly still expected.
+/// Headers whose output bucket has no room for output that is wrongly still expected.
 fn tight_headers(now: Time) -> Snapshot {
     let full = |limit| Some(Level { limit, remaining: limit, full_at: now });
-    let (requests, input, output) = (full(1_000), full(1_000_000), full(2));
-    Snapshot { requests, input, output, tokens: None, date: Some(now) }
+    Snapshot {
+        requests: full(1_000),
+        input: full(1_000_000),
+        output: full(2),
+        tokens: None,
+        date: Some(now),
+    }
 }
 
 fn probe(max_wait: Duration) -> AdmissionRequest {
@@ -95,7 +101,7 @@ fn probe(max_wait: Duration) -> AdmissionRequest {
     }
 }
 
-fn await_admission(host: &mut Host, ticket: Ticket) {
+fn await_admission(host: &mut AuditingHost, ticket: Ticket) {
     let soon = host.now + Duration::from_secs(10);
     host.poll_and_audit();
     while let Some(at) = host.engine.next_deadline() {
@@ -104,7 +110,7 @@ fn await_admission(host: &mut Host, ticket: Ticket) {
     assert!(host.in_flight() == [ticket] && host.now < soon, "held by {:?}", host.last_obstacle);
 }
 
-fn assert_scopes_are_full(host: &mut Host, flow: FlowId) {
+fn assert_scopes_are_full(host: &mut AuditingHost, flow: FlowId) {
     host.submit(flow, probe(Duration::ZERO));
     assert_eq!(host.engine.in_flight(), 1, "a cap of one let a second request in");
 }

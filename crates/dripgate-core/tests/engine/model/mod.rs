@@ -1,7 +1,9 @@
+//! Proves that the engine enforces the configured limits exactly.
+//!
 //! The gateway, the emulator and the simulator share one engine, so a bug in it would agree with
-//! itself. These tests hold it to a second, naive statement of the configured limits.
+//! itself. These tests compare it with a second, naive statement of the same limits.
 
-mod cases;
+mod comparison;
 mod naive;
-mod pair;
 mod properties;
+mod strategies;

@@ -1,5 +1,5 @@
-//! The configured limits for one pool, written for plainness: it keeps whole histories and works
-//! every answer out afresh.
+//! A naive model of the configured limits for one pool. It keeps whole histories and works out
+//! every answer afresh, so that it is easy to see that it is right.
 
 use std::collections::BTreeMap;
 
@@ -10,24 +10,37 @@ use dripgate_core::{
 
 pub const POOL: PoolId = PoolId(0);
 
-/// The kinds of period, each with the end of the one that is open.
-pub const PERIODS: [(BudgetPeriod, Time); 3] = [
-    (BudgetPeriod::Day, Time::from_secs(1_767_312_000)),
-    (BudgetPeriod::Week, Time::from_secs(1_767_571_200)),
-    (BudgetPeriod::Month, Time::from_secs(1_769_904_000)),
-];
+/// The organization's index in [`NaiveEngine::scopes`].
+pub const ORG: usize = 0;
 
-/// One token, in units of which a bucket gains its per-minute limit each microsecond.
+pub const PERIODS: [BudgetPeriod; 3] = [BudgetPeriod::Day, BudgetPeriod::Week, BudgetPeriod::Month];
+
+/// The end of the open period of each kind.
+pub fn end_of(period: BudgetPeriod) -> Time {
+    match period {
+        BudgetPeriod::Day => Time::from_secs(1_767_312_000),
+        BudgetPeriod::Week => Time::from_secs(1_767_571_200),
+        BudgetPeriod::Month => Time::from_secs(1_769_904_000),
+    }
+}
+
+/// The units in one token. In these units, a bucket gains its per-minute limit each microsecond.
 pub const TOKEN: i128 = 60_000_000;
 
+/// A rule that stops a request, and when it no longer will, if time alone can tell.
+struct Violation {
+    rule: Rule,
+    until: Option<Time>,
+}
+
 #[derive(Clone, Copy, Debug)]
-pub struct Bucket {
+pub struct NaiveBucket {
     pub limit: u64,
     pub capacity: i128,
     level: i128,
 }
 
-impl Bucket {
+impl NaiveBucket {
     fn add(&mut self, units: i128) {
         self.level = (self.level + units).min(self.capacity);
     }
@@ -45,21 +58,21 @@ impl Bucket {
 
 /// An organization or a workspace.
 #[derive(Clone, Debug, Default)]
-pub struct Party {
+pub struct NaiveScope {
     limits: ScopeLimits,
-    pub buckets: PerMeter<Option<Bucket>>,
+    pub buckets: PerMeter<Option<NaiveBucket>>,
     spent: BTreeMap<BudgetPeriod, Money>,
 }
 
-impl Party {
-    fn configure(&mut self, limits: ScopeLimits, above: PerMeter<Option<Bucket>>) {
+impl NaiveScope {
+    fn configure(&mut self, limits: ScopeLimits, above: PerMeter<Option<NaiveBucket>>) {
         let of_pool = *limits.pools.get(POOL);
         self.buckets = PerMeter::from_fn(|meter| {
             let parent = above[if meter == Meter::TotalInput { Meter::Input } else { meter }];
             let limit = resolve(of_pool.amounts[meter]?, parent.map(|bucket| bucket.limit))?;
             let capacity = (i128::from(limit) * of_pool.burst.as_micros() as i128).max(TOKEN);
             let level = self.buckets[meter].map_or(capacity, |old| old.level.min(capacity));
-            Some(Bucket { limit, capacity, level })
+            Some(NaiveBucket { limit, capacity, level })
         });
         self.limits = limits;
     }
@@ -89,10 +102,11 @@ pub fn cost(meter: Meter, request: &AdmissionRequest, tokens: Tokens) -> u64 {
 }
 
 #[derive(Clone, Debug)]
-pub struct Flight {
-    /// The indices of the parties that it passes, and of those that it is debited in.
-    passes: [usize; 2],
-    debits: Vec<usize>,
+pub struct RequestInFlight {
+    /// The indices of the request's workspace and organization.
+    chain: [usize; 2],
+    /// A scope in shadow mode that would have refused the request is not debited for it.
+    debited_scopes: Vec<usize>,
     request: AdmissionRequest,
     pub tokens: Tokens,
     charged: PerMeter<u64>,
@@ -101,48 +115,48 @@ pub struct Flight {
 
 /// Everything in a request's way.
 #[derive(Debug, Default)]
-pub struct Ruling {
+pub struct Obstacles {
     pub enforced: Vec<Obstacle>,
     pub shadowed: Vec<Obstacle>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Naive {
+pub struct NaiveEngine {
     pub now: Time,
-    /// The organization, then its workspaces.
-    pub parties: Vec<Party>,
+    /// The organization comes first, and then its workspaces.
+    pub scopes: Vec<NaiveScope>,
     ramp: Option<RampPolicy>,
     /// What the organization used in each clock minute, while it had a ramp.
     minutes: BTreeMap<u64, PerMeter<i128>>,
-    pub flights: Vec<Flight>,
+    pub in_flight: Vec<RequestInFlight>,
 }
 
-impl Naive {
-    pub fn new(now: Time, workspaces: usize) -> Naive {
-        let parties = vec![Party::default(); 1 + workspaces];
-        Naive { now, parties, ramp: None, minutes: BTreeMap::new(), flights: vec![] }
+impl NaiveEngine {
+    pub fn new(now: Time, workspaces: usize) -> NaiveEngine {
+        let scopes = vec![NaiveScope::default(); 1 + workspaces];
+        NaiveEngine { now, scopes, ramp: None, minutes: BTreeMap::new(), in_flight: vec![] }
     }
 
     pub fn configure(&mut self, org: &ScopePolicy, workspaces: &[ScopeLimits]) {
         self.ramp = org.ramp;
-        self.parties[0].configure(org.limits.clone(), PerMeter::default());
-        let above = self.parties[0].buckets;
-        for (party, limits) in self.parties[1..].iter_mut().zip(workspaces) {
-            party.configure(limits.clone(), above);
+        self.scopes[ORG].configure(org.limits.clone(), PerMeter::default());
+        let above = self.scopes[ORG].buckets;
+        for (scope, limits) in self.scopes[1..].iter_mut().zip(workspaces) {
+            scope.configure(limits.clone(), above);
         }
     }
 
     pub fn open_period(&mut self, period: BudgetPeriod) {
-        for party in &mut self.parties {
-            party.spent.remove(&period);
+        for scope in &mut self.scopes {
+            scope.spent.remove(&period);
         }
     }
 
     pub fn advance_to(&mut self, now: Time) {
         let micros = (now - self.now).as_micros() as i128;
-        for party in &mut self.parties {
+        for scope in &mut self.scopes {
             for meter in Meter::ALL {
-                if let Some(bucket) = &mut party.buckets[meter] {
+                if let Some(bucket) = &mut scope.buckets[meter] {
                     bucket.add(i128::from(bucket.limit) * micros);
                 }
             }
@@ -150,42 +164,51 @@ impl Naive {
         self.now = now;
     }
 
-    pub fn submit(&mut self, workspace: usize, request: &AdmissionRequest) -> Ruling {
-        let passes = [1 + workspace, 0];
-        let (mut ruling, mut debits) = (Ruling::default(), Vec::new());
-        for party in passes {
-            let obstacles = self.obstacles(party, request);
+    pub fn submit(&mut self, workspace: usize, request: &AdmissionRequest) -> Obstacles {
+        let chain = [1 + workspace, ORG];
+        let mut found = Obstacles::default();
+        let mut debited_scopes = Vec::new();
+        for scope in chain {
+            let obstacles = self.obstacles(scope, request);
             if obstacles.is_empty() {
-                debits.push(party);
-            } else if self.parties[party].limits.shadow {
-                ruling.shadowed.extend(obstacles);
+                debited_scopes.push(scope);
+            } else if self.scopes[scope].limits.shadow {
+                found.shadowed.extend(obstacles);
             } else {
-                ruling.enforced.extend(obstacles);
+                found.enforced.extend(obstacles);
             }
         }
-        if ruling.enforced.is_empty() {
-            let (request, minute) = (request.clone(), self.now.minute());
-            let (tokens, charged) = (request.tokens, PerMeter::default());
-            self.flights.push(Flight { passes, debits, request, tokens, charged, minute });
-            self.report(self.flights.len() - 1, Tokens { output: 0, ..tokens });
+        if found.enforced.is_empty() {
+            self.in_flight.push(RequestInFlight {
+                chain,
+                debited_scopes,
+                request: request.clone(),
+                tokens: request.tokens,
+                charged: PerMeter::default(),
+                minute: self.now.minute(),
+            });
+            self.report(self.in_flight.len() - 1, Tokens { output: 0, ..request.tokens });
         }
-        ruling
+        found
     }
 
-    /// Brings a flight's debits to what it is now known to have used.
+    /// Brings a request's debits to what it is now known to have used.
     pub fn report(&mut self, index: usize, tokens: Tokens) {
-        self.flights[index].tokens = tokens;
+        self.in_flight[index].tokens = tokens;
         for meter in Meter::ALL {
-            self.charge(index, meter, cost(meter, &self.flights[index].request, tokens));
+            self.charge(index, meter, cost(meter, &self.in_flight[index].request, tokens));
         }
     }
 
-    pub fn settle(&mut self, index: usize, outcome: &FinalUsage) {
-        self.report(index, outcome.tokens);
-        let flight = self.flights.remove(index);
-        for party in flight.passes.into_iter().filter(|_| !flight.request.uses_no_tokens) {
-            for (period, _) in PERIODS {
-                *self.parties[party].spent.entry(period).or_default() += outcome.cost;
+    pub fn settle(&mut self, index: usize, usage: &FinalUsage) {
+        self.report(index, usage.tokens);
+        let running = self.in_flight.remove(index);
+        if running.request.uses_no_tokens {
+            return;
+        }
+        for scope in running.chain {
+            for period in PERIODS {
+                *self.scopes[scope].spent.entry(period).or_default() += usage.cost;
             }
         }
     }
@@ -194,20 +217,23 @@ impl Naive {
         for meter in Meter::ALL {
             self.charge(index, meter, 0);
         }
-        self.flights.remove(index);
+        self.in_flight.remove(index);
     }
 
     fn charge(&mut self, index: usize, meter: Meter, total: u64) {
-        let flight = &mut self.flights[index];
-        let more = i128::from(total) - i128::from(flight.charged[meter]);
-        flight.charged[meter] = total;
-        for &party in &flight.debits {
-            if let Some(bucket) = &mut self.parties[party].buckets[meter] {
+        let running = &mut self.in_flight[index];
+        let more = i128::from(total) - i128::from(running.charged[meter]);
+        running.charged[meter] = total;
+        for &scope in &running.debited_scopes {
+            if let Some(bucket) = &mut self.scopes[scope].buckets[meter] {
                 bucket.add(-more * TOKEN);
             }
         }
-        if flight.debits.contains(&0) && self.ramp.is_some() && !flight.request.uses_no_tokens {
-            let minute = if meter == Meter::Output { self.now.minute() } else { flight.minute };
+        if running.debited_scopes.contains(&ORG)
+            && self.ramp.is_some()
+            && !running.request.uses_no_tokens
+        {
+            let minute = if meter == Meter::Output { self.now.minute() } else { running.minute };
             let used = &mut self.minutes.entry(minute).or_default()[meter];
             // A withdrawn request has still been the first of its minute.
             *used = (*used + if meter == Meter::Requests { more.max(0) } else { more }).max(0);
@@ -215,68 +241,79 @@ impl Naive {
     }
 
     fn obstacles(&self, index: usize, request: &AdmissionRequest) -> Vec<Obstacle> {
-        let party = &self.parties[index];
-        let mut found = Vec::new();
-        for meter in
-            Meter::ALL.into_iter().filter(|&m| m == Meter::Requests || !request.uses_no_tokens)
-        {
+        let scope = &self.scopes[index];
+        let mut violations = Vec::new();
+        for meter in Meter::ALL {
+            if request.uses_no_tokens && meter != Meter::Requests {
+                continue;
+            }
             let need = cost(meter, request, Tokens { output: 1, ..request.tokens });
-            found.extend(party.buckets[meter].and_then(|bucket| self.rate(&bucket, meter, need)));
-            if index == 0 && matches!(meter, Meter::Input | Meter::Output) {
-                found.extend(self.acceleration(meter, need));
+            violations
+                .extend(scope.buckets[meter].and_then(|bucket| self.rate(&bucket, meter, need)));
+            if index == ORG && matches!(meter, Meter::Input | Meter::Output) {
+                violations.extend(self.acceleration(meter, need));
             }
         }
         if !request.uses_no_tokens {
-            let flights = self
-                .flights
+            let in_flight = self
+                .in_flight
                 .iter()
-                .filter(|f| f.passes.contains(&index) && !f.request.uses_no_tokens);
-            let held: Money = flights.clone().map(|flight| flight.request.worst_cost).sum();
-            if let Some(cap) = party.limits.max_concurrent
-                && flights.count() >= cap as usize
+                .filter(|other| other.chain.contains(&index) && !other.request.uses_no_tokens);
+            let held: Money = in_flight.clone().map(|running| running.request.worst_cost).sum();
+            if let Some(cap) = scope.limits.max_concurrent
+                && in_flight.count() >= cap as usize
             {
-                found.push((Rule::Concurrency { cap }, None));
+                violations.push(Violation { rule: Rule::Concurrency { cap }, until: None });
             }
-            for (period, resets) in PERIODS {
-                let spent = party.spent.get(&period).copied().unwrap_or_default();
-                for &cap in party.limits.spend_caps.iter().filter(|cap| cap.period == period) {
+            for period in PERIODS {
+                let resets = end_of(period);
+                let spent = scope.spent.get(&period).copied().unwrap_or_default();
+                for &cap in scope.limits.spend_caps.iter().filter(|cap| cap.period == period) {
                     if spent >= cap.amount {
-                        found.push((Rule::SpendCap { cap, resets }, None));
+                        violations
+                            .push(Violation { rule: Rule::SpendCap { cap, resets }, until: None });
                     } else if spent + held >= cap.amount {
-                        found.push((Rule::SpendHeld { cap }, None));
+                        violations.push(Violation { rule: Rule::SpendHeld { cap }, until: None });
                     }
                 }
             }
         }
-        let scope = if index == 0 { ScopeKind::Organization } else { ScopeKind::Workspace };
-        found.into_iter().map(|(rule, until)| Obstacle { scope, rule, until }).collect()
+        let kind = if index == ORG { ScopeKind::Organization } else { ScopeKind::Workspace };
+        violations
+            .into_iter()
+            .map(|Violation { rule, until }| Obstacle { scope: kind, rule, until })
+            .collect()
     }
 
-    fn rate(&self, bucket: &Bucket, meter: Meter, need: u64) -> Option<(Rule, Option<Time>)> {
+    fn rate(&self, bucket: &NaiveBucket, meter: Meter, need: u64) -> Option<Violation> {
         let per_minute = bucket.limit;
         if need > per_minute {
-            return Some((Rule::NeverFits { meter, per_minute }, None));
+            return Some(Violation { rule: Rule::NeverFits { meter, per_minute }, until: None });
         }
         let until = bucket.reaches(self.now, (i128::from(need) * TOKEN).min(bucket.capacity));
-        (until > self.now).then_some((Rule::Rate { meter, per_minute }, Some(until)))
+        if until <= self.now {
+            return None;
+        }
+        Some(Violation { rule: Rule::Rate { meter, per_minute }, until: Some(until) })
     }
 
-    fn acceleration(&self, meter: Meter, need: u64) -> Option<(Rule, Option<Time>)> {
+    fn acceleration(&self, meter: Meter, need: u64) -> Option<Violation> {
         let minute = self.now.minute();
         let allowed = self.allowance(meter, minute)?;
         let used = self.minutes.get(&minute).copied().unwrap_or_default();
-        let limit = self.parties[0].buckets[meter].map_or(u64::MAX, |bucket| bucket.limit);
+        let limit = self.scopes[ORG].buckets[meter].map_or(u64::MAX, |bucket| bucket.limit);
         let fits = used[meter] + i128::from(need) <= i128::from(allowed);
         if fits || allowed >= limit || used[Meter::Requests] == 0 {
             return None;
         }
         let next = self.allowance(meter, minute + 1)?.min(limit);
-        Some((Rule::Ramp { meter, allowed, next }, Some(Time::start_of_minute(minute + 1))))
+        let until = Some(Time::start_of_minute(minute + 1));
+        Some(Violation { rule: Rule::Ramp { meter, allowed, next }, until })
     }
 
     fn allowance(&self, meter: Meter, minute: u64) -> Option<u64> {
         let ramp = self.ramp?;
-        let limit = self.parties[0].buckets[meter].map(|bucket| bucket.limit);
+        let limit = self.scopes[ORG].buckets[meter].map(|bucket| bucket.limit);
         let window = self.minutes.range(minute - ramp.window.as_secs() / 60..minute);
         let highest = window.map(|(_, used)| used[meter] as u64).max().unwrap_or(0);
         Some(resolve(ramp.start, limit)?.max(highest + resolve(ramp.step, limit)?))

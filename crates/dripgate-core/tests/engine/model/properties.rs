@@ -1,3 +1,6 @@
+//! Proves, for random policies and operations, that the engine agrees with the model, that a
+//! refusal changes nothing, that a stated wait is exact, and that no bucket is overdrawn.
+
 use std::time::Duration;
 
 use dripgate_core::{AdmissionRequest, Decision, Meter, PerMeter, Tokens};
@@ -5,9 +8,9 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::cases::{Op, Policies, op, policies};
-use super::naive::{TOKEN, cost};
-use super::pair::Pair;
+use super::comparison::Comparison;
+use super::naive::{ORG, TOKEN, cost};
+use super::strategies::{Operation, Policies, operation, policies};
 
 const MICROSECOND: Duration = Duration::from_micros(1);
 
@@ -21,47 +24,61 @@ proptest! {
     #![proptest_config(config())]
 
     #[test]
-    fn the_engine_agrees_with_the_model(policies in policies(), ops in vec(op(), 0..200)) {
-        let mut pair = Pair::new(&policies);
-        for op in &ops {
-            pair.apply(op);
-            pair.assert_same_state();
+    fn the_engine_agrees_with_the_model(
+        policies in policies(),
+        operations in vec(operation(), 0..200),
+    ) {
+        let mut comparison = Comparison::new(&policies);
+        for operation in &operations {
+            comparison.apply(operation);
+            comparison.assert_same_state();
         }
     }
 
     #[test]
-    fn a_refusal_changes_nothing(policies in policies(), ops in vec(op(), 0..80)) {
-        let (mut with_refusals, mut without) = (Pair::new(&policies), Pair::new(&policies));
-        for op in &ops {
-            if let Op::Submit(workspace, request) = op {
-                let (decision, _) = with_refusals.submit(*workspace, request);
+    fn a_refusal_changes_nothing(
+        policies in policies(),
+        operations in vec(operation(), 0..80),
+    ) {
+        let mut with_refusals = Comparison::new(&policies);
+        let mut without = Comparison::new(&policies);
+        for operation in &operations {
+            if let Operation::Submit { workspace, request } = operation {
+                let decision = with_refusals.submit(*workspace, request).decision;
                 if matches!(decision, Decision::Admitted(_)) {
-                    prop_assert_eq!(without.submit(*workspace, request).0, decision);
+                    prop_assert_eq!(without.submit(*workspace, request).decision, decision);
                 }
             } else {
-                with_refusals.apply(op);
-                without.apply(op);
+                with_refusals.apply(operation);
+                without.apply(operation);
             }
             prop_assert_eq!(with_refusals.levels(), without.levels());
         }
     }
 
     #[test]
-    fn the_stated_wait_is_exact(policies in policies(), ops in vec(op(), 0..60)) {
-        let mut pair = Pair::new(&policies);
-        for op in &ops {
-            let Op::Submit(workspace, request) = op else {
-                pair.apply(op);
+    fn the_stated_wait_is_exact(
+        policies in policies(),
+        operations in vec(operation(), 0..60),
+    ) {
+        let mut comparison = Comparison::new(&policies);
+        for operation in &operations {
+            let Operation::Submit { workspace, request } = operation else {
+                comparison.apply(operation);
                 continue;
             };
-            let (Decision::Refused(obstacle), ruling) = pair.submit(*workspace, request) else {
+            let answers = comparison.submit(*workspace, request);
+            let Decision::Refused(obstacle) = answers.decision else { continue };
+            let Some(until) = obstacle.until else { continue };
+            // A second obstacle could still be there when the first has passed.
+            if answers.model.enforced.len() != 1 {
                 continue;
-            };
-            let (Some(until), [_]) = (obstacle.until, &ruling.enforced[..]) else { continue };
-            pair.naive.advance_to(until - MICROSECOND);
-            prop_assert_eq!(pair.submit(*workspace, request).0, Decision::Refused(obstacle));
-            pair.naive.advance_to(until);
-            let (retry, _) = pair.submit(*workspace, request);
+            }
+            comparison.naive.advance_to(until - MICROSECOND);
+            let too_early = comparison.submit(*workspace, request).decision;
+            prop_assert_eq!(too_early, Decision::Refused(obstacle));
+            comparison.naive.advance_to(until);
+            let retry = comparison.submit(*workspace, request).decision;
             prop_assert!(matches!(retry, Decision::Admitted(_)), "{retry:?}");
         }
     }
@@ -69,28 +86,31 @@ proptest! {
     #[test]
     fn admissions_stay_within_capacity_refill_and_refunds(
         mut policies in policies(),
-        ops in vec(op(), 0..150),
+        operations in vec(operation(), 0..150),
     ) {
         policies.org.limits.shadow = false;
-        assert_organization_is_never_overdrawn(&policies, &ops);
+        assert_organization_is_never_overdrawn(&policies, &operations);
     }
 }
 
 /// Keeps its own account of what was admitted, so that it rests on neither side's levels.
-fn assert_organization_is_never_overdrawn(policies: &Policies, ops: &[Op]) {
-    let mut pair = Pair::new(policies);
-    let (start, buckets) = (pair.naive.now, pair.naive.parties[0].buckets);
+fn assert_organization_is_never_overdrawn(policies: &Policies, operations: &[Operation]) {
+    let mut comparison = Comparison::new(policies);
+    let start = comparison.naive.now;
+    let buckets = comparison.naive.scopes[ORG].buckets;
     let mut in_flight: Vec<&AdmissionRequest> = Vec::new();
     let mut admitted_less_refunds = PerMeter::<i128>::default();
     let prompt_cost = |meter, request: &AdmissionRequest| {
         i128::from(cost(meter, request, Tokens { output: 0, ..request.tokens })) * TOKEN
     };
-    for op in ops {
-        match op {
-            Op::Submit(workspace, request) => {
-                let (Decision::Admitted(_), _) = pair.submit(*workspace, request) else { continue };
+    for operation in operations {
+        match operation {
+            Operation::Submit { workspace, request } => {
+                let Decision::Admitted(_) = comparison.submit(*workspace, request).decision else {
+                    continue;
+                };
                 in_flight.push(request);
-                let elapsed = (pair.naive.now - start).as_micros() as i128;
+                let elapsed = (comparison.naive.now - start).as_micros() as i128;
                 for (meter, bucket) in buckets.present() {
                     let cost = prompt_cost(meter, request);
                     // Only a cost above the capacity may leave a debt.
@@ -99,14 +119,14 @@ fn assert_organization_is_never_overdrawn(policies: &Policies, ops: &[Op]) {
                     assert!(cost == 0 || admitted_less_refunds[meter] <= supply, "{meter:?}");
                 }
             }
-            Op::Withdraw(pick) if !in_flight.is_empty() => {
+            Operation::Withdraw(pick) if !in_flight.is_empty() => {
                 let request = in_flight.remove(pick.index(in_flight.len()));
                 for meter in Meter::ALL {
                     admitted_less_refunds[meter] -= prompt_cost(meter, request);
                 }
-                pair.apply(op);
+                comparison.apply(operation);
             }
-            Op::Advance(_) => pair.apply(op),
+            Operation::Advance(_) => comparison.apply(operation),
             _ => {}
         }
     }

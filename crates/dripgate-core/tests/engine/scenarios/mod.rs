@@ -1,9 +1,10 @@
-//! How the queue behaves, one short story at a time.
+//! Proves the queue's behaviour one case a test, in virtual time and with exact figures.
 
 mod fairness;
+mod harness;
 mod launch;
+mod removal;
 mod reservation;
-mod rig;
 mod spill;
 mod upstream;
 mod waiting;

@@ -1,58 +1,66 @@
-//! What the queue does when the upstream says no.
+//! Proves that an upstream's refusals are retried in order and within the retry budget, and that a
+//! wait too long to retry after is passed on.
 
 use dripgate_core::{Cause, MINUTE, RateLimits, ScopeKind, ScopeLimits};
 
-use super::rig::{HOUR, Rig, call, secs, throttled};
+use super::harness::{HOUR, Harness, request, secs, throttled};
 
 #[test]
 fn a_wait_that_nobody_can_sit_out_is_passed_on_to_every_waiter() {
-    let mut rig = Rig::new(ScopeLimits::default());
-    rig.upstream_has(RateLimits { rpm: Some(60), ..RateLimits::NONE });
-    let flow = rig.plain_workspace();
-    let calls = rig.submit_many(75, flow, call(1, secs(30)));
-    let waiters = &calls[rig.count_admitted(&calls)..];
-    assert_eq!(rig.engine.waiting(), waiters.len());
+    let mut harness = Harness::new(ScopeLimits::default());
+    harness.set_upstream_limits(RateLimits { rpm: Some(60), ..RateLimits::NONE });
+    let flow = harness.add_default_workspace();
+    let tickets = harness.submit_many(75, flow, request(1, secs(30)));
+    let waiters = &tickets[harness.count_admitted(&tickets)..];
+    assert_eq!(harness.engine.waiting(), waiters.len());
     assert!(waiters.len() >= 15);
 
-    assert!(!rig.fail(calls[0], &throttled(Cause::Quota, Some(HOUR))));
+    assert!(!harness.fail(tickets[0], &throttled(Cause::Quota, Some(HOUR))));
     for &waiter in waiters {
-        let obstacle = rig.refusal(waiter).unwrap();
-        assert!(obstacle.scope == ScopeKind::Upstream && obstacle.wait(rig.now) >= Some(HOUR));
+        let obstacle = harness.refusal(waiter).unwrap();
+        assert!(obstacle.scope == ScopeKind::Upstream && obstacle.wait(harness.now) >= Some(HOUR));
     }
 }
 
 #[test]
 fn a_minute_of_overload_stays_within_the_retry_budget_and_teaches_nothing() {
-    let mut rig = Rig::new(ScopeLimits::default());
-    rig.upstream_has(RateLimits { rpm: Some(1_000), ..RateLimits::NONE });
-    let flow = rig.plain_workspace();
-    let (mut open, mut retries) = (Vec::new(), 0);
+    let mut harness = Harness::new(ScopeLimits::default());
+    harness.set_upstream_limits(RateLimits { rpm: Some(1_000), ..RateLimits::NONE });
+    let flow = harness.add_default_workspace();
+    let mut open = Vec::new();
+    let mut retries = 0;
     for _ in 0..600 {
-        open.push(rig.submit(flow, call(1, secs(50))));
+        open.push(harness.submit(flow, request(1, secs(50))));
         open.retain(|&ticket| {
-            let is_sent = rig.admitted_at(ticket).is_some();
-            let is_retried = is_sent && rig.fail(ticket, &throttled(Cause::Overloaded, None));
+            let is_sent = harness.admitted_at(ticket).is_some();
+            let is_retried = is_sent && harness.fail(ticket, &throttled(Cause::Overloaded, None));
             retries += usize::from(is_retried);
             is_retried || !is_sent
         });
-        rig.pass(MINUTE / 600);
+        harness.advance(MINUTE / 600);
     }
     // A fifth of the first attempts, one a second, and the twenty that were saved up.
     assert!((100..=600 / 5 + 60 + 20).contains(&retries), "{retries}");
 
-    open.into_iter().for_each(|ticket| rig.engine.withdraw(rig.now, ticket));
-    let burst = rig.submit_many(1_000, flow, call(1, secs(50)));
-    assert_eq!(rig.count_admitted(&burst), 920, "the whole bucket, less its headroom");
+    for ticket in open {
+        harness.engine.withdraw(harness.now, ticket);
+    }
+    let burst = harness.submit_many(1_000, flow, request(1, secs(50)));
+    assert_eq!(harness.count_admitted(&burst), 920, "the whole bucket, less its headroom");
 }
 
 #[test]
-fn a_retry_keeps_its_place_in_the_line() {
-    let mut rig = Rig::new(ScopeLimits { max_concurrent: Some(1), ..ScopeLimits::default() });
-    let flow = rig.plain_workspace();
-    let calls = rig.submit_many(3, flow, call(1, HOUR));
-    assert!(rig.fail(calls[0], &throttled(Cause::Overloaded, None)));
-    rig.pass(secs(1));
-    rig.engine.withdraw(rig.now, calls[1]);
-    rig.poll();
-    assert_eq!((rig.admitted_at(calls[0]), rig.admitted_at(calls[2])), (Some(secs(1)), None));
+fn a_retry_keeps_its_place_in_the_queue() {
+    let mut harness =
+        Harness::new(ScopeLimits { max_concurrent: Some(1), ..ScopeLimits::default() });
+    let flow = harness.add_default_workspace();
+    let tickets = harness.submit_many(3, flow, request(1, HOUR));
+    assert!(harness.fail(tickets[0], &throttled(Cause::Overloaded, None)));
+    harness.advance(secs(1));
+    harness.engine.withdraw(harness.now, tickets[1]);
+    harness.poll();
+    assert_eq!(
+        (harness.admitted_at(tickets[0]), harness.admitted_at(tickets[2])),
+        (Some(secs(1)), None)
+    );
 }

@@ -10,6 +10,8 @@ use proptest::option::weighted;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
+use super::naive::PERIODS;
+
 pub const WORKSPACES: usize = 2;
 
 #[derive(Clone, Debug)]
@@ -18,23 +20,22 @@ pub struct Policies {
     pub workspaces: [ScopeLimits; WORKSPACES],
 }
 
-/// An [`Index`] picks one of the requests in flight.
+/// One call to the engine. An [`Index`] picks one of the requests in flight.
 #[derive(Clone, Debug)]
-pub enum Op {
-    Submit(usize, AdmissionRequest),
-    Began(Index, Tokens),
-    Generate(Index, u64),
-    Settle(Index, FinalUsage),
+pub enum Operation {
+    Submit { workspace: usize, request: AdmissionRequest },
+    Began { pick: Index, prompt: Tokens },
+    Generate { pick: Index, more: u64 },
+    Settle { pick: Index, usage: FinalUsage },
     Withdraw(Index),
     Reconfigure(Box<Policies>),
-    /// Opens a new period of one of the kinds in `PERIODS`.
-    OpenPeriod(usize),
+    OpenPeriod(BudgetPeriod),
     Advance(Duration),
 }
 
-fn amount(most: u64, shares: bool) -> impl Strategy<Value = Amount> {
+fn amount(most: u64, may_be_share: bool) -> impl Strategy<Value = Amount> {
     (1..=most, 1..=100_u32, any::<bool>()).prop_map(move |(figure, percent, as_share)| {
-        if shares && as_share {
+        if may_be_share && as_share {
             Amount::Share(Share::percent(percent))
         } else {
             Amount::PerMinute(figure)
@@ -42,9 +43,14 @@ fn amount(most: u64, shares: bool) -> impl Strategy<Value = Amount> {
     })
 }
 
-fn limits(shares: bool) -> impl Strategy<Value = Limits> {
-    let amounts = [(0.6, 40), (0.7, 30_000), (0.6, 8_000), (0.2, 60_000)]
-        .map(|(chance, most)| weighted(chance, amount(most, shares)));
+fn limits(may_be_share: bool) -> impl Strategy<Value = Limits> {
+    let sometimes = |chance, most| weighted(chance, amount(most, may_be_share));
+    let requests = sometimes(0.6, 40);
+    let input = sometimes(0.7, 30_000);
+    let output = sometimes(0.6, 8_000);
+    let total_input = sometimes(0.2, 60_000);
+    // The amounts are in the order of `Meter::ALL`.
+    let amounts = [requests, input, output, total_input];
     (amounts, select(&[1, 7, 60, 60, 60, 150][..])).prop_map(|(amounts, burst)| Limits {
         amounts: PerMeter::from_fn(|meter: Meter| amounts[meter as usize]),
         burst: Duration::from_secs(burst),
@@ -55,7 +61,7 @@ fn money(most: u64) -> impl Strategy<Value = Money> {
     (0..=most).prop_map(Money::from_nanos)
 }
 
-fn scope_limits(shares: bool) -> impl Strategy<Value = ScopeLimits> {
+fn scope_limits(may_be_share: bool) -> impl Strategy<Value = ScopeLimits> {
     let cap = |period| {
         let cap = (money(150), any::<bool>());
         weighted(
@@ -63,8 +69,8 @@ fn scope_limits(shares: bool) -> impl Strategy<Value = ScopeLimits> {
             cap.prop_map(move |(amount, set_by_tier)| SpendCap { period, amount, set_by_tier }),
         )
     };
-    let caps = [BudgetPeriod::Day, BudgetPeriod::Week, BudgetPeriod::Month].map(cap);
-    (limits(shares), weighted(0.25, 1..6_u32), caps, prop::bool::weighted(0.15)).prop_map(
+    let caps = PERIODS.map(cap);
+    (limits(may_be_share), weighted(0.25, 1..6_u32), caps, prop::bool::weighted(0.15)).prop_map(
         |(limits, max_concurrent, caps, shadow)| ScopeLimits {
             pools: limits.into(),
             max_concurrent,
@@ -109,20 +115,20 @@ fn request() -> impl Strategy<Value = AdmissionRequest> {
     )
 }
 
-pub fn op() -> impl Strategy<Value = Op> {
-    let flight = any::<Index>;
-    let outcome = (tokens(), money(10), any::<bool>())
+pub fn operation() -> impl Strategy<Value = Operation> {
+    let pick = any::<Index>;
+    let usage = (tokens(), money(10), any::<bool>())
         .prop_map(|(tokens, cost, measured)| FinalUsage { tokens, cost, measured });
     let micros =
         prop_oneof![4 => 0..3_000_000_u64, 2 => 0..40_000_000_u64, 1 => 0..200_000_000_u64];
     prop_oneof![
-        16 => (0..WORKSPACES, request()).prop_map(|(at, request)| Op::Submit(at, request)),
-        3 => (flight(), tokens()).prop_map(|(at, prompt)| Op::Began(at, prompt)),
-        4 => (flight(), 0..2_000_u64).prop_map(|(at, more)| Op::Generate(at, more)),
-        7 => (flight(), outcome).prop_map(|(at, outcome)| Op::Settle(at, outcome)),
-        2 => flight().prop_map(Op::Withdraw),
-        1 => policies().prop_map(|policies| Op::Reconfigure(Box::new(policies))),
-        1 => (0..3_usize).prop_map(Op::OpenPeriod),
-        8 => micros.prop_map(|micros| Op::Advance(Duration::from_micros(micros))),
+        16 => (0..WORKSPACES, request()).prop_map(|(workspace, request)| Operation::Submit { workspace, request }),
+        3 => (pick(), tokens()).prop_map(|(pick, prompt)| Operation::Began { pick, prompt }),
+        4 => (pick(), 0..2_000_u64).prop_map(|(pick, more)| Operation::Generate { pick, more }),
+        7 => (pick(), usage).prop_map(|(pick, usage)| Operation::Settle { pick, usage }),
+        2 => pick().prop_map(Operation::Withdraw),
+        1 => policies().prop_map(|policies| Operation::Reconfigure(Box::new(policies))),
+        1 => select(&PERIODS[..]).prop_map(Operation::OpenPeriod),
+        8 => micros.prop_map(|micros| Operation::Advance(Duration::from_micros(micros))),
     ]
 }

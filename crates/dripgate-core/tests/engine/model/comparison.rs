@@ -4,37 +4,42 @@ use dripgate_core::{
     AdmissionRequest, Decision, Engine, FlowId, Levels, Obstacle, QueueLimits, ScopeId, ScopeKind,
     ScopePolicy, Submission, Ticket, Time, Tokens,
 };
-use proptest::sample::Index;
 
-use super::cases::{Op, Policies, WORKSPACES};
-use super::naive::{Naive, PERIODS, POOL, Ruling};
+use super::naive::{NaiveEngine, ORG, Obstacles, PERIODS, POOL, end_of};
+use super::strategies::{Operation, Policies, WORKSPACES};
 
 const START: Time = Time::from_secs(1_767_225_617);
 
-pub struct Pair {
+/// What each side said to one request.
+pub struct Answers {
+    pub decision: Decision,
+    pub model: Obstacles,
+}
+
+pub struct Comparison {
     engine: Engine,
-    pub naive: Naive,
+    pub naive: NaiveEngine,
     org: ScopeId,
     workspaces: [ScopeId; WORKSPACES],
     flows: [FlowId; WORKSPACES],
-    /// In the order of the model's flights.
+    /// The tickets of the requests in flight, in the order in which the model has them.
     tickets: Vec<Ticket>,
 }
 
-impl Pair {
-    pub fn new(policies: &Policies) -> Pair {
+impl Comparison {
+    pub fn new(policies: &Policies) -> Comparison {
         let mut engine = Engine::new(0, QueueLimits::default());
         let org = engine.add_organization(policies.org.clone());
-        for (period, ends) in PERIODS {
-            engine.open_period(org, period, ends);
+        for period in PERIODS {
+            engine.open_period(org, period, end_of(period));
         }
         let workspaces = policies.workspaces.clone();
         let workspaces = workspaces
             .map(|limits| engine.add_scope(org, ScopeKind::Workspace, ScopePolicy::from(limits)));
         let flows = workspaces.map(|workspace| engine.flow(START, workspace, POOL, None));
-        let mut naive = Naive::new(START, WORKSPACES);
+        let mut naive = NaiveEngine::new(START, WORKSPACES);
         naive.configure(&policies.org, &policies.workspaces);
-        Pair { engine, naive, org, workspaces, flows, tickets: Vec::new() }
+        Comparison { engine, naive, org, workspaces, flows, tickets: Vec::new() }
     }
 
     /// The engine's levels, for each workspace.
@@ -42,75 +47,72 @@ impl Pair {
         self.flows.map(|flow| self.engine.levels(self.naive.now, flow))
     }
 
-    pub fn submit(&mut self, workspace: usize, request: &AdmissionRequest) -> (Decision, Ruling) {
-        let ruling = self.naive.submit(workspace, request);
+    pub fn submit(&mut self, workspace: usize, request: &AdmissionRequest) -> Answers {
+        let found = self.naive.submit(workspace, request);
         let Submission { ticket, decision } =
             self.engine.submit(self.naive.now, self.flows[workspace], request.clone());
         let decision = decision.expect("a request that cannot wait is decided at once");
         match decision {
             Decision::Admitted(admission) => {
-                assert_longest(None, &ruling.enforced);
-                assert_longest(admission.would_refuse, &ruling.shadowed);
+                assert_longest(None, &found.enforced);
+                assert_longest(admission.would_refuse, &found.shadowed);
                 self.tickets.push(ticket);
             }
-            Decision::Refused(obstacle) => assert_longest(Some(obstacle), &ruling.enforced),
+            Decision::Refused(obstacle) => assert_longest(Some(obstacle), &found.enforced),
         }
-        (decision, ruling)
+        Answers { decision, model: found }
     }
 
-    pub fn apply(&mut self, op: &Op) {
+    pub fn apply(&mut self, operation: &Operation) {
         let now = self.naive.now;
-        match op {
-            Op::Submit(workspace, request) => drop(self.submit(*workspace, request)),
-            Op::Advance(by) => self.naive.advance_to(now + *by),
-            Op::Reconfigure(policies) => {
+        match operation {
+            Operation::Submit { workspace, request } => drop(self.submit(*workspace, request)),
+            Operation::Advance(by) => self.naive.advance_to(now + *by),
+            Operation::Reconfigure(policies) => {
                 let workspaces = policies.workspaces.clone().map(ScopePolicy::from);
                 let workspaces = self.workspaces.into_iter().zip(workspaces);
                 self.engine.set_policies(now, workspaces.chain([(self.org, policies.org.clone())]));
                 self.naive.configure(&policies.org, &policies.workspaces);
             }
-            Op::OpenPeriod(index) => {
-                let (period, ends) = PERIODS[*index];
-                self.engine.open_period(self.org, period, ends);
-                self.naive.open_period(period);
+            Operation::OpenPeriod(period) => {
+                self.engine.open_period(self.org, *period, end_of(*period));
+                self.naive.open_period(*period);
             }
             _ if self.tickets.is_empty() => {}
-            Op::Began(pick, prompt) => {
-                let (at, so_far) = self.flight(pick);
+            Operation::Began { pick, prompt } => {
+                let at = pick.index(self.tickets.len());
+                let so_far = self.naive.in_flight[at].tokens;
                 self.engine.began(now, self.tickets[at], *prompt);
                 self.naive.report(at, Tokens { output: so_far.output, ..*prompt });
             }
-            Op::Generate(pick, more) => {
-                let (at, so_far) = self.flight(pick);
+            Operation::Generate { pick, more } => {
+                let at = pick.index(self.tickets.len());
+                let so_far = self.naive.in_flight[at].tokens;
                 let output = so_far.output + more;
                 self.engine.generated(now, self.tickets[at], output);
                 self.naive.report(at, Tokens { output, ..so_far });
             }
-            Op::Settle(pick, outcome) => {
-                let (at, _) = self.flight(pick);
-                self.engine.settle(now, self.tickets.remove(at), outcome);
-                self.naive.settle(at, outcome);
+            Operation::Settle { pick, usage } => {
+                let at = pick.index(self.tickets.len());
+                self.engine.settle(now, self.tickets.remove(at), usage);
+                self.naive.settle(at, usage);
             }
-            Op::Withdraw(pick) => {
-                let (at, _) = self.flight(pick);
+            Operation::Withdraw(pick) => {
+                let at = pick.index(self.tickets.len());
                 self.engine.withdraw(now, self.tickets.remove(at));
                 self.naive.withdraw(at);
             }
         }
     }
 
-    fn flight(&self, pick: &Index) -> (usize, Tokens) {
-        let at = pick.index(self.tickets.len());
-        (at, self.naive.flights[at].tokens)
-    }
-
     pub fn assert_same_state(&self) {
-        let Naive { now, parties, flights, .. } = &self.naive;
-        for (levels, workspace) in self.levels().iter().zip(&parties[1..]) {
+        let NaiveEngine { now, scopes, in_flight, .. } = &self.naive;
+        for (levels, workspace) in self.levels().iter().zip(&scopes[1..]) {
             assert_eq!(levels.workspace, workspace.levels(*now));
-            assert_eq!(levels.organization, parties[0].levels(*now));
+            assert_eq!(levels.organization, scopes[ORG].levels(*now));
         }
-        assert_eq!((self.engine.in_flight(), self.engine.waiting()), (flights.len(), 0));
+        assert_eq!(self.engine.in_flight(), in_flight.len());
+        assert_eq!(self.engine.waiting(), 0);
     }
 }
 

@@ -1,4 +1,5 @@
-//! One organization before its upstreams, on a clock that starts at zero.
+//! An engine with one organization and one upstream, on a virtual clock. Times are reported as
+//! durations since the start.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -31,11 +32,11 @@ pub fn itpm(limit: u64) -> ScopeLimits {
     }
 }
 
-pub fn ranked(priority: Priority) -> ScopePolicy {
+pub fn with_priority(priority: Priority) -> ScopePolicy {
     ScopePolicy { priority, ..ScopePolicy::default() }
 }
 
-pub fn call(input: u64, max_wait: Duration) -> AdmissionRequest {
+pub fn request(input: u64, max_wait: Duration) -> AdmissionRequest {
     AdmissionRequest {
         tokens: Tokens { input, ..Tokens::default() },
         max_wait,
@@ -44,69 +45,83 @@ pub fn call(input: u64, max_wait: Duration) -> AdmissionRequest {
 }
 
 pub fn throttled(cause: Cause, retry_after: Option<Duration>) -> AttemptFailure {
-    let (limit, stated, next) = (None, None, None);
-    AttemptFailure::Throttled(Throttle { cause, limit, retry_after, retryable: true, stated, next })
+    AttemptFailure::Throttled(Throttle {
+        cause,
+        limit: None,
+        retry_after,
+        retryable: true,
+        stated: None,
+        next: None,
+    })
 }
 
-pub struct Rig {
+#[derive(Clone, Copy)]
+struct TimedDecision {
+    at: Duration,
+    decision: Decision,
+}
+
+pub struct Harness {
     pub engine: Engine,
     pub now: Time,
     pub org: ScopeId,
-    pub lane: UpstreamPoolId,
-    /// The latest decision on each ticket, and when it came.
-    decisions: BTreeMap<Ticket, (Duration, Decision)>,
+    pub upstream: UpstreamPoolId,
+    /// The latest decision on each ticket.
+    decisions: BTreeMap<Ticket, TimedDecision>,
 }
 
-impl Rig {
-    pub fn new(limits: ScopeLimits) -> Rig {
-        Rig::with_queue(limits, QueueLimits::default())
+impl Harness {
+    pub fn new(limits: ScopeLimits) -> Harness {
+        Harness::with_queue(limits, QueueLimits::default())
     }
 
-    pub fn with_queue(limits: ScopeLimits, queue: QueueLimits) -> Rig {
+    pub fn with_queue(limits: ScopeLimits, queue: QueueLimits) -> Harness {
         let mut engine = Engine::new(0, queue);
-        let (org, account) =
-            (engine.add_organization(ScopePolicy::from(limits)), engine.add_account());
-        let lane = engine.add_upstream_pool(account, Default::default());
-        let mut rig = Rig { engine, now: START, org, lane, decisions: BTreeMap::new() };
-        // A known limit, however high, spares the stories a blind start.
-        rig.upstream_has(RateLimits { rpm: Some(1_000_000), ..RateLimits::NONE });
-        rig
+        let org = engine.add_organization(ScopePolicy::from(limits));
+        let account = engine.add_account();
+        let upstream = engine.add_upstream_pool(account, Default::default());
+        let mut harness = Harness { engine, now: START, org, upstream, decisions: BTreeMap::new() };
+        // A known limit, however high, keeps the engine from starting slowly to learn one.
+        harness.set_upstream_limits(RateLimits { rpm: Some(1_000_000), ..RateLimits::NONE });
+        harness
     }
 
-    pub fn upstream_has(&mut self, limits: RateLimits) {
-        self.engine.set_upstream_limits(self.now, self.lane, limits.per_meter());
+    pub fn set_upstream_limits(&mut self, limits: RateLimits) {
+        self.engine.set_upstream_limits(self.now, self.upstream, limits.per_meter());
     }
 
-    /// One more upstream, under a credential of its own.
+    /// Adds an upstream with an account of its own.
     pub fn add_upstream(&mut self, reservation: Reservation, itpm: u64) -> UpstreamPoolId {
         let account = self.engine.add_account();
-        let lane = self.engine.add_upstream_pool(account, reservation);
+        let upstream = self.engine.add_upstream_pool(account, reservation);
         self.engine.set_upstream_limits(
             self.now,
-            lane,
+            upstream,
             RateLimits { itpm: Some(itpm), ..RateLimits::NONE }.per_meter(),
         );
-        lane
+        upstream
     }
 
-    pub fn workspace_over(&mut self, lanes: &[UpstreamPoolId]) -> FlowId {
+    pub fn add_workspace_over(&mut self, upstreams: &[UpstreamPoolId]) -> FlowId {
         let workspace =
             self.engine.add_scope(self.org, ScopeKind::Workspace, ScopePolicy::default());
-        self.engine.flow(self.now, workspace, PoolId(0), lanes.iter().copied())
+        self.engine.flow(self.now, workspace, PoolId(0), upstreams.iter().copied())
     }
 
-    pub fn workspace(&mut self, policy: ScopePolicy) -> FlowId {
+    pub fn add_workspace(&mut self, policy: ScopePolicy) -> FlowId {
         let workspace = self.engine.add_scope(self.org, ScopeKind::Workspace, policy);
-        self.engine.flow(self.now, workspace, PoolId(0), Some(self.lane))
+        self.engine.flow(self.now, workspace, PoolId(0), Some(self.upstream))
     }
 
-    pub fn plain_workspace(&mut self) -> FlowId {
-        self.workspace(ScopePolicy::default())
+    pub fn add_default_workspace(&mut self) -> FlowId {
+        self.add_workspace(ScopePolicy::default())
     }
 
     pub fn submit(&mut self, flow: FlowId, request: AdmissionRequest) -> Ticket {
         let Submission { ticket, decision } = self.engine.submit(self.now, flow, request);
-        self.decisions.extend(decision.map(|decision| (ticket, (self.now - START, decision))));
+        if let Some(decision) = decision {
+            self.record(ticket, decision);
+        }
         self.poll();
         ticket
     }
@@ -120,7 +135,7 @@ impl Rig {
         (0..count).map(|_| self.submit(flow, request.clone())).collect()
     }
 
-    /// Says whether the request will be tried again.
+    /// Fails a request's attempt, and returns whether the request will be tried again.
     pub fn fail(&mut self, ticket: Ticket, failure: &AttemptFailure) -> bool {
         self.decisions.remove(&ticket);
         let retried = self.engine.failed(self.now, ticket, failure, &Snapshot::default());
@@ -130,11 +145,12 @@ impl Rig {
 
     pub fn poll(&mut self) {
         while let Some((ticket, decision)) = self.engine.poll(self.now) {
-            self.decisions.insert(ticket, (self.now - START, decision));
+            self.record(ticket, decision);
         }
     }
 
-    pub fn pass(&mut self, span: Duration) {
+    /// Lets time pass, and polls at each of the engine's deadlines on the way.
+    pub fn advance(&mut self, span: Duration) {
         let end = self.now + span;
         self.poll();
         while self.now < end {
@@ -144,14 +160,17 @@ impl Rig {
     }
 
     pub fn admitted_at(&self, ticket: Ticket) -> Option<Duration> {
-        let &(at, decision) = self.decisions.get(&ticket)?;
-        matches!(decision, Decision::Admitted(_)).then_some(at)
+        let latest = self.decisions.get(&ticket)?;
+        match latest.decision {
+            Decision::Admitted(_) => Some(latest.at),
+            Decision::Refused(_) => None,
+        }
     }
 
     pub fn sent_to(&self, ticket: Ticket) -> Option<UpstreamPoolId> {
-        match self.decisions.get(&ticket)? {
-            (_, Decision::Admitted(admission)) => admission.upstream,
-            (_, Decision::Refused(_)) => None,
+        match self.decisions.get(&ticket)?.decision {
+            Decision::Admitted(admission) => admission.upstream,
+            Decision::Refused(_) => None,
         }
     }
 
@@ -160,9 +179,13 @@ impl Rig {
     }
 
     pub fn refusal(&self, ticket: Ticket) -> Option<Obstacle> {
-        match self.decisions.get(&ticket)? {
-            (_, Decision::Refused(obstacle)) => Some(*obstacle),
-            (_, Decision::Admitted(_)) => None,
+        match self.decisions.get(&ticket)?.decision {
+            Decision::Refused(obstacle) => Some(obstacle),
+            Decision::Admitted(_) => None,
         }
+    }
+
+    fn record(&mut self, ticket: Ticket, decision: Decision) {
+        self.decisions.insert(ticket, TimedDecision { at: self.now - START, decision });
     }
 }
