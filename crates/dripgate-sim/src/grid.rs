@@ -1,15 +1,18 @@
 //! A table by two small indexes, whose cells are filled on first use.
 
-pub(crate) struct Grid<T>(Vec<Vec<Option<T>>>);
+pub(crate) struct Grid<T> {
+    rows: Vec<Vec<Option<T>>>,
+}
 
 impl<T> Grid<T> {
     pub fn new() -> Grid<T> {
-        Grid(Vec::new())
+        Grid { rows: Vec::new() }
     }
 
+    /// Returns a cell, and grows the table to include it.
     pub fn cell(&mut self, row: usize, column: usize) -> &mut Option<T> {
-        self.0.resize_with(self.0.len().max(row + 1), Vec::new);
-        let cells = &mut self.0[row];
+        self.rows.resize_with(self.rows.len().max(row + 1), Vec::new);
+        let cells = &mut self.rows[row];
         cells.resize_with(cells.len().max(column + 1), || None);
         &mut cells[column]
     }

@@ -15,8 +15,8 @@ pub mod traffic;
 mod world;
 
 pub use client::{Advice, Strategy};
-pub use report::{Quota, Report, WorkspaceReport};
+pub use report::{PoolUsage, QuotaUsed, Report, WorkspaceReport};
 pub use setup::{Balancer, ProviderSetup, Setup, Timing, USUAL_MODEL, WorkspaceSetup};
-pub use timeline::{Bin, Timeline};
+pub use timeline::{RampShares, TimeBin, Timeline};
 pub use traffic::{Arrival, Call, Workers};
 pub use world::{Simulation, run};

@@ -20,7 +20,7 @@ use http::Response;
 
 use crate::client::Advice;
 use crate::grid::Grid;
-use crate::report::Quota;
+use crate::report::PoolUsage;
 use crate::setup::{CACHE_ENTRIES, Setup, WorkspaceSetup};
 use crate::traffic::Call;
 
@@ -64,7 +64,7 @@ pub(crate) struct EmulatedProvider {
     routes: Grid<Route>,
     /// The pools that have been called, each with one of its flows.
     pools: Vec<(PoolId, FlowId)>,
-    pub quotas: Vec<Quota>,
+    pub quotas: Vec<PoolUsage>,
     cache: PromptCache,
     /// Wording a refusal is slow, and a caller needs only what each kind of refusal advises.
     advice: Vec<(Discriminant<Rule>, Advice)>,
@@ -112,7 +112,7 @@ impl EmulatedProvider {
             (self.engine.view_flow(now, flow), self.platform.reservation(model));
         let quota = self.pools.iter().position(|&(known, _)| known == pool).unwrap_or_else(|| {
             let name = self.platform.quota_pool(model, false, None);
-            self.quotas.push(Quota::new(
+            self.quotas.push(PoolUsage::new(
                 name,
                 reservation,
                 view.scope(ScopeKind::Organization).buckets,

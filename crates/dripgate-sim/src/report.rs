@@ -12,8 +12,8 @@ use crate::timeline::Timeline;
 pub struct Report {
     /// The length of the measured part.
     pub span: Duration,
-    /// Of each provider, the pools that were called.
-    pub quotas: Vec<Quota>,
+    /// The pools that were called, at every provider.
+    pub quotas: Vec<PoolUsage>,
     /// The time that requests spent in flight at a provider, summed.
     pub slot_time: Duration,
     pub upstream_429s: u64,
@@ -28,14 +28,23 @@ pub struct Report {
 
 /// One pool's limits at a provider, and what was served of them.
 #[derive(Debug)]
-pub struct Quota {
+pub struct PoolUsage {
     pub pool: String,
     pub reservation: Reservation,
     pub buckets: PerMeter<Option<BucketView>>,
     pub used: PerMeter<u64>,
 }
 
-/// Served calls and waits are of the measured part; requests and failures are of the whole run.
+/// How much of one limit a run used.
+#[derive(Clone, Copy, Debug)]
+pub struct QuotaUsed {
+    pub limit: Limit,
+    /// What was served, as a share of all that the bucket held at first and gained since.
+    pub share: f64,
+}
+
+/// What became of one workspace's calls. Served calls and waits count only the measured part of the
+/// run. Requests and failures count all of it.
 #[derive(Debug)]
 pub struct WorkspaceReport {
     pub name: String,
@@ -59,7 +68,9 @@ impl Report {
             all.served += workspace.served;
             all.failed += workspace.failed;
             all.input_tokens = all.input_tokens.saturating_add(workspace.input_tokens);
-            if let Some((sum, waits)) = all.waits.as_mut().zip(workspace.waits.as_ref()) {
+            if let Some(sum) = &mut all.waits
+                && let Some(waits) = &workspace.waits
+            {
                 // The histogram grows to fit any value, so this cannot fail.
                 let _ = sum.add(waits);
             }
@@ -72,28 +83,31 @@ impl Report {
         used * 60.0 / self.span.as_secs_f64().max(1.0)
     }
 
-    /// The busiest bucket, and what was served of all that it held at first and gained since.
-    pub fn quota_used(&self) -> Option<(Limit, f64)> {
+    /// The use of the busiest bucket, if any pool was called.
+    pub fn quota_used(&self) -> Option<QuotaUsed> {
         let minutes = self.span.div_duration_f64(MINUTE);
-        let shares = self.quotas.iter().flat_map(|quota| {
-            quota.buckets.present().map(move |(meter, bucket)| {
+        let mut buckets = Vec::new();
+        for pool in &self.quotas {
+            for (meter, bucket) in pool.buckets.present() {
                 let possible = bucket.capacity as f64 + bucket.per_minute as f64 * minutes;
-                (quota.limit(meter), quota.used[meter] as f64 / possible.max(1.0))
-            })
-        });
-        shares.max_by(|a, b| a.1.total_cmp(&b.1))
+                let share = pool.used[meter] as f64 / possible.max(1.0);
+                buckets.push(QuotaUsed { limit: pool.limit(meter), share });
+            }
+        }
+        buckets.into_iter().max_by(|a, b| a.share.total_cmp(&b.share))
     }
 }
 
-impl Quota {
+impl PoolUsage {
     pub(crate) fn new(
         pool: String,
         reservation: Reservation,
         buckets: PerMeter<Option<BucketView>>,
-    ) -> Quota {
-        Quota { pool, reservation, buckets, used: PerMeter::default() }
+    ) -> PoolUsage {
+        PoolUsage { pool, reservation, buckets, used: PerMeter::default() }
     }
 
+    /// The name that the platform gives to the limit on `meter`.
     pub fn limit(&self, meter: Meter) -> Limit {
         if meter == Meter::Input { self.reservation.limit() } else { meter.into() }
     }
@@ -105,7 +119,8 @@ impl Quota {
 
 impl WorkspaceReport {
     pub(crate) fn new(name: &str) -> WorkspaceReport {
-        let (name, waits) = (name.to_owned(), Histogram::new(2).ok());
+        let name = name.to_owned();
+        let waits = Histogram::new(2).ok();
         WorkspaceReport { name, requests: 0, served: 0, failed: 0, input_tokens: 0, waits }
     }
 
@@ -117,8 +132,10 @@ impl WorkspaceReport {
         }
     }
 
-    /// To within 1%.
+    /// The wait at this quantile, to within 1%.
     pub fn wait_at(&self, quantile: f64) -> Duration {
-        Duration::from_micros(self.waits.as_ref().map_or(0, |w| w.value_at_quantile(quantile)))
+        Duration::from_micros(
+            self.waits.as_ref().map_or(0, |waits| waits.value_at_quantile(quantile)),
+        )
     }
 }

@@ -1,4 +1,7 @@
-//! The course of a run, in a bounded number of bins. They widen as the run goes on.
+//! The course of a run, as counts for equal stretches of time.
+//!
+//! Whenever the number of bins reaches its bound, neighbours are merged in pairs, so a timeline's
+//! size does not depend on the length of the run.
 
 use std::time::Duration;
 
@@ -6,35 +9,47 @@ use dripgate_core::{FlowView, Meter, PerMeter, ScopeKind};
 
 /// Eight doublings make a minute, so that bins keep step with whatever goes by the minute.
 const FIRST_WIDTH: Duration = Duration::from_micros(234_375);
-const MOST_BINS: usize = 160;
+const MAX_BINS: usize = 160;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Bin {
+pub struct TimeBin {
     pub offered: u64,
     pub served: u64,
     pub failed: u64,
     /// Attempts that a provider turned away.
     pub refused: u64,
-    /// Of the calls that were served.
+    /// The sum of the waits of the calls that were served.
     pub total_wait: Duration,
     pub longest_wait: Duration,
-    /// The share that was left in the emptiest bucket of each kind. Negative in debt.
+    /// The share that was left in the emptiest bucket of each kind. It is negative in debt.
     pub levels: PerMeter<Option<f64>>,
-    /// The ramp's allowance for the minute and its use so far, as shares of the rate limit.
-    pub ramps: PerMeter<Option<(f64, f64)>>,
+    pub ramps: PerMeter<Option<RampShares>>,
+}
+
+/// A ramp's allowance for the clock minute and its use so far, as shares of the rate limit.
+#[derive(Clone, Copy, Debug)]
+pub struct RampShares {
+    pub allowed: f64,
+    pub used: f64,
+}
+
+impl RampShares {
+    fn left(self) -> f64 {
+        self.allowed - self.used
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct Timeline {
     pub width: Duration,
-    pub bins: Vec<Bin>,
-    /// The last of the bins, until it ends.
-    pub(crate) open: Bin,
+    pub bins: Vec<TimeBin>,
+    /// The bin that is being filled. It joins `bins` when it ends.
+    pub(crate) open: TimeBin,
 }
 
 impl Default for Timeline {
     fn default() -> Timeline {
-        Timeline { width: FIRST_WIDTH, bins: Vec::new(), open: Bin::default() }
+        Timeline { width: FIRST_WIDTH, bins: Vec::new(), open: TimeBin::default() }
     }
 }
 
@@ -45,35 +60,42 @@ impl Timeline {
 
     /// Ends the open bin, with the providers' pools as `views` show them.
     pub(crate) fn close(&mut self, views: impl Iterator<Item = FlowView>) {
-        let bin = views.map(Bin::of).fold(std::mem::take(&mut self.open), Bin::merge);
+        let bin = views.map(TimeBin::of).fold(std::mem::take(&mut self.open), TimeBin::merge);
         self.bins.push(bin);
-        if self.bins.len() == MOST_BINS {
+        if self.bins.len() == MAX_BINS {
             self.widen();
         }
     }
 
     /// Makes the bins twice as wide.
     pub fn widen(&mut self) {
-        let merge = |pair: &[Bin]| pair.iter().copied().fold(Bin::default(), Bin::merge);
+        let merge =
+            |pair: &[TimeBin]| pair.iter().copied().fold(TimeBin::default(), TimeBin::merge);
         self.bins = self.bins.chunks(2).map(merge).collect();
         self.width = self.width.saturating_mul(2);
     }
 }
 
-impl Bin {
-    fn of(view: FlowView) -> Bin {
+impl TimeBin {
+    fn of(view: FlowView) -> TimeBin {
+        let org = view.scope(ScopeKind::Organization);
         let level = |meter: Meter| {
-            let bucket = view.scope(ScopeKind::Organization).buckets[meter]?;
+            let bucket = org.buckets[meter]?;
             Some(bucket.level as f64 / bucket.capacity.max(1) as f64)
         };
         let ramp = |meter: Meter| {
-            let (ramp, limit) = (
-                view.scope(ScopeKind::Organization).ramp[meter]?,
-                view.scope(ScopeKind::Organization).buckets[meter]?.per_minute as f64,
-            );
-            Some((ramp.allowed as f64 / limit, ramp.used as f64 / limit))
+            let ramp = org.ramp[meter]?;
+            let limit = org.buckets[meter]?.per_minute as f64;
+            Some(RampShares {
+                allowed: ramp.allowed as f64 / limit,
+                used: ramp.used as f64 / limit,
+            })
         };
-        Bin { levels: PerMeter::from_fn(level), ramps: PerMeter::from_fn(ramp), ..Bin::default() }
+        TimeBin {
+            levels: PerMeter::from_fn(level),
+            ramps: PerMeter::from_fn(ramp),
+            ..TimeBin::default()
+        }
     }
 
     pub(crate) fn count_served(&mut self, wait: Duration) {
@@ -82,12 +104,12 @@ impl Bin {
         self.longest_wait = self.longest_wait.max(wait);
     }
 
-    /// Of two readings, the one that is closer to its limit is kept.
-    fn merge(self, other: Bin) -> Bin {
+    /// Adds up the counts of two bins. Of two readings, the one that is closer to its limit is kept.
+    fn merge(self, other: TimeBin) -> TimeBin {
         let levels = |meter| [self.levels[meter], other.levels[meter]].into_iter().flatten();
         let ramps = |meter| [self.ramps[meter], other.ramps[meter]].into_iter().flatten();
-        let tighter = |a: (f64, f64), b: (f64, f64)| if a.0 - a.1 < b.0 - b.1 { a } else { b };
-        Bin {
+        let tighter = |a: RampShares, b: RampShares| if a.left() < b.left() { a } else { b };
+        TimeBin {
             offered: self.offered + other.offered,
             served: self.served + other.served,
             failed: self.failed + other.failed,

@@ -23,7 +23,8 @@ pub struct Call {
     pub input: u64,
     /// Tokens that are read from the cache, whatever the cache holds.
     pub cached: u64,
-    /// In place of `input` and `cached`: a prompt of which the cache decides.
+    /// If this is set, the cache decides how much of the prompt is read, and `input` and `cached` are
+    /// ignored.
     pub prompt: Option<Prompt>,
     pub output: u64,
     pub max_tokens: u64,
@@ -66,22 +67,24 @@ impl Workers<'_> {
     }
 }
 
-/// The times of callers who are independent of each other, at a mean rate.
+/// The times of a Poisson process, which is how independent callers arrive.
 pub fn at_random(
     seed: u64,
     per_minute: f64,
     during: Range<Duration>,
 ) -> impl Iterator<Item = Duration> {
-    let (mut rng, mut seconds) = (ChaCha8Rng::seed_from_u64(seed), during.start.as_secs_f64());
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    let mut seconds = during.start.as_secs_f64();
     // The world draws from the first stream of the same seed.
     rng.set_stream(1);
     std::iter::from_fn(move || {
+        // The gaps are exponentially distributed. The logarithm is negative, so time moves forward.
         seconds -= rng.random_range(1e-9..1.0_f64).ln() * 60.0 / per_minute;
         Duration::try_from_secs_f64(seconds).ok().filter(|&at| at < during.end)
     })
 }
 
-/// `count` times, equally far apart.
+/// Returns `count` times that are equally far apart.
 pub fn evenly(count: u32, during: Range<Duration>) -> impl Iterator<Item = Duration> {
     (0..count).map(move |number| during.start + (during.end - during.start) * number / count)
 }

@@ -10,7 +10,7 @@ use dripgate_sim::scenario::Scenario;
 fn lesson<const N: usize>(scenario: &str, names: [&str; N], check: impl Fn([&Report; N])) {
     for seed in 0..3 {
         let runs = (scenario.parse::<Scenario>().expect("a scenario").run)(seed);
-        check(names.map(|name| &runs.iter().find(|run| run.0 == name).expect("a run").1));
+        check(names.map(|name| &runs.iter().find(|run| run.name == name).expect("a run").report));
     }
 }
 
@@ -19,7 +19,7 @@ fn failed(report: &Report) -> u64 {
 }
 
 fn quota_used(report: &Report) -> f64 {
-    report.quota_used().map_or(0.0, |(_, share)| share)
+    report.quota_used().map_or(0.0, |used| used.share)
 }
 
 fn is_unhindered(report: &Report) -> bool {

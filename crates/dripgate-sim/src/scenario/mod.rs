@@ -1,8 +1,8 @@
 //! Small runs that each show one lesson.
 
 mod buckets;
-mod herds;
 mod platforms;
+mod surges;
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -15,17 +15,27 @@ use crate::{
     Arrival, ProviderSetup, Report, Setup, Strategy, USUAL_MODEL, Workers, WorkspaceSetup, run,
 };
 
-/// Named runs to compare.
-pub type Runs = Vec<(&'static str, Report)>;
+/// One of the runs that are compared.
+#[derive(Debug)]
+pub struct NamedRun {
+    pub name: &'static str,
+    pub report: Report,
+}
+
+impl NamedRun {
+    pub fn new(name: &'static str, report: Report) -> NamedRun {
+        NamedRun { name, report }
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Scenario {
     pub name: &'static str,
     pub lesson: &'static str,
     /// The traffic, and what sets the runs apart.
-    pub story: &'static str,
-    /// Takes a seed.
-    pub run: fn(u64) -> Runs,
+    pub description: &'static str,
+    /// Makes the scenario's runs from a seed.
+    pub run: fn(u64) -> Vec<NamedRun>,
 }
 
 impl Scenario {
@@ -34,10 +44,10 @@ impl Scenario {
         buckets::QUIET_BURST,
         buckets::SUSTAINED,
         buckets::WORKSPACE_CAP,
-        herds::COLD_STEP,
-        herds::CRON_TICK,
-        herds::RETRY_STORM,
-        herds::COLD_CACHE,
+        surges::COLD_STEP,
+        surges::CRON_TICK,
+        surges::RETRY_STORM,
+        surges::COLD_CACHE,
         platforms::BEDROCK_MAX_TOKENS,
     ];
 }
@@ -47,12 +57,13 @@ impl FromStr for Scenario {
 
     fn from_str(text: &str) -> Result<Scenario, String> {
         let named = |scenario: &Scenario| text.trim().eq_ignore_ascii_case(scenario.name);
-        let expected = || format!("expected one of {}", Self::ALL.map(|s| s.name).join(", "));
+        let expected =
+            || format!("expected one of {}", Self::ALL.map(|scenario| scenario.name).join(", "));
         Scenario::ALL.into_iter().find(named).ok_or_else(expected)
     }
 }
 
-/// One workspace before a new account at `platform`.
+/// One workspace, and a provider with the limits that a new account has at `platform`.
 fn new_account(platform: Platform, seed: u64) -> Setup {
     let model = Catalog::built_in().model_or_unknown(USUAL_MODEL);
     let provider =
@@ -67,13 +78,13 @@ fn replay(setup: &Setup, strategy: Strategy, calls: impl Iterator<Item = Arrival
     run(setup, strategy, calls, Vec::new())
 }
 
-fn work(setup: &Setup, strategy: Strategy, group: Workers) -> Report {
+fn run_workers(setup: &Setup, strategy: Strategy, group: Workers) -> Report {
     run(setup, strategy, std::iter::empty(), vec![group])
 }
 
 /// A run for each of `strategies`, under its name.
-fn each(strategies: &[Strategy], run: impl Fn(Strategy) -> Report) -> Runs {
-    strategies.iter().map(|&strategy| (strategy.name(), run(strategy))).collect()
+fn one_run_each(strategies: &[Strategy], run: impl Fn(Strategy) -> Report) -> Vec<NamedRun> {
+    strategies.iter().map(|&strategy| NamedRun::new(strategy.name(), run(strategy))).collect()
 }
 
 const fn secs(secs: u64) -> Duration {

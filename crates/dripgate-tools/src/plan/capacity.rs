@@ -1,136 +1,178 @@
-//! What one request takes from each bucket, and so how many the limits allow.
+//! What one request takes from each bucket, and so how many requests the limits allow.
+//!
+//! The amounts are not computed here. One request is run through a real engine, and they are read off
+//! its buckets, so that a plan counts as the gateway does.
 
+use dripgate_config::{METERS, MeterKey};
 use dripgate_core::{
-    AdmissionRequest, Decision, Engine, FinalUsage, FlowId, Limits, Meter, PoolId, QueueLimits,
-    Reservation, ScopeKind, ScopeLimits, ScopePolicy, Submission, Time, Tokens,
+    AdmissionRequest, Amount, Decision, Engine, FinalUsage, FlowId, Limits, Meter, PerMeter,
+    PoolId, QueueLimits, RateLimits, Reservation, ScopeKind, ScopeLimits, ScopePolicy, Time,
+    Tokens,
 };
 
-use super::{Quota, Volume, Workload};
-use dripgate_config::{METERS, MeterKey};
+use super::{LimitSource, Volume, Workload};
 
-/// One limit, as a request meets it.
+/// A measured peak that is exactly the limit may come out this far above it.
+const ROUNDING_ERROR: f64 = 1e-9;
+
+/// One limit, and what one request takes from it.
 #[derive(Clone, Copy, Debug)]
-pub struct Bucket {
+pub struct LimitUse {
     pub meter: Meter,
     pub name: &'static str,
     pub limit: Option<u64>,
     /// What a request takes as it starts.
     pub held: u64,
-    /// What it has taken once it has ended.
+    /// What a request has taken once it has ended.
     pub charged: u64,
-    /// No wait makes room for a request.
+    /// The request is larger than the limit, so no wait makes room for it.
     pub never_fits: bool,
 }
 
+/// A workload's request, set against each of its limits.
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
-    pub buckets: [Bucket; 3],
+    pub requests: LimitUse,
+    pub input: LimitUse,
+    pub output: LimitUse,
     pub reservation: Reservation,
 }
 
-impl Bucket {
-    /// Requests a minute; infinite if it limits nothing.
-    pub fn allows(&self) -> f64 {
+impl LimitUse {
+    /// The requests a minute that this limit allows. It is infinite if the limit stops nothing.
+    pub fn max_rate(&self) -> f64 {
+        if self.never_fits {
+            return 0.0;
+        }
         match self.limit {
-            _ if self.never_fits => 0.0,
             Some(limit) if self.charged > 0 => limit as f64 / self.charged as f64,
             _ => f64::INFINITY,
         }
     }
+
+    /// The requests that a full bucket admits at one instant, if it bounds them at all.
+    fn max_burst(&self) -> Option<u64> {
+        if self.never_fits {
+            return Some(0);
+        }
+        self.limit?.checked_div(self.held)
+    }
+
+    /// How long the bucket takes to refill what `requests` need beyond the minute's worth that it
+    /// holds at first.
+    fn refill_minutes(&self, requests: u64) -> f64 {
+        requests as f64 / self.max_rate() - 1.0
+    }
 }
 
 impl Capacity {
-    pub fn of(workload: &Workload, quota: &Quota) -> Capacity {
-        let reservation = quota.platform.reservation(workload.model);
-        let (request, limits) = (request(workload, reservation), quota.limits(workload.model));
-        let [held, charged] = debits(&request, workload.tokens);
-        let buckets = std::array::from_fn(|index| {
-            let MeterKey { meter, key: name } = METERS[index];
-            let alone = std::array::from_fn(|other| limits[other].filter(|_| other == index));
-            let (mut engine, flow) = engine(alone);
-            let Submission { ticket: _, decision } =
-                engine.submit(Time::EPOCH, flow, request.clone());
-            let never_fits = matches!(decision, Some(Decision::Refused(_)));
-            let (limit, held, charged) = (limits[index], held[index], charged[index]);
-            Bucket { meter, name, limit, held, charged, never_fits }
+    pub fn of(workload: &Workload, source: &LimitSource) -> Capacity {
+        let reservation = source.platform.reservation(workload.model);
+        let request = admission_request(workload, reservation);
+        let limits = source.limits(workload.model);
+        let debits = Debits::measure(&request, workload.tokens);
+        let [requests, input, output] = METERS.map(|MeterKey { meter, key }| LimitUse {
+            meter,
+            name: key,
+            limit: limits.get(meter),
+            held: debits.while_running[meter],
+            charged: debits.once_ended[meter],
+            never_fits: never_fits(&request, meter, limits.get(meter)),
         });
-        Capacity { buckets, reservation }
+        Capacity { requests, input, output, reservation }
     }
 
-    /// Requests a minute, for ever.
+    /// The limits, in the order in which they are shown.
+    pub fn limits(&self) -> [&LimitUse; 3] {
+        [&self.requests, &self.input, &self.output]
+    }
+
+    /// The requests a minute that can be kept up for ever.
     pub fn max_rate(&self) -> f64 {
-        self.buckets.iter().map(Bucket::allows).fold(f64::INFINITY, f64::min)
+        self.limits().into_iter().map(LimitUse::max_rate).fold(f64::INFINITY, f64::min)
     }
 
-    /// The requests a minute that `bucket` is offered at its peak.
-    pub fn offered(&self, bucket: &Bucket, volume: Volume) -> Option<f64> {
-        let Volume::Rate { peaks: [requests, input, output], .. } = volume else { return None };
-        Some(match bucket.meter {
-            Meter::Requests => requests,
-            Meter::Output => output,
-            _ if self.reservation == Reservation::None => input,
-            _ => input.max(output),
+    /// The requests a minute that `limit` is offered at its peak, if the volume is a rate.
+    pub fn offered(&self, limit: &LimitUse, volume: Volume) -> Option<f64> {
+        let Volume::Rate { peaks, .. } = volume else { return None };
+        Some(match limit.meter {
+            Meter::Requests => peaks.requests,
+            Meter::Output => peaks.output,
+            _ if self.reservation == Reservation::None => peaks.input,
+            // A quota that reserves `max_tokens` counts output on its input bucket too.
+            _ => peaks.input.max(peaks.output),
         })
     }
 
-    /// The share of `bucket`'s limit that `volume` asks for. With no rate, it asks for all that fit.
-    pub fn load(&self, bucket: &Bucket, volume: Volume) -> f64 {
-        match bucket.never_fits {
-            true => f64::INFINITY,
-            false => self.offered(bucket, volume).unwrap_or(self.max_rate()) / bucket.allows(),
+    /// The share of `limit` that `volume` asks for. A volume with no rate asks for all that fit.
+    pub fn load(&self, limit: &LimitUse, volume: Volume) -> f64 {
+        if limit.never_fits {
+            return f64::INFINITY;
         }
+        self.offered(limit, volume).unwrap_or(self.max_rate()) / limit.max_rate()
     }
 
-    /// The bucket that empties first.
-    pub fn binding(&self, volume: Volume) -> &Bucket {
-        let [first, others @ ..] = &self.buckets;
-        let load = |bucket| self.load(bucket, volume);
-        others.iter().fold(first, |most, next| if load(next) > load(most) { next } else { most })
+    /// The limit whose bucket empties first. Of equals, it is the one that is shown first.
+    pub fn binding(&self, volume: Volume) -> &LimitUse {
+        let mut binding = &self.requests;
+        for limit in self.limits() {
+            if self.load(limit, volume) > self.load(binding, volume) {
+                binding = limit;
+            }
+        }
+        binding
     }
 
-    pub fn holds(&self, volume: Volume) -> bool {
-        // A measured peak that is exactly the limit may come out a rounding error above it.
-        self.load(self.binding(volume), volume) <= 1.0 + 1e-9
+    pub fn fits(&self, volume: Volume) -> bool {
+        self.load(self.binding(volume), volume) <= 1.0 + ROUNDING_ERROR
     }
 
     /// The requests that full buckets admit at one instant. Output is debited only later.
-    pub fn at_once(&self) -> u64 {
-        let room = |bucket: &Bucket| match bucket.never_fits {
-            true => Some(0),
-            false => bucket.limit?.checked_div(bucket.held),
-        };
-        self.buckets.iter().filter_map(room).min().unwrap_or(u64::MAX)
+    pub fn max_burst(&self) -> u64 {
+        self.limits().into_iter().filter_map(LimitUse::max_burst).min().unwrap_or(u64::MAX)
     }
 
     /// The requests a minute that are served at the peak.
     pub fn served_rate(&self, workload: &Workload) -> f64 {
-        let offered = self.offered(self.binding(workload.volume), workload.volume);
-        let by_workers = workload.concurrency.map(|most| most as f64 / workload.duration_minutes());
-        offered.into_iter().chain(by_workers).fold(self.max_rate(), f64::min)
+        let mut rate = self.max_rate();
+        if let Some(offered) = self.offered(self.binding(workload.volume), workload.volume) {
+            rate = rate.min(offered);
+        }
+        if let Some(workers) = workload.concurrency {
+            rate = rate.min(workers as f64 / workload.duration_minutes());
+        }
+        rate
     }
 
-    /// Full buckets give a minute's worth for nothing, and the last request still has to run.
+    /// The minutes that a batch takes from full buckets, or `None` if no request fits. It is the
+    /// longest of the times that the limits, the reservations and the caller's workers each need.
     pub fn batch_minutes(&self, workload: &Workload, requests: u64) -> Option<f64> {
-        let (rate, duration) = (self.served_rate(workload), workload.duration_minutes());
+        let rate = self.served_rate(workload);
         if rate == 0.0 {
             return None;
         }
-        let in_waves_of = |size: u64| requests.div_ceil(size.max(1)) as f64 * duration;
-        let refill = |bucket: &Bucket| requests as f64 / bucket.allows() - 1.0;
-        let by_limits = self.buckets.iter().map(refill).fold(0.0, f64::max) + duration;
+        let duration = workload.duration_minutes();
+        let in_groups_of = |size: u64| requests.div_ceil(size.max(1)) as f64 * duration;
 
-        // The reservations of those in flight must be refilled too, unless they go in waves.
-        let [_, input, _] = &self.buckets;
+        // The last request still has to run once the slowest bucket has refilled for it.
+        let refills = self.limits().map(|limit| limit.refill_minutes(requests));
+        let by_limits = refills.into_iter().fold(0.0, f64::max) + duration;
+
+        // The reservations of the requests in flight must be refilled too, unless it is quicker to
+        // start each group of requests when the group before it has given its reservations back.
+        let input = &self.input;
         let reserved = rate * duration * input.held.saturating_sub(input.charged) as f64;
         let for_reserved = input.limit.map_or(0.0, |limit| reserved / limit as f64);
-        let by_reservation = (refill(input) + for_reserved + duration)
-            .min(by_limits - duration + in_waves_of(self.at_once()));
-        let by_workers = workload.concurrency.map_or(0.0, in_waves_of);
+        let overlapping = input.refill_minutes(requests) + for_reserved + duration;
+        let group_by_group = by_limits - duration + in_groups_of(self.max_burst());
+        let by_reservation = overlapping.min(group_by_group);
+
+        let by_workers = workload.concurrency.map_or(0.0, in_groups_of);
         Some(by_limits.max(by_reservation).max(by_workers))
     }
 }
 
-pub fn request(workload: &Workload, reservation: Reservation) -> AdmissionRequest {
+pub fn admission_request(workload: &Workload, reservation: Reservation) -> AdmissionRequest {
     AdmissionRequest {
         tokens: workload.tokens,
         max_tokens: workload.max_tokens(),
@@ -140,31 +182,53 @@ pub fn request(workload: &Workload, reservation: Reservation) -> AdmissionReques
     }
 }
 
-pub fn policy(limits: [Option<u64>; 3]) -> ScopePolicy {
-    let limits = ScopeLimits { pools: Limits::per_minute(limits).into(), ..ScopeLimits::default() };
-    ScopePolicy::from(limits)
+pub fn policy(limits: Limits) -> ScopePolicy {
+    ScopePolicy::from(ScopeLimits { pools: limits.into(), ..ScopeLimits::default() })
 }
 
-/// An engine with full buckets of these limits.
-pub fn engine(limits: [Option<u64>; 3]) -> (Engine, FlowId) {
-    let mut engine = Engine::new(0, QueueLimits::default());
-    let org = engine.add_organization(policy(limits));
-    let workspace = engine.add_scope(org, ScopeKind::Workspace, ScopePolicy::default());
-    let flow = engine.flow(Time::EPOCH, workspace, PoolId(0), None);
-    (engine, flow)
+/// An engine with one flow, whose organization has full buckets.
+pub struct SingleFlow {
+    pub engine: Engine,
+    pub flow: FlowId,
 }
 
-/// What the engine has taken from each bucket while `request` runs, and once it has ended.
-fn debits(request: &AdmissionRequest, tokens: Tokens) -> [[u64; 3]; 2] {
-    let (mut engine, flow) = engine([Some(Tokens::MAX); 3]);
-    let taken = |engine: &Engine| {
-        let levels = engine.levels(Time::EPOCH, flow).organization;
-        METERS.map(|MeterKey { meter, .. }| {
-            levels[meter].map_or(0, |level| level.limit - level.remaining)
-        })
-    };
-    let Submission { ticket, decision: _ } = engine.submit(Time::EPOCH, flow, request.clone());
-    let running = taken(&engine);
-    engine.settle(Time::EPOCH, ticket, &FinalUsage { tokens, ..FinalUsage::default() });
-    [running, taken(&engine)]
+impl SingleFlow {
+    pub fn new(limits: Limits) -> SingleFlow {
+        let mut engine = Engine::new(0, QueueLimits::default());
+        let org = engine.add_organization(policy(limits));
+        let workspace = engine.add_scope(org, ScopeKind::Workspace, ScopePolicy::default());
+        let flow = engine.flow(Time::EPOCH, workspace, PoolId(0), None);
+        SingleFlow { engine, flow }
+    }
+
+    fn taken(&self) -> PerMeter<u64> {
+        let levels = self.engine.levels(Time::EPOCH, self.flow).organization;
+        PerMeter::from_fn(|meter| levels[meter].map_or(0, |level| level.limit - level.remaining))
+    }
+}
+
+/// Whether a full bucket of this one `limit` refuses `request`.
+fn never_fits(request: &AdmissionRequest, meter: Meter, limit: Option<u64>) -> bool {
+    let mut limits = Limits::default();
+    limits.amounts[meter] = limit.map(Amount::PerMinute);
+    let SingleFlow { mut engine, flow } = SingleFlow::new(limits);
+    let submission = engine.submit(Time::EPOCH, flow, request.clone());
+    matches!(submission.decision, Some(Decision::Refused(_)))
+}
+
+/// What the engine has taken from each bucket for one request.
+struct Debits {
+    while_running: PerMeter<u64>,
+    once_ended: PerMeter<u64>,
+}
+
+impl Debits {
+    fn measure(request: &AdmissionRequest, tokens: Tokens) -> Debits {
+        let ample = RateLimits::new(Tokens::MAX, Tokens::MAX, Tokens::MAX);
+        let mut single = SingleFlow::new(Limits::per_minute(ample));
+        let ticket = single.engine.submit(Time::EPOCH, single.flow, request.clone()).ticket;
+        let while_running = single.taken();
+        single.engine.settle(Time::EPOCH, ticket, &FinalUsage { tokens, ..FinalUsage::default() });
+        Debits { while_running, once_ended: single.taken() }
+    }
 }

@@ -1,8 +1,8 @@
-//! Rates, times and money, to the precision that a plan deserves.
+//! Formats rates, times and money, with no more digits than an estimate deserves.
 
 use dripgate_wire::format::grouped;
 
-/// Rounded down, so that what is printed still fits.
+/// The rate is rounded down, so that what is printed still fits the limits.
 pub fn rate(per_minute: f64) -> String {
     match per_minute {
         100.0.. => grouped(per_minute as u64),

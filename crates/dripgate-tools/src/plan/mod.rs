@@ -1,32 +1,33 @@
 //! Says whether a workload fits a quota, and what it will take.
 //!
-//! What a request costs each bucket is read off the engine, and a launch schedule is tried in the
-//! simulator. Only the arithmetic on those figures is done here.
+//! `capacity` reads off the engine what a request costs each bucket, and `launch` tries launch
+//! schedules in the simulator. Only the arithmetic on those figures is done here. `measure` takes a
+//! workload from a trace, and `report` and `json` present the plan.
 
 mod capacity;
 mod figures;
 mod json;
 mod launch;
 mod measure;
+mod paragraphs;
 mod report;
 #[cfg(test)]
 mod tests;
-mod topics;
 
 use std::time::Duration;
 
-use dripgate_core::{Money, Tokens};
+use dripgate_core::{Money, RateLimits, Tokens};
 use dripgate_wire::catalog::{Catalog, Model, Tier};
 use dripgate_wire::platform::Platform;
 use dripgate_wire::price::{self, Modifiers};
 use dripgate_wire::speed;
 
-use self::capacity::{Bucket, Capacity};
-use self::launch::Launch;
-pub use self::measure::{Measured, measure};
+use self::capacity::{Capacity, LimitUse};
+use self::launch::LaunchAdvice;
+pub use self::measure::{MeasuredWorkload, measure};
 
 const MINUTES_PER_MONTH: f64 = 30.0 * 24.0 * 60.0;
-/// The share of a prompt that is supposed cached, where none of it is yet.
+/// To show what caching would gain, this share of an uncached prompt is supposed to be cached.
 const SUPPOSED_CACHED_PERCENT: u64 = 80;
 
 /// Requests that are all alike.
@@ -36,45 +37,50 @@ pub struct Workload {
     pub tokens: Tokens,
     pub max_tokens: Option<u64>,
     pub volume: Volume,
-    /// The most that the caller keeps in flight.
+    /// The most requests that the caller keeps in flight.
     pub concurrency: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Volume {
-    /// As many as fit.
-    Open,
-    /// Requests a minute. `peaks` has the rate that would match the busiest minute in requests,
-    /// in input and in output.
-    Rate {
-        mean: f64,
-        peaks: [f64; 3],
-    },
+    /// The caller sends as many requests as fit.
+    Unbounded,
+    /// The caller offers `mean` requests a minute.
+    Rate { mean: f64, peaks: PeakRates },
+    /// The caller has this many requests to get through.
     Batch(u64),
+}
+
+/// For each limit, the requests a minute of the mean size that would load it as its busiest minute does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PeakRates {
+    pub requests: f64,
+    pub input: f64,
+    pub output: f64,
 }
 
 /// Where the limits come from.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Quota {
+pub struct LimitSource {
     pub platform: Platform,
     pub tier: Option<Tier>,
-    /// Requests, input and output a minute, in place of the tier's or the platform's.
-    pub figures: [Option<u64>; 3],
+    /// The limits that the user gave. Each takes the place of the tier's or the platform's.
+    pub stated: RateLimits,
 }
 
 #[derive(Debug)]
 pub struct Plan {
     workload: Workload,
-    quota: Quota,
+    source: LimitSource,
     capacity: Capacity,
-    launch: Launch,
+    launch: LaunchAdvice,
     /// What was assumed or left out on the way to the workload.
     pub notes: Vec<String>,
 }
 
 impl Volume {
     pub fn steady(rate: f64) -> Volume {
-        Volume::Rate { mean: rate, peaks: [rate; 3] }
+        Volume::Rate { mean: rate, peaks: PeakRates { requests: rate, input: rate, output: rate } }
     }
 }
 
@@ -94,8 +100,8 @@ impl Workload {
 
     /// The cost of one request.
     fn dollars(&self) -> f64 {
-        let (tokens, plain) = (self.tokens, Modifiers::default());
-        dollars(price::worst_case(self.model, tokens, 0, tokens.output, plain))
+        let tokens = self.tokens;
+        dollars(price::worst_case(self.model, tokens, 0, tokens.output, Modifiers::default()))
     }
 
     /// The same prompts with `cache_read` of their tokens cached.
@@ -105,25 +111,36 @@ impl Workload {
     }
 }
 
-impl Quota {
-    /// The tier whose limits lie under the figures, on a platform that has tiers.
+impl LimitSource {
+    /// The tier that gives the limits which are not stated, on a platform that has tiers.
     fn base_tier(&self) -> Option<Tier> {
-        self.platform.capabilities().tiers.then(|| self.tier.unwrap_or(Tier::Start))
+        if self.platform.capabilities().tiers {
+            Some(self.tier.unwrap_or(Tier::Start))
+        } else {
+            None
+        }
     }
 
-    fn limits(&self, model: &Model) -> [Option<u64>; 3] {
+    fn has_stated_limits(&self) -> bool {
+        self.stated != RateLimits::NONE
+    }
+
+    fn limits(&self, model: &Model) -> RateLimits {
         let catalog = Catalog::built_in();
-        let base: [Option<u64>; 3] = match self.base_tier().zip(catalog.pool(&model.pool)) {
-            Some((tier, pool)) => catalog.tier_limits(tier, pool).into(),
-            None => self.platform.default_quota(model, None).into(),
+        let published = match (self.base_tier(), catalog.pool(&model.pool)) {
+            (Some(tier), Some(pool)) => catalog.tier_limits(tier, pool),
+            _ => self.platform.default_quota(model, None),
         };
-        std::array::from_fn(|index| self.figures[index].or(base[index]))
+        self.stated.or(published)
     }
 
-    /// Whoever states figures and no tier may be on any tier.
+    /// The tier's monthly cap in dollars, if it is known.
     fn spend_cap(&self) -> Option<f64> {
-        let is_known = self.tier.is_some() || self.figures == [None; 3];
-        Catalog::built_in().tier_spend_cap(self.base_tier().filter(|_| is_known)?).map(dollars)
+        // A user who states limits and no tier may be on any tier.
+        if self.tier.is_none() && self.has_stated_limits() {
+            return None;
+        }
+        Catalog::built_in().tier_spend_cap(self.base_tier()?).map(dollars)
     }
 }
 
@@ -132,10 +149,10 @@ fn dollars(money: Money) -> f64 {
 }
 
 impl Plan {
-    pub fn new(workload: Workload, quota: Quota) -> Plan {
-        let capacity = Capacity::of(&workload, &quota);
-        let launch = Launch::find(&workload, &quota, &capacity);
-        Plan { workload, quota, capacity, launch, notes: Vec::new() }
+    pub fn new(workload: Workload, source: LimitSource) -> Plan {
+        let capacity = Capacity::of(&workload, &source);
+        let launch = LaunchAdvice::find(&workload, &source, &capacity);
+        Plan { workload, source, capacity, launch, notes: Vec::new() }
     }
 
     /// The requests a minute that will be served, at the peak.
@@ -143,10 +160,10 @@ impl Plan {
         self.capacity.served_rate(&self.workload)
     }
 
-    /// What the workload asks of `bucket` in a minute.
-    fn needed(&self, bucket: &Bucket) -> u64 {
-        let rate = self.capacity.offered(bucket, self.workload.volume).unwrap_or(self.rate());
-        (rate * bucket.charged as f64).round() as u64
+    /// What the workload asks of `limit` in a minute.
+    fn needed(&self, limit: &LimitUse) -> u64 {
+        let rate = self.capacity.offered(limit, self.workload.volume).unwrap_or(self.rate());
+        (rate * limit.charged as f64).round() as u64
     }
 
     /// A batch's time, from full buckets and with no ramp in the way.
@@ -158,39 +175,47 @@ impl Plan {
     /// The cost of a batch, or of 30 days of what a rate offers.
     fn dollars(&self) -> Option<f64> {
         let requests = match self.workload.volume {
-            Volume::Open => return None,
+            Volume::Unbounded => return None,
             Volume::Rate { mean, .. } => mean * MINUTES_PER_MONTH,
             Volume::Batch(requests) => requests as f64,
         };
         Some(requests * self.workload.dollars())
     }
 
-    fn is_within_cap(&self, quota: &Quota) -> bool {
-        self.dollars().zip(quota.spend_cap()).is_none_or(|(cost, cap)| cost <= cap)
+    fn is_within_cap(&self, source: &LimitSource) -> bool {
+        match (self.dollars(), source.spend_cap()) {
+            (Some(cost), Some(cap)) => cost <= cap,
+            _ => true,
+        }
     }
 
-    fn is_within_limits(&self, quota: &Quota) -> bool {
-        Capacity::of(&self.workload, quota).holds(self.workload.volume)
+    fn is_within_limits(&self, source: &LimitSource) -> bool {
+        Capacity::of(&self.workload, source).fits(self.workload.volume)
     }
 
     /// The lowest tier of which `test` is true, on a platform that has tiers.
-    fn lowest_tier(&self, test: impl Fn(&Plan, &Quota) -> bool) -> Option<Tier> {
-        self.quota.base_tier()?;
-        let quota = |tier| Quota { tier: Some(tier), figures: [None; 3], ..self.quota };
-        Tier::ALL.into_iter().find(|&tier| test(self, &quota(tier)))
+    fn lowest_tier(&self, test: impl Fn(&Plan, &LimitSource) -> bool) -> Option<Tier> {
+        self.source.base_tier()?;
+        let source =
+            |tier| LimitSource { tier: Some(tier), stated: RateLimits::NONE, ..self.source };
+        Tier::ALL.into_iter().find(|&tier| test(self, &source(tier)))
     }
 
     fn smallest_tier(&self) -> Option<Tier> {
-        self.lowest_tier(|plan, quota| plan.is_within_limits(quota) && plan.is_within_cap(quota))
+        self.lowest_tier(|plan, source| plan.is_within_limits(source) && plan.is_within_cap(source))
     }
 
-    /// The workload without its cache or, if it has none, with one. `None` for short prompts.
+    /// The workload without its cache or, if it has none, with one. Returns `None` for a
+    /// prompt that is too short to cache.
     fn other_caching(&self) -> Option<Workload> {
         let Workload { tokens, model, .. } = self.workload;
-        let supposed = tokens.input * SUPPOSED_CACHED_PERCENT / 100;
-        match tokens.cache_read {
-            0 => (supposed >= model.cache_minimum).then(|| self.workload.with_cached(supposed)),
-            _ => Some(self.workload.with_cached(0)),
+        if tokens.cache_read > 0 {
+            return Some(self.workload.with_cached(0));
         }
+        let supposed = tokens.input * SUPPOSED_CACHED_PERCENT / 100;
+        if supposed < model.cache_minimum {
+            return None;
+        }
+        Some(self.workload.with_cached(supposed))
     }
 }

@@ -1,69 +1,78 @@
-//! A plan for people: the answer, a table of the limits, then a paragraph for each topic.
+//! A plan as text: the answer, a table of the limits, then a paragraph for each topic.
 
 use std::fmt;
 
 use comfy_table::{CellAlignment, Table, presets};
 use dripgate_core::{Meter, Tokens};
 use dripgate_wire::catalog::Catalog;
-
-use super::capacity::Bucket;
-use super::figures::{money, percent, rate, span};
-use super::{Plan, Volume};
 use dripgate_wire::format::{counted, grouped, hanging};
+
+use super::capacity::LimitUse;
+use super::figures::{money, percent, rate, span};
+use super::paragraphs::Paragraph;
+use super::{Plan, Volume};
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}\n\n{}\n", hanging("", &self.answer()), hanging("", &self.premise()))?;
+        writeln!(f, "{}\n\n{}\n", hanging("", &self.answer()), hanging("", &self.assumptions()))?;
         for line in self.table().lines() {
             writeln!(f, " {}", line.trim_end())?;
         }
         writeln!(f)?;
-        for (title, text) in self.topics() {
+        for Paragraph { title, text } in self.paragraphs() {
             writeln!(f, "{}", hanging(&format!("{title:<10}"), &text))?;
         }
-        if let Some(line) = self.launch.line() {
+        if let Some(line) = self.launch.config_line() {
             writeln!(f, "{:10}{line}", "")?;
         }
-        self.all_notes().iter().try_for_each(|note| writeln!(f, "{}", hanging("Note      ", note)))
+        for note in self.all_notes() {
+            writeln!(f, "{}", hanging("Note      ", &note))?;
+        }
+        Ok(())
     }
 }
 
 impl Plan {
-    /// A bucket's name as the platform has it.
-    pub(super) fn name_of(&self, bucket: &Bucket) -> &'static str {
-        match bucket.meter {
+    /// A limit's name as the platform has it.
+    pub(super) fn name_of(&self, limit: &LimitUse) -> &'static str {
+        match limit.meter {
             Meter::Input => self.capacity.reservation.limit().name(),
-            _ => bucket.name,
+            _ => limit.name,
         }
     }
 
     fn answer(&self) -> String {
         let binding = self.capacity.binding(self.workload.volume);
         if binding.never_fits {
-            let [held, limit] = [binding.held.max(1), binding.limit.unwrap_or(0)].map(grouped);
+            let held = grouped(binding.held.max(1));
+            let limit = grouped(binding.limit.unwrap_or(0));
             let name = self.name_of(binding);
             return format!("It never fits: one request needs {held}, and {name} is {limit}.");
         }
-        let answer = self.against(binding);
-        match self.quota.spend_cap().filter(|_| !self.is_within_cap(&self.quota)) {
-            Some(cap) => format!("{answer} Its cost is over the {} spend cap.", money(cap)),
-            None => answer,
+        let answer = self.answer_for_volume(binding);
+        match self.source.spend_cap() {
+            Some(cap) if !self.is_within_cap(&self.source) => {
+                format!("{answer} Its cost is over the {} spend cap.", money(cap))
+            }
+            _ => answer,
         }
     }
 
-    fn against(&self, binding: &Bucket) -> String {
-        let (capacity, volume) = (&self.capacity, self.workload.volume);
-        let (name, load) = (self.name_of(binding), capacity.load(binding, volume));
+    fn answer_for_volume(&self, binding: &LimitUse) -> String {
+        let capacity = &self.capacity;
+        let volume = self.workload.volume;
+        let name = self.name_of(binding);
+        let load = capacity.load(binding, volume);
         let binds = if self.rate() < capacity.max_rate() { "your concurrency" } else { name };
         let served = rate(self.rate());
         match volume {
-            Volume::Open => format!("Up to {served} requests a minute; {binds} binds."),
+            Volume::Unbounded => format!("Up to {served} requests a minute; {binds} binds."),
             Volume::Batch(requests) => {
-                let (requests, time) =
-                    (counted(requests, "request"), self.minutes().unwrap_or(0.0));
+                let requests = counted(requests, "request");
+                let time = self.minutes().unwrap_or(0.0);
                 format!("{requests} will take {}; {binds} binds, at {served} a minute.", span(time))
             }
-            Volume::Rate { .. } if capacity.holds(volume) => {
+            Volume::Rate { .. } if capacity.fits(volume) => {
                 format!("It fits the rate limits; {name} is the tightest, at {}.", percent(load))
             }
             Volume::Rate { .. } => format!(
@@ -74,16 +83,18 @@ impl Plan {
         }
     }
 
-    fn premise(&self) -> String {
+    fn assumptions(&self) -> String {
         let Tokens { input, cache_read, output, .. } = self.workload.tokens;
-        let base = match self.quota.base_tier() {
+        let base = match self.source.base_tier() {
             Some(tier) => format!("the {} tier", tier.name()),
-            None => format!("{}'s default quota", self.quota.platform),
+            None => format!("{}'s default quota", self.source.platform),
         };
-        let limits = match self.quota.figures {
-            [None, None, None] => base,
-            figures if figures == self.quota.limits(self.workload.model) => "your limits".into(),
-            _ => format!("your limits, and {base} for the rest"),
+        let limits = if !self.source.has_stated_limits() {
+            base
+        } else if self.source.stated == self.source.limits(self.workload.model) {
+            "your limits".to_owned()
+        } else {
+            format!("your limits, and {base} for the rest")
         };
         let [input, cached, output] = [input, cache_read, output].map(grouped);
         let model = &self.workload.model.display_name;
@@ -94,51 +105,52 @@ impl Plan {
         let mut table = Table::new();
         table.load_style(presets::NOTHING);
         table.set_header(["", "limit", "a request", "needed", "used", "requests a minute"]);
-        for bucket in &self.capacity.buckets {
-            let (needed, allows) = (self.needed(bucket), bucket.allows());
-            let used = bucket.limit.filter(|&limit| limit > 0).map(|l| needed as f64 / l as f64);
+        for row in self.capacity.limits() {
+            let needed = self.needed(row);
+            let allows = row.max_rate();
+            let used = match row.limit {
+                Some(limit) if limit > 0 => percent(needed as f64 / limit as f64),
+                _ => "-".to_owned(),
+            };
             table.add_row([
-                self.name_of(bucket).to_owned(),
-                bucket.limit.map_or("none".into(), grouped),
-                grouped(bucket.charged),
+                self.name_of(row).to_owned(),
+                row.limit.map_or("none".into(), grouped),
+                grouped(row.charged),
                 grouped(needed),
-                used.map_or("-".into(), percent),
+                used,
                 if allows.is_finite() { format!("up to {}", rate(allows)) } else { "-".into() },
             ]);
         }
-        table.column_iter_mut().skip(1).for_each(|c| c.set_cell_alignment(CellAlignment::Right));
+        for column in table.column_iter_mut().skip(1) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
         table
     }
 
+    /// The plan's own notes, and then whatever makes its figures doubtful.
     pub(super) fn all_notes(&self) -> Vec<String> {
-        let (model, tokens) = (self.workload.model, self.workload.tokens);
-        let is_stated = self.quota.figures != [None; 3];
-        let is_unpublished = Catalog::built_in().pool(&model.pool).is_some_and(|pool| pool.assumed);
-        let is_tiered = self.quota.base_tier().is_some();
-        let [minimum, most] = [model.cache_minimum, model.max_output].map(grouped);
-        let doubts = [
-            (
-                (1..model.cache_minimum).contains(&tokens.cache_read),
-                format!(
-                    "This model caches no prefix under {minimum} tokens; a shorter one is input."
-                ),
-            ),
-            (
-                self.workload.max_tokens() > model.max_output,
-                format!("This model generates at most {most} tokens in one reply."),
-            ),
-            (
-                is_tiered && is_unpublished && !is_stated,
-                "This model's limits are unpublished, so these are assumed.".to_owned(),
-            ),
-            (
-                !is_tiered && !is_stated,
-                "Quotas differ by account, and some defaults are assumed. Give yours with --rpm, \
-                 --itpm and --otpm."
-                    .to_owned(),
-            ),
-        ];
-        let doubts = doubts.into_iter().filter_map(|(holds, note)| holds.then_some(note));
-        self.notes.iter().cloned().chain(doubts).collect()
+        let model = self.workload.model;
+        let mut notes = self.notes.clone();
+        if (1..model.cache_minimum).contains(&self.workload.tokens.cache_read) {
+            let minimum = grouped(model.cache_minimum);
+            notes.push(format!(
+                "This model caches no prefix under {minimum} tokens; a shorter one is input."
+            ));
+        }
+        if self.workload.max_tokens() > model.max_output {
+            let most = grouped(model.max_output);
+            notes.push(format!("This model generates at most {most} tokens in one reply."));
+        }
+        if self.source.has_stated_limits() {
+            return notes;
+        }
+        if self.source.base_tier().is_none() {
+            let note = "Quotas differ by account, and some defaults are assumed. Give yours with \
+                        --rpm, --itpm and --otpm.";
+            notes.push(note.to_owned());
+        } else if Catalog::built_in().pool(&model.pool).is_some_and(|pool| pool.assumed) {
+            notes.push("This model's limits are unpublished, so these are assumed.".to_owned());
+        }
+        notes
     }
 }

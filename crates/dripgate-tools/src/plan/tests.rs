@@ -1,29 +1,37 @@
+//! Proves that a plan's figures agree with the simulator and the engine, and that its text says
+//! what follows from them.
+
 use std::collections::VecDeque;
 
+use dripgate_config::{Config, Role};
 use dripgate_core::{
-    Decision, FinalUsage, MINUTE, Meter, RampPolicy, ScopePolicy, Submission, Time,
+    Decision, FinalUsage, Limits, MINUTE, Meter, RampPolicy, ScopePolicy, Submission, Time,
 };
 use dripgate_sim::{Call, Report, Setup, Strategy, Workers, WorkspaceSetup};
 use serde_json::json;
 
+use super::capacity::SingleFlow;
 use super::*;
 use crate::trace::Trace;
-use dripgate_config::{Config, Role};
 
 const SONNET: &str = "claude-sonnet-4-5";
 
-fn workload(model: &str, [input, cache_read, output]: [u64; 3], volume: Volume) -> Workload {
+fn uncached(input: u64, output: u64) -> Tokens {
+    Tokens { input, output, ..Tokens::default() }
+}
+
+fn workload(model: &str, tokens: Tokens, volume: Volume) -> Workload {
     Workload {
         model: Catalog::built_in().model(model).unwrap(),
-        tokens: Tokens { input, cache_read, output, cache_write: 0 },
+        tokens,
         max_tokens: None,
         volume,
         concurrency: None,
     }
 }
 
-fn on_start(model: &str, tokens: [u64; 3], volume: Volume) -> Plan {
-    Plan::new(workload(model, tokens, volume), Quota::default())
+fn on_start_tier(model: &str, tokens: Tokens, volume: Volume) -> Plan {
+    Plan::new(workload(model, tokens, volume), LimitSource::default())
 }
 
 #[track_caller]
@@ -49,13 +57,17 @@ fn simulate(plan: &Plan, setup: &Setup, requests: usize) -> Report {
     dripgate_sim::run(setup, Strategy::Dripgate, std::iter::empty(), vec![group])
 }
 
+fn limits(plan: &Plan) -> Limits {
+    Limits::per_minute(plan.source.limits(plan.workload.model))
+}
+
 fn provider(plan: &Plan) -> ScopePolicy {
-    capacity::policy(plan.quota.limits(plan.workload.model))
+    capacity::policy(limits(plan))
 }
 
 #[test]
 fn a_batch_on_start_is_bound_by_output_and_stopped_by_the_cap() {
-    let plan = on_start(SONNET, [2_000, 0, 500], Volume::Batch(100_000));
+    let plan = on_start_tier(SONNET, uncached(2_000, 500), Volume::Batch(100_000));
     let answer = plan.to_json();
     assert_eq!(answer["binding"], "otpm");
     assert_eq!(answer["max_requests_per_minute"], 800);
@@ -68,9 +80,13 @@ fn a_batch_on_start_is_bound_by_output_and_stopped_by_the_cap() {
 
 #[test]
 fn agrees_with_the_simulator_whichever_limit_binds() {
-    let cases = [([200, 0, 50], "rpm"), ([5_000, 0, 100], "itpm"), ([2_000, 0, 500], "otpm")];
+    let cases = [
+        (uncached(200, 50), "rpm"),
+        (uncached(5_000, 100), "itpm"),
+        (uncached(2_000, 500), "otpm"),
+    ];
     for (tokens, binding) in cases {
-        let plan = on_start(SONNET, tokens, Volume::Batch(20_000));
+        let plan = on_start_tier(SONNET, tokens, Volume::Batch(20_000));
         assert_eq!(plan.to_json()["binding"], binding);
         let mut setup = Setup::new(provider(&plan), vec![WorkspaceSetup::named("batch")]);
         let whole = simulate(&plan, &setup, 20_000);
@@ -85,13 +101,14 @@ fn agrees_with_the_simulator_whichever_limit_binds() {
 
 /// The minutes that a caller takes who sends each request the moment that the engine admits it.
 fn minutes_on_the_engine(plan: &Plan, mut requests: u64) -> f64 {
-    let (mut engine, flow) = capacity::engine(plan.quota.limits(plan.workload.model));
-    let request = capacity::request(&plan.workload, plan.capacity.reservation);
-    let outcome = FinalUsage { tokens: plan.workload.tokens, ..FinalUsage::default() };
-    let (mut now, mut running) = (Time::EPOCH, VecDeque::new());
+    let SingleFlow { mut engine, flow } = SingleFlow::new(limits(plan));
+    let request = capacity::admission_request(&plan.workload, plan.capacity.reservation);
+    let usage = FinalUsage { tokens: plan.workload.tokens, ..FinalUsage::default() };
+    let mut now = Time::EPOCH;
+    let mut running = VecDeque::new();
     while requests > 0 {
         while let Some((_, ticket)) = running.pop_front_if(|(end, _)| *end <= now) {
-            engine.settle(now, ticket, &outcome);
+            engine.settle(now, ticket, &usage);
         }
         match engine.submit(now, flow, request.clone()) {
             Submission { ticket, decision: Some(Decision::Admitted(_)) } => {
@@ -105,9 +122,13 @@ fn minutes_on_the_engine(plan: &Plan, mut requests: u64) -> f64 {
 }
 
 fn on_bedrock(platform: Platform, volume: Volume, concurrency: Option<u64>) -> Plan {
-    let workload = workload(SONNET, [2_000, 1_500, 500], volume);
-    let quota = Quota { platform, tier: None, figures: [None, Some(1_000_000), None] };
-    Plan::new(Workload { max_tokens: Some(32_000), concurrency, ..workload }, quota)
+    let workload = workload(SONNET, Tokens { cache_read: 1_500, ..uncached(2_000, 500) }, volume);
+    let source = LimitSource {
+        platform,
+        tier: None,
+        stated: RateLimits { itpm: Some(1_000_000), ..RateLimits::NONE },
+    };
+    Plan::new(Workload { max_tokens: Some(32_000), concurrency, ..workload }, source)
 }
 
 #[test]
@@ -122,56 +143,68 @@ fn agrees_with_the_engine_where_max_tokens_is_reserved() {
 fn bedrock_holds_max_tokens_and_burns_output_down() {
     let plan = on_bedrock(Platform::BedrockRuntime, Volume::steady(100.0), Some(40));
     assert_says(&plan, &["holds 35,500 of tpm", "charged 4,500", "142% of the quota", "Up to 28"]);
-    assert_eq!(plan.launch, Launch::Moot);
+    assert_eq!(plan.launch, LaunchAdvice::NotApplicable);
 }
 
 #[test]
 fn a_rate_is_set_against_each_limit_and_each_tier() {
-    let plan = on_start(SONNET, [10_000, 0, 100], Volume::steady(300.0));
+    let plan = on_start_tier(SONNET, uncached(10_000, 100), Volume::steady(300.0));
     let answer = plan.to_json();
     assert_eq!(answer["needed"], json!({"rpm": 300, "itpm": 3_000_000, "otpm": 30_000}));
     assert_eq!([&answer["within_limits"], &answer["minutes"]], [&json!(false), &json!(null)]);
     assert_says(&plan, &["needs 150% of itpm", "empty in 2 min", "build has the rate limits"]);
     assert_says(&plan, &["80% of each prompt cached: 1,000 a minute instead of 200"]);
-    assert_says(&on_start(SONNET, [10_000, 0, 100], Volume::steady(200.0)), &["It fits", "100%"]);
+    assert_says(
+        &on_start_tier(SONNET, uncached(10_000, 100), Volume::steady(200.0)),
+        &["It fits", "100%"],
+    );
 }
 
 #[test]
 fn few_workers_bind_before_any_limit() {
-    let batch = workload(SONNET, [2_000, 0, 500], Volume::Batch(750));
-    let plan = Plan::new(Workload { concurrency: Some(10), ..batch }, Quota::default());
+    let batch = workload(SONNET, uncached(2_000, 500), Volume::Batch(750));
+    let plan = Plan::new(Workload { concurrency: Some(10), ..batch }, LimitSource::default());
     assert_says(&plan, &["will take 8 min; your concurrency binds, at 93.7 a minute"]);
 }
 
 #[test]
 fn cache_reads_count_only_where_the_model_counts_them() {
-    let rate = |model| on_start(model, [2_000, 8_000, 10], Volume::Open).capacity.max_rate();
+    let rate = |model| {
+        on_start_tier(model, Tokens { cache_read: 8_000, ..uncached(2_000, 10) }, Volume::Unbounded)
+            .capacity
+            .max_rate()
+    };
     assert_eq!([rate(SONNET), rate("claude-3-5-haiku-20241022")], [1_000.0, 10.0]);
 }
 
 #[test]
 fn a_request_over_a_limit_never_fits() {
-    let plan = on_start("claude-fable-5-2", [600_000, 0, 100], Volume::Batch(5));
+    let plan = on_start_tier("claude-fable-5-2", uncached(600_000, 100), Volume::Batch(5));
     assert_says(&plan, &["It never fits: one request needs 600,000", "build is the smallest"]);
     assert_eq!(plan.minutes(), None);
-    let shut = Quota { figures: [None, None, Some(0)], ..Quota::default() };
-    let answer = Plan::new(workload(SONNET, [1, 0, 0], Volume::Open), shut).to_json();
+    let shut = LimitSource {
+        stated: RateLimits { otpm: Some(0), ..RateLimits::NONE },
+        ..LimitSource::default()
+    };
+    let answer = Plan::new(workload(SONNET, uncached(1, 0), Volume::Unbounded), shut).to_json();
     assert_eq!(answer["binding"], "otpm");
     assert_eq!(answer["max_requests_per_minute"], 0);
 }
 
 #[test]
 fn the_launch_line_loads_and_gets_past_the_ramp_at_full_size() {
-    for tokens in [[2_000, 0, 500], [20_000, 0, 50], [1_000, 0, 100]] {
-        let plan = on_start("claude-sonnet-5-5", tokens, Volume::Open);
-        let text = format!("[upstreams.a]\n[orgs.a.workspaces.a]\n{}", plan.launch.line().unwrap());
+    for tokens in [uncached(2_000, 500), uncached(20_000, 50), uncached(1_000, 100)] {
+        let plan = on_start_tier("claude-sonnet-5-5", tokens, Volume::Unbounded);
+        let text =
+            format!("[upstreams.a]\n[orgs.a.workspaces.a]\n{}", plan.launch.config_line().unwrap());
         let config = Config::parse(&text, "a.toml".as_ref(), Role::Gateway).unwrap();
         let refusals = |launch| {
             let ramped = ScopePolicy { ramp: Some(RampPolicy::default()), ..provider(&plan) };
             let mut setup = Setup::new(ramped, vec![WorkspaceSetup::named("launched")]);
             setup.gateway.limits.others = provider(&plan).limits.pools.others;
             setup.workspaces[0].at_gateway.launch = launch;
-            (setup.phase, setup.measured) = (MINUTE / 6, Duration::ZERO..15 * MINUTE);
+            setup.phase = MINUTE / 6;
+            setup.measured = Duration::ZERO..15 * MINUTE;
             simulate(&plan, &setup, usize::MAX).upstream_429s
         };
         assert!(refusals(None) > 0, "{tokens:?}");
@@ -182,7 +215,10 @@ fn the_launch_line_loads_and_gets_past_the_ramp_at_full_size() {
 #[test]
 fn light_traffic_and_small_batches_need_no_launch() {
     for volume in [Volume::steady(100.0), Volume::Batch(50)] {
-        assert_eq!(on_start(SONNET, [2_000, 0, 500], volume).launch, Launch::Needless);
+        assert_eq!(
+            on_start_tier(SONNET, uncached(2_000, 500), volume).launch,
+            LaunchAdvice::NotNeeded
+        );
     }
 }
 
@@ -202,11 +238,14 @@ fn a_log_is_measured_by_pool_and_by_its_busiest_minutes() {
         let trace = Trace::from_reader("log", std::io::Cursor::new(log.concat())).unwrap();
         measure(trace, Catalog::built_in().model(wanted)).unwrap()
     };
-    let Measured { model, tokens, volume, notes, .. } = read("");
+    let MeasuredWorkload { model, tokens, volume, notes, .. } = read("");
     assert_eq!(model.unwrap().display_name, "Claude Sonnet 4.5");
-    assert_eq!(volume, Volume::Rate { mean: 20.0, peaks: [30.0, 32.5, 30.0] });
+    assert_eq!(
+        volume,
+        Volume::Rate { mean: 20.0, peaks: PeakRates { requests: 30.0, input: 32.5, output: 30.0 } }
+    );
     assert!(notes.concat().contains("Left out 5 requests"), "{notes:?}");
-    let plan = on_start(SONNET, [tokens.input, tokens.cache_read, tokens.output], volume);
+    let plan = on_start_tier(SONNET, tokens, volume);
     assert_eq!(plan.to_json()["needed"], json!({"rpm": 30, "itpm": 130_000, "otpm": 3_000}));
     assert_eq!(read("claude-opus-5").tokens.input, 7);
 }

@@ -1,4 +1,4 @@
-//! A comparison for programs.
+//! A comparison as JSON.
 
 use dripgate_sim::{Report, WorkspaceReport};
 use serde_json::{Map, Value, json};
@@ -7,7 +7,7 @@ use super::Comparison;
 
 impl Comparison {
     pub fn to_json(&self) -> Value {
-        let runs = self.runs.iter().map(|(name, report)| ((*name).to_owned(), of_run(report)));
+        let runs = self.runs.iter().map(|run| (run.name.to_owned(), of_run(&run.report)));
         json!({"strategies": Map::from_iter(runs), "notes": self.notes})
     }
 }
@@ -15,13 +15,13 @@ impl Comparison {
 fn of_run(report: &Report) -> Value {
     let rounded = |figure: f64| (figure * 1e4).round() / 1e4;
     let workspaces =
-        report.workspaces.iter().map(|workspace| (workspace.name.clone(), of_team(workspace)));
-    let (binding, quota_used) = report.quota_used().unzip();
-    let mut run = of_team(&report.all_workspaces());
+        report.workspaces.iter().map(|workspace| (workspace.name.clone(), of_workspace(workspace)));
+    let busiest = report.quota_used();
+    let mut run = of_workspace(&report.all_workspaces());
     run["upstream_429s"] = report.upstream_429s.into();
     run["upstream_529s"] = report.upstream_529s.into();
-    run["quota_used"] = rounded(quota_used.unwrap_or(0.0)).into();
-    run["binding"] = binding.map(|limit| limit.name()).into();
+    run["quota_used"] = rounded(busiest.map_or(0.0, |used| used.share)).into();
+    run["binding"] = busiest.map(|used| used.limit.name()).into();
     run["minutes"] = rounded(report.span.as_secs_f64() / 60.0).into();
     run["cache_creation_input_tokens"] = report.cache_writes.into();
     run["cache_read_input_tokens"] = report.cache_reads.into();
@@ -29,7 +29,7 @@ fn of_run(report: &Report) -> Value {
     run
 }
 
-fn of_team(workspace: &WorkspaceReport) -> Value {
+fn of_workspace(workspace: &WorkspaceReport) -> Value {
     json!({
         "requests": workspace.requests,
         "served": workspace.served,

@@ -1,31 +1,33 @@
 //! Replays traffic in virtual time, and compares what becomes of it under each strategy.
 //!
-//! The runs themselves are `dripgate_sim`'s. This module sets them up and presents them.
+//! The runs themselves are `dripgate_sim`'s. `run_setup` describes the provider and the gateway,
+//! `trace_mapper` turns records into calls, and `runner` feeds those to each strategy. `tables`,
+//! `json` and `page` present the result.
 
-mod cast;
-mod drive;
 mod json;
 mod page;
-mod stage;
+mod run_setup;
+mod runner;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod trace_mapper;
 
 use std::fmt;
 
-use dripgate_sim::Report;
-use dripgate_sim::scenario::Scenario;
-
-pub use self::drive::{Traffic, Volume, compare};
-pub use self::stage::{Overrides, Stage};
+use dripgate_sim::scenario::{NamedRun, Scenario};
 use dripgate_wire::format::hanging;
 
-/// Runs to look at side by side.
+pub use self::run_setup::{ProviderFlags, RunSetup};
+pub use self::runner::{TrafficSource, compare};
+pub use self::trace_mapper::CallFlags;
+
+/// Runs to classes at side by side.
 pub struct Comparison {
     title: String,
-    /// What was run, a paragraph each.
+    /// The paragraphs that say what was run.
     setup: Vec<String>,
-    runs: Vec<(&'static str, Report)>,
+    runs: Vec<NamedRun>,
     /// What was assumed or left out.
     pub notes: Vec<String>,
 }
@@ -33,7 +35,7 @@ pub struct Comparison {
 impl Comparison {
     pub fn of_scenario(scenario: &Scenario, seed: u64) -> Comparison {
         let runs = (scenario.run)(seed);
-        let setup = vec![scenario.story.to_owned(), tables::quotas(&runs)];
+        let setup = vec![scenario.description.to_owned(), tables::quotas(&runs)];
         Comparison { title: scenario.lesson.to_owned(), setup, runs, notes: Vec::new() }
     }
 }
@@ -44,11 +46,14 @@ impl fmt::Display for Comparison {
         for paragraph in &self.setup {
             writeln!(f, "{}", hanging("", &printable(paragraph)))?;
         }
-        self.tables().try_for_each(|table| write!(f, "\n{table}"))
+        for table in self.tables() {
+            write!(f, "\n{table}")?;
+        }
+        Ok(())
     }
 }
 
-/// A name from a trace cannot move the terminal's cursor.
+/// Replaces control characters, so that a name from a trace cannot move the terminal's cursor.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }

@@ -5,110 +5,139 @@ use std::time::Duration;
 
 use comfy_table::{CellAlignment, presets};
 use dripgate_core::Limit;
-use dripgate_sim::{Quota, Report, WorkspaceReport};
-
-use super::{Comparison, printable};
+use dripgate_sim::scenario::NamedRun;
+use dripgate_sim::{PoolUsage, Report, WorkspaceReport};
 use dripgate_wire::format::grouped;
 
-pub(super) struct Table(pub Vec<Column>);
+use super::{Comparison, printable};
+
+pub(super) struct Table {
+    pub columns: Vec<Column>,
+}
 
 pub(super) struct Column {
     pub heading: &'static str,
+    /// Figures are aligned to the right.
     pub is_figure: bool,
     pub cells: Vec<String>,
 }
 
-fn column(heading: &'static str, cells: impl Iterator<Item = String>) -> Column {
+fn figure_column(heading: &'static str, cells: impl Iterator<Item = String>) -> Column {
     Column { heading, is_figure: true, cells: cells.collect() }
 }
 
-fn words(heading: &'static str, cells: impl Iterator<Item = String>) -> Column {
-    Column { is_figure: false, ..column(heading, cells) }
+fn text_column(heading: &'static str, cells: impl Iterator<Item = String>) -> Column {
+    Column { is_figure: false, ..figure_column(heading, cells) }
 }
 
-fn outcomes(workspaces: &[&WorkspaceReport]) -> [Column; 4] {
+fn outcome_columns(workspaces: &[&WorkspaceReport]) -> [Column; 4] {
     [
-        column("served", workspaces.iter().map(|workspace| grouped(workspace.served))),
-        column("failed", workspaces.iter().map(|workspace| grouped(workspace.failed))),
-        column("wait p50", workspaces.iter().map(|workspace| span(workspace.wait_at(0.5)))),
-        column("wait p99", workspaces.iter().map(|workspace| span(workspace.wait_at(0.99)))),
+        figure_column("served", workspaces.iter().map(|workspace| grouped(workspace.served))),
+        figure_column("failed", workspaces.iter().map(|workspace| grouped(workspace.failed))),
+        figure_column("wait p50", workspaces.iter().map(|workspace| span(workspace.wait_at(0.5)))),
+        figure_column("wait p99", workspaces.iter().map(|workspace| span(workspace.wait_at(0.99)))),
     ]
 }
 
 impl Comparison {
-    pub(super) fn tables(&self) -> impl Iterator<Item = Table> {
-        let has_workspaces = self.runs.iter().any(|(_, report)| report.workspaces.len() > 1);
-        std::iter::once(self.by_run()).chain(has_workspaces.then(|| self.by_workspace()))
+    pub(super) fn tables(&self) -> Vec<Table> {
+        let mut tables = vec![self.by_run()];
+        if self.runs.iter().any(|run| run.report.workspaces.len() > 1) {
+            tables.push(self.by_workspace());
+        }
+        tables
     }
 
     fn by_run(&self) -> Table {
-        let reports = || self.runs.iter().map(|(_, report)| report);
-        let count =
-            |heading, of: fn(&Report) -> u64| column(heading, reports().map(of).map(grouped));
-        let if_any = |heading, of: fn(&Report) -> u64| {
-            reports().any(|report| of(report) > 0).then(|| count(heading, of))
+        let reports = || self.runs.iter().map(|run| &run.report);
+        let count = |heading, of: fn(&Report) -> u64| {
+            figure_column(heading, reports().map(of).map(grouped))
         };
         let totals: Vec<_> = reports().map(Report::all_workspaces).collect();
-        let [served, failed, median, tail] = outcomes(&totals.iter().collect::<Vec<_>>());
+        let [served, failed, wait_p50, wait_p99] =
+            outcome_columns(&totals.iter().collect::<Vec<_>>());
 
-        let mut columns =
-            vec![words("run", self.runs.iter().map(|run| run.0.into())), served, failed];
+        let names = text_column("run", self.runs.iter().map(|run| run.name.into()));
+        let mut columns = vec![names, served, failed];
         columns.push(count("429s", |report| report.upstream_429s));
-        columns.extend(if_any("529s", |report| report.upstream_529s));
-        columns.extend(if_any("cache writes", |report| report.cache_writes));
-        columns.extend([column("quota used", reports().map(quota_used)), median, tail]);
-        columns.push(column("took", reports().map(|report| span(report.span))));
-        columns.push(words("held by", reports().map(main_reason)));
-        Table(columns)
+        if reports().any(|report| report.upstream_529s > 0) {
+            columns.push(count("529s", |report| report.upstream_529s));
+        }
+        if reports().any(|report| report.cache_writes > 0) {
+            columns.push(count("cache writes", |report| report.cache_writes));
+        }
+        columns.push(figure_column("quota used", reports().map(quota_used)));
+        columns.extend([wait_p50, wait_p99]);
+        columns.push(figure_column("took", reports().map(|report| span(report.span))));
+        columns.push(text_column("held by", reports().map(main_reason)));
+        Table { columns }
     }
 
     fn by_workspace(&self) -> Table {
-        let mut rows: Vec<(&str, &WorkspaceReport)> = Vec::new();
-        for (run, report) in &self.runs {
-            rows.extend(report.workspaces.iter().map(|workspace| (*run, workspace)));
+        struct Row<'a> {
+            run: &'static str,
+            workspace: &'a WorkspaceReport,
         }
-        rows.sort_by_key(|(_, workspace)| &workspace.name);
-        let names = [
-            words("workspace", rows.iter().map(|(_, workspace)| printable(&workspace.name))),
-            words("run", rows.iter().map(|&(run, _)| run.into())),
+        let mut rows = Vec::new();
+        for run in &self.runs {
+            for workspace in &run.report.workspaces {
+                rows.push(Row { run: run.name, workspace });
+            }
+        }
+        rows.sort_by_key(|row| &row.workspace.name);
+        let mut columns = vec![
+            text_column("workspace", rows.iter().map(|row| printable(&row.workspace.name))),
+            text_column("run", rows.iter().map(|row| row.run.into())),
         ];
-        let workspaces: Vec<_> = rows.iter().map(|&(_, workspace)| workspace).collect();
-        Table(names.into_iter().chain(outcomes(&workspaces)).collect())
+        let workspaces: Vec<_> = rows.iter().map(|row| row.workspace).collect();
+        columns.extend(outcome_columns(&workspaces));
+        Table { columns }
     }
 }
 
 impl Table {
     pub fn rows(&self) -> impl Iterator<Item = impl Iterator<Item = (&Column, &str)>> {
-        let length = self.0.first().map_or(0, |column| column.cells.len());
-        (0..length).map(|row| self.0.iter().map(move |column| (column, column.cells[row].as_str())))
+        let length = self.columns.first().map_or(0, |column| column.cells.len());
+        (0..length)
+            .map(|row| self.columns.iter().map(move |column| (column, column.cells[row].as_str())))
     }
 }
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut table = comfy_table::Table::new();
-        table.load_style(presets::NOTHING).set_header(self.0.iter().map(|column| column.heading));
+        table
+            .load_style(presets::NOTHING)
+            .set_header(self.columns.iter().map(|column| column.heading));
         table.add_rows(self.rows().map(|row| row.map(|(_, cell)| cell)));
-        for (drawn, column) in table.column_iter_mut().zip(&self.0) {
+        for (drawn, column) in table.column_iter_mut().zip(&self.columns) {
             drawn.set_padding((0, 2));
             if column.is_figure {
                 drawn.set_cell_alignment(CellAlignment::Right);
             }
         }
-        table.lines().try_for_each(|line| writeln!(f, "{}", line.trim_end()))
+        for line in table.lines() {
+            writeln!(f, "{}", line.trim_end())?;
+        }
+        Ok(())
     }
 }
 
-/// The limits of the pools that were called.
-pub(super) fn quotas(runs: &[(&str, Report)]) -> String {
-    let of_pool = |quota: &Quota| {
-        let buckets = quota.buckets.present();
-        let limits =
-            buckets.map(|(m, b)| format!("{} {}", grouped(b.per_minute), unit(quota.limit(m))));
-        format!("The {} pool has {}.", quota.pool, limits.collect::<Vec<_>>().join(", "))
+/// Says what limits the pools have, going by the run that called the most pools.
+pub(super) fn quotas(runs: &[NamedRun]) -> String {
+    let Some(run) = runs.iter().max_by_key(|run| run.report.quotas.len()) else {
+        return String::new();
     };
-    let called = runs.iter().map(|(_, report)| &report.quotas).max_by_key(|quotas| quotas.len());
-    called.into_iter().flatten().map(of_pool).collect::<Vec<_>>().join(" ")
+    let sentences: Vec<String> = run.report.quotas.iter().map(describe_limits).collect();
+    sentences.join(" ")
+}
+
+fn describe_limits(usage: &PoolUsage) -> String {
+    let mut limits = Vec::new();
+    for (meter, bucket) in usage.buckets.present() {
+        limits.push(format!("{} {}", grouped(bucket.per_minute), unit(usage.limit(meter))));
+    }
+    format!("The {} pool has {}.", usage.pool, limits.join(", "))
 }
 
 pub(super) fn unit(limit: Limit) -> String {
@@ -116,10 +145,13 @@ pub(super) fn unit(limit: Limit) -> String {
 }
 
 fn quota_used(report: &Report) -> String {
-    let shown = |(limit, share): (Limit, f64)| format!("{:.0}% {}", share * 100.0, unit(limit));
-    report.quota_used().map_or("-".into(), shown)
+    match report.quota_used() {
+        Some(used) => format!("{:.0}% {}", used.share * 100.0, unit(used.limit)),
+        None => "-".into(),
+    }
 }
 
+/// The reason for which the most calls were delayed or refused.
 fn main_reason(report: &Report) -> String {
     match report.held_by.iter().max_by_key(|&(_, count)| count) {
         None => "-".into(),

@@ -1,27 +1,31 @@
+//! Proves that flags, configurations and traces reach the simulator as they should, and that the
+//! output is repeatable, bounded and safe to show.
+
 use std::io::Cursor;
 
+use dripgate_config::Config;
+use dripgate_core::RateLimits;
 use dripgate_sim::Strategy::{self, Dripgate, Sdk};
 use dripgate_wire::platform::Platform;
 use serde_json::Value;
 
 use super::*;
-use crate::trace::{Record, Trace};
-use dripgate_config::Config;
+use crate::trace::{Trace, TraceRecord};
 
-fn limited(figures: [Option<u64>; 3]) -> Stage {
-    Stage::new(Overrides { figures, ..Overrides::default() }, None).unwrap()
+fn limited(limits: RateLimits) -> RunSetup {
+    RunSetup::new(ProviderFlags { limits, ..ProviderFlags::default() }, None).unwrap()
 }
 
-fn configured(text: &str, flags: Overrides) -> Stage {
+fn configured(text: &str, flags: ProviderFlags) -> RunSetup {
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join("d.toml"), text).unwrap();
     let config = Config::load_for_simulation(&dir.path().join("d.toml")).unwrap();
-    Stage::new(flags, Some(&config)).unwrap()
+    RunSetup::new(flags, Some(&config)).unwrap()
 }
 
-fn trace(text: &str, scale: f64) -> Volume {
+fn trace(text: &str, scale: f64) -> TrafficSource {
     let trace = Box::new(Trace::from_reader("<t>", Cursor::new(text.to_owned())).unwrap());
-    Volume::Trace { trace, scale }
+    TrafficSource::Trace { trace, scale }
 }
 
 /// Ten minutes of `row`, once a second, under `header`.
@@ -30,21 +34,25 @@ fn steady(header: &str, row: impl Fn(u64) -> String) -> String {
     format!("time_s,input_tokens,output_tokens{header}\n{}", rows.collect::<String>())
 }
 
-fn batch(input: u64, output: u64, requests: u64) -> Volume {
-    Volume::Batch { like: Record { input, output, ..Record::default() }, requests, workers: None }
+fn batch(input: u64, output: u64, requests: u64) -> TrafficSource {
+    TrafficSource::Batch {
+        template: TraceRecord { input, output, ..TraceRecord::default() },
+        requests,
+        workers: None,
+    }
 }
 
-fn run(stage: &Stage, strategies: &[Strategy], volume: Volume) -> Comparison {
-    compare(stage, strategies, &Traffic::default(), volume).unwrap()
+fn run(run_setup: &RunSetup, strategies: &[Strategy], source: TrafficSource) -> Comparison {
+    compare(run_setup, strategies, &CallFlags::default(), source).unwrap()
 }
 
-fn figures(stage: &Stage, strategy: Strategy, volume: Volume) -> Value {
-    run(stage, &[strategy], volume).to_json()["strategies"][strategy.name()].take()
+fn figures(run_setup: &RunSetup, strategy: Strategy, source: TrafficSource) -> Value {
+    run(run_setup, &[strategy], source).to_json()["strategies"][strategy.name()].take()
 }
 
 #[test]
 fn a_batch_takes_as_long_as_its_binding_limit_says() {
-    let paced = figures(&limited([None; 3]), Dripgate, batch(2_000, 500, 100_000));
+    let paced = figures(&limited(RateLimits::NONE), Dripgate, batch(2_000, 500, 100_000));
     assert_eq!((&paced["binding"], &paced["served"]), (&"otpm".into(), &100_000.into()));
     assert!((124.0..=125.0).contains(&paced["minutes"].as_f64().unwrap()), "{paced}");
     assert!(paced["quota_used"].as_f64() > Some(0.99) && paced["upstream_429s"] == 0);
@@ -53,14 +61,21 @@ fn a_batch_takes_as_long_as_its_binding_limit_says() {
 #[test]
 fn every_request_is_served_or_fails_and_a_seed_repeats_itself() {
     let compare = |seed| {
-        let flags = Overrides { figures: [Some(100), None, None], seed, ..Overrides::default() };
+        let flags = ProviderFlags {
+            limits: RateLimits { rpm: Some(100), ..RateLimits::NONE },
+            seed,
+            ..ProviderFlags::default()
+        };
         let text = steady("", |_| "1000,100".into());
-        run(&Stage::new(flags, None).unwrap(), &Strategy::ALL, trace(&text, 2.5))
+        run(&RunSetup::new(flags, None).unwrap(), &Strategy::ALL, trace(&text, 2.5))
     };
-    for (name, report) in &compare(1).runs {
+    for NamedRun { name, report } in &compare(1).runs {
         let all = report.all_workspaces();
         assert_eq!((all.requests, all.served + all.failed), (1_500, 1_500), "{name}");
-        assert!(report.quota_used().is_some_and(|(_, used)| (0.9..=1.0).contains(&used)), "{name}");
+        assert!(
+            report.quota_used().is_some_and(|used| (0.9..=1.0).contains(&used.share)),
+            "{name}"
+        );
     }
     assert_eq!(compare(1).to_html(), compare(1).to_html());
     assert_ne!(compare(1).to_html(), compare(2).to_html());
@@ -72,12 +87,12 @@ fn a_configured_workspace_limit_binds_with_the_gateway_and_without() {
         [orgs.a.workspaces]
         batch = { limits."*".itpm = "10%", max_wait = "5s" }
         chat = { keys = [{ env = "NOT_SET" }] }"#;
-    let figures = [None, Some(300_000), None];
-    let stage = configured(file, Overrides { figures, ..Overrides::default() });
+    let limits = RateLimits { itpm: Some(300_000), ..RateLimits::NONE };
+    let run_setup = configured(file, ProviderFlags { limits, ..ProviderFlags::default() });
     let text =
         steady(",workspace", |n| format!("4000,10,{}", ["batch", "chat", "other"][n as usize % 3]));
-    let comparison = run(&stage, &[Sdk, Dripgate], trace(&text, 1.0));
-    for (name, report) in &comparison.runs {
+    let comparison = run(&run_setup, &[Sdk, Dripgate], trace(&text, 1.0));
+    for NamedRun { name, report } in &comparison.runs {
         let allowed = 30_000.0 * (1.0 + report.span.as_secs_f64() / 60.0);
         let share = report.workspaces[0].input_tokens as f64 / allowed;
         // One call goes before the gateway has learned the limit of which it has a share.
@@ -88,7 +103,7 @@ fn a_configured_workspace_limit_binds_with_the_gateway_and_without() {
             "{name}"
         );
     }
-    assert!(!comparison.runs[1].1.workspaces[0].wait_at(0.9).is_zero(), "max_wait was lost");
+    assert!(!comparison.runs[1].report.workspaces[0].wait_at(0.9).is_zero(), "max_wait was lost");
     assert!(comparison.notes[0].starts_with("1 workspace not in the configuration"));
 }
 
@@ -96,9 +111,9 @@ fn a_configured_workspace_limit_binds_with_the_gateway_and_without() {
 fn a_configured_upstream_gives_the_platform_and_the_quota() {
     let file = "[upstreams.b]\nplatform = 'bedrock-runtime'\nregion = 'us-east-1'\nkey.file = 'gone'\n\
                 quota.'*'.itpm = 150_000";
-    let stage = configured(file, Overrides::default());
-    assert_eq!(stage.platform(), Platform::BedrockRuntime);
-    let paced = figures(&stage, Dripgate, batch(1_000, 100, 2_100));
+    let run_setup = configured(file, ProviderFlags::default());
+    assert_eq!(run_setup.platform(), Platform::BedrockRuntime);
+    let paced = figures(&run_setup, Dripgate, batch(1_000, 100, 2_100));
     // Each costs 1,000 + 5 x 100, so a hundred fit in a minute, and the first hundred are free.
     assert!((20.0..20.6).contains(&paced["minutes"].as_f64().unwrap()), "{paced}");
 }
@@ -109,7 +124,8 @@ fn models_of_other_pools_have_buckets_of_their_own() {
         let text = steady(",model", |n| {
             format!("1,1,{}", ["claude-sonnet-4-6", second_model][n as usize % 2])
         });
-        figures(&limited([Some(30), None, None]), Sdk, trace(&text, 1.0))["served"]
+        figures(&limited(RateLimits { rpm: Some(30), ..RateLimits::NONE }), Sdk, trace(&text, 1.0))
+            ["served"]
             .as_u64()
             .unwrap()
     };
@@ -126,7 +142,7 @@ fn equal_hashes_are_read_from_the_cache_but_not_by_a_scaled_copy() {
     };
     let text = [line(0, 2_100, "[1,2,3,4,5]"), line(9_000, 2_600, "[1,2,3,4,6,7]")].concat();
     for scale in [1, 3] {
-        let run = figures(&limited([None; 3]), Sdk, trace(&text, scale.into()));
+        let run = figures(&limited(RateLimits::NONE), Sdk, trace(&text, scale.into()));
         assert_eq!(run["cache_creation_input_tokens"], scale * 5 * 512);
         assert_eq!(run["cache_read_input_tokens"], scale * 4 * 512);
     }
@@ -135,7 +151,7 @@ fn equal_hashes_are_read_from_the_cache_but_not_by_a_scaled_copy() {
 #[test]
 fn text_from_a_trace_stays_text() {
     let text = "time,input,output,workspace\n0,1,1,<script>\u{1b}[2J\n1,1,1,b";
-    let comparison = run(&limited([None; 3]), &[Sdk], trace(text, 1.0));
+    let comparison = run(&limited(RateLimits::NONE), &[Sdk], trace(text, 1.0));
     let page = comparison.to_html();
     assert!(page.contains("&lt;script&gt;") && page.contains("&lt;t&gt;"));
     assert!(!page.contains("<script") && !page.contains("<t>") && !page.contains("http:"));
@@ -146,8 +162,8 @@ fn text_from_a_trace_stays_text() {
 fn the_page_does_not_grow_with_the_run() {
     let text =
         "time_s,input,output\n0,1,1\n1,1000000000000,1000000000000\n900000000,1,1000000000000";
-    let comparison = run(&limited([None; 3]), &Strategy::ALL, trace(text, 1.0));
-    assert!(comparison.runs.iter().all(|(_, report)| report.all_workspaces().failed == 1));
+    let comparison = run(&limited(RateLimits::NONE), &Strategy::ALL, trace(text, 1.0));
+    assert!(comparison.runs.iter().all(|run| run.report.all_workspaces().failed == 1));
     assert!(comparison.to_html().len() < 500_000);
 }
 
@@ -163,6 +179,7 @@ fn a_scenario_with_a_ramp_has_every_chart() {
 #[test]
 fn a_load_beyond_the_limit_of_open_calls_is_refused() {
     let text = format!("time_s,input,output\n{}", "0,1,1\n".repeat(22));
-    let refused = compare(&limited([None; 3]), &[Sdk], &Traffic::default(), trace(&text, 10_000.0));
+    let refused =
+        compare(&limited(RateLimits::NONE), &[Sdk], &CallFlags::default(), trace(&text, 10_000.0));
     assert!(refused.is_err_and(|error| error.to_string().contains("200,000 calls open")));
 }

@@ -30,8 +30,6 @@ use self::json_rows::JsonRows;
 use self::log::LogTotals;
 use self::reorder::ReorderBuffer;
 
-pub use self::TraceRecord as Record;
-
 /// The tokens that one of [`TraceRecord::blocks`] stands for.
 pub const BLOCK_TOKENS: u64 = 512;
 

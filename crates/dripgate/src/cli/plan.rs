@@ -3,15 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use dripgate_core::Tokens;
+use dripgate_config::parse_tier;
+use dripgate_core::{RateLimits, Tokens};
+use dripgate_tools::plan::{LimitSource, MeasuredWorkload, Plan, Volume, Workload, measure};
+use dripgate_tools::trace::Trace;
 use dripgate_wire::catalog::{Catalog, Model, Tier};
 use dripgate_wire::platform::{Platform, canonical_model_name};
 
 use super::number::{count, limit, positive};
 use super::{UsageError, print};
-use dripgate_config::parse_tier;
-use dripgate_tools::plan::{Measured, Plan, Quota, Volume, Workload, measure};
-use dripgate_tools::trace::Trace;
 
 /// These bounds are well over any model's context and output, to leave room for server tools.
 const MAX_PROMPT: u64 = 100_000_000;
@@ -22,7 +22,7 @@ const MAX_REQUESTS: u64 = 1_000_000_000;
 #[command(allow_negative_numbers = true)]
 pub struct Args {
     /// The model, in any platform's spelling
-    #[arg(long, value_parser = model, required_unless_present = "trace")]
+    #[arg(long, value_parser = parse_model, required_unless_present = "trace")]
     model: Option<&'static Model>,
     /// Uncached input tokens of a request
     #[arg(long, value_name = "N", value_parser = count::<0, MAX_PROMPT>)]
@@ -81,14 +81,18 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     );
     let trace = args.trace.as_deref().map(Trace::open).transpose()?;
     let measured = trace.map(|trace| measure(trace, args.model)).transpose()?;
-    let quota = Quota { platform, tier, figures: [args.rpm, args.itpm, args.otpm] };
-    let mut plan = Plan::new(args.workload(measured.as_ref())?, quota);
-    plan.notes.extend(measured.into_iter().flat_map(|measured| measured.notes));
+    let stated = RateLimits { rpm: args.rpm, itpm: args.itpm, otpm: args.otpm };
+    let source = LimitSource { platform, tier, stated };
+    let mut plan = Plan::new(args.workload(measured.as_ref())?, source);
+    if let Some(measured) = measured {
+        plan.notes.extend(measured.notes);
+    }
     if args.json { print(format_args!("{:#}\n", plan.to_json())) } else { print(plan) }
 }
 
 impl Args {
-    fn workload(&self, measured: Option<&Measured>) -> Result<Workload, UsageError> {
+    /// Builds the workload from the flags. What they do not give is taken from `measured`.
+    fn workload(&self, measured: Option<&MeasuredWorkload>) -> Result<Workload, UsageError> {
         let refuse = |reason: &str| Err(UsageError(reason.to_owned()));
         let Some(model) = self.model.or(measured.and_then(|measured| measured.model)) else {
             return refuse("the trace names no model that I know; give one with --model");
@@ -114,13 +118,15 @@ impl Args {
             model,
             tokens,
             max_tokens: self.max_tokens.or(measured.and_then(|measured| measured.max_tokens)),
-            volume: volume.or(measured.map(|measured| measured.volume)).unwrap_or(Volume::Open),
+            volume: volume
+                .or(measured.map(|measured| measured.volume))
+                .unwrap_or(Volume::Unbounded),
             concurrency: self.concurrency,
         })
     }
 }
 
-fn model(name: &str) -> Result<&'static Model, String> {
+fn parse_model(name: &str) -> Result<&'static Model, String> {
     let catalog = Catalog::built_in();
     let name = canonical_model_name(&name.trim().to_lowercase());
     let known = catalog.model(&name).or_else(|| catalog.model(&format!("claude-{name}")));

@@ -7,18 +7,20 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use clap::ArgGroup;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use dripgate_core::{MINUTE, Tokens};
+use dripgate_config::{Config, parse_duration, parse_tier};
+use dripgate_core::{MINUTE, RateLimits, Tokens};
 use dripgate_sim::Strategy;
 use dripgate_sim::scenario::Scenario;
+use dripgate_tools::simulate::{
+    CallFlags, Comparison, ProviderFlags, RunSetup, TrafficSource, compare, printable,
+};
+use dripgate_tools::trace::{Trace, TraceRecord};
 use dripgate_wire::catalog::Tier;
+use dripgate_wire::format::grouped;
 use dripgate_wire::platform::Platform;
 
 use super::number::{count, limit, positive};
 use super::{UsageError, print};
-use dripgate_config::{Config, parse_duration, parse_tier};
-use dripgate_tools::simulate::{Comparison, Overrides, Stage, Traffic, Volume, compare, printable};
-use dripgate_tools::trace::{Trace, TraceRecord};
-use dripgate_wire::format::grouped;
 
 const MAX_REQUESTS: u64 = 1_000_000_000;
 const MAX_WORKERS: u64 = 200_000;
@@ -29,7 +31,7 @@ const MAX_SCALE: u64 = 10_000;
 #[command(group = ArgGroup::new("source").required(true).args(["scenario", "trace", "rate", "requests"]))]
 pub struct Args {
     /// A built-in scenario to run
-    #[arg(value_parser = scenario(), conflicts_with = "Setup")]
+    #[arg(value_parser = scenario_parser(), conflicts_with = "SetupFlags")]
     scenario: Option<Scenario>,
     /// Replay a request log, or CSV or JSON Lines with times and tokens; `-` is standard input
     #[arg(long, value_name = "FILE", conflicts_with_all = ["input", "cached", "output"])]
@@ -43,7 +45,7 @@ pub struct Args {
     #[arg(requires_all = ["input", "output"])]
     requests: Option<u64>,
     #[command(flatten)]
-    setup: Setup,
+    setup: SetupFlags,
     /// The same seed gives the same output
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
@@ -57,7 +59,7 @@ pub struct Args {
 
 /// The flags that a built-in scenario sets for itself, and so cannot be combined with.
 #[derive(clap::Args)]
-struct Setup {
+struct SetupFlags {
     /// Multiply a trace's requests [default: 1]
     #[arg(long, value_name = "FACTOR", value_parser = positive::<MAX_SCALE>)]
     #[arg(conflicts_with_all = ["rate", "requests"])]
@@ -134,7 +136,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
 impl Args {
     fn compare(&self) -> anyhow::Result<Comparison> {
-        let Setup { platform, tier, rpm, itpm, otpm, ramp, max_tokens, .. } = self.setup;
+        let SetupFlags { platform, tier, rpm, itpm, otpm, ramp, max_tokens, .. } = self.setup;
         let setup = &self.setup;
         let real_path = |path: &Option<PathBuf>| path.as_ref()?.canonicalize().ok();
         let inputs = [real_path(&self.trace), real_path(&setup.config)];
@@ -143,19 +145,27 @@ impl Args {
             UsageError("--report would overwrite a file that the run reads".into())
         );
         let config = setup.config.as_deref().map(Config::load_for_simulation).transpose()?;
-        let flags = Overrides { platform, tier, figures: [rpm, itpm, otpm], ramp, seed: self.seed };
-        let stage = Stage::new(flags, config.as_ref())?;
-        let is_wanted = |s: &Strategy| setup.strategy.is_empty() || setup.strategy.contains(s);
+        let limits = RateLimits { rpm, itpm, otpm };
+        let flags = ProviderFlags { platform, tier, limits, ramp, seed: self.seed };
+        let run_setup = RunSetup::new(flags, config.as_ref())?;
+        let is_wanted =
+            |strategy: &Strategy| setup.strategy.is_empty() || setup.strategy.contains(strategy);
         let strategies: Vec<_> = Strategy::ALL.into_iter().filter(is_wanted).collect();
-        let (model, workspace) = (setup.model.clone(), setup.workspace.clone());
-        compare(&stage, &strategies, &Traffic { model, max_tokens, workspace }, self.volume()?)
+        let model = setup.model.clone();
+        let workspace = setup.workspace.clone();
+        compare(
+            &run_setup,
+            &strategies,
+            &CallFlags { model, max_tokens, workspace },
+            self.traffic_source()?,
+        )
     }
 
-    fn volume(&self) -> anyhow::Result<Volume> {
-        let Setup { scale, duration, concurrency, input, cached, output, .. } = self.setup;
+    fn traffic_source(&self) -> anyhow::Result<TrafficSource> {
+        let SetupFlags { scale, duration, concurrency, input, cached, output, .. } = self.setup;
         if let Some(path) = &self.trace {
             let trace = Box::new(Trace::open(path)?);
-            return Ok(Volume::Trace { trace, scale: scale.unwrap_or(1.0) });
+            return Ok(TrafficSource::Trace { trace, scale: scale.unwrap_or(1.0) });
         }
         let input = input.unwrap_or(0);
         let cached = cached.unwrap_or(0);
@@ -164,9 +174,9 @@ impl Args {
             self.setup.max_tokens.is_none_or(|max_tokens| max_tokens >= output),
             UsageError("--max-tokens is less than the output".into())
         );
-        let like = TraceRecord { input, cached, output, ..TraceRecord::default() };
+        let template = TraceRecord { input, cached, output, ..TraceRecord::default() };
         if let Some(requests) = self.requests {
-            return Ok(Volume::Batch { like, requests, workers: concurrency });
+            return Ok(TrafficSource::Batch { template, requests, workers: concurrency });
         }
         let per_minute = self.rate.unwrap_or_default();
         let duration = duration.unwrap_or(10 * MINUTE);
@@ -178,11 +188,11 @@ impl Args {
                 grouped(MAX_REQUESTS)
             ))
         );
-        Ok(Volume::Rate { like, per_minute, duration })
+        Ok(TrafficSource::Rate { template, per_minute, duration })
     }
 }
 
-fn scenario() -> impl TypedValueParser<Value = Scenario> {
+fn scenario_parser() -> impl TypedValueParser<Value = Scenario> {
     let names =
         Scenario::ALL.map(|scenario| PossibleValue::new(scenario.name).help(scenario.lesson));
     PossibleValuesParser::new(names).try_map(|name| name.parse::<Scenario>())

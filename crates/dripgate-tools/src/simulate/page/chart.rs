@@ -1,21 +1,27 @@
-//! One topic as a row of SVG charts, one for each run.
+//! Draws one section of the page as a row of SVG charts, one for each run.
 //!
 //! Curves are stretched to the chart's width. Text is placed by percentages, and keeps its size.
 
 use std::fmt::{self, Formatter};
 use std::time::Duration;
 
-use dripgate_sim::{Bin, Timeline};
+use dripgate_sim::{TimeBin, Timeline};
+use dripgate_wire::format::grouped;
 
 use crate::simulate::tables::span;
-use dripgate_wire::format::grouped;
 
 /// Seconds between the marks of the time axis. Beyond these, days are doubled.
 const TIME_STEPS: [u64; 14] =
     [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1_200, 3_600, 10_800, 21_600];
-const MOST_TIME_MARKS: u64 = 5;
+const MAX_TIME_MARKS: u64 = 5;
 
-pub(super) struct Topic {
+pub(super) struct RunTimeline {
+    pub name: &'static str,
+    pub timeline: Timeline,
+}
+
+/// One quantity, charted for each run.
+pub(super) struct ChartSection {
     pub title: &'static str,
     pub caption: String,
     pub unit: Unit,
@@ -32,42 +38,45 @@ pub(super) enum Unit {
 
 #[derive(Clone, Copy)]
 pub(super) enum Scale {
+    /// All the runs' charts reach up to the highest peak among them.
     Shared,
+    /// Each run's chart reaches up to its own peak.
     Own,
-    /// From nothing to all.
+    /// The charts go from 0% to 100%.
     Whole,
 }
 
-type Value = Box<dyn Fn(&Bin) -> Option<f64>>;
+type ValueOfBin = Box<dyn Fn(&TimeBin) -> Option<f64>>;
 
 pub(super) struct Series {
     name: &'static str,
-    /// Its classes in the style sheet.
-    look: &'static str,
-    pub value: Value,
+    /// The series' classes in the style sheet.
+    classes: &'static str,
+    pub value: ValueOfBin,
 }
 
 /// One run's chart.
 struct Chart<'a> {
-    topic: &'a Topic,
+    section: &'a ChartSection,
     timeline: &'a Timeline,
-    /// The bins of the longest run.
+    /// The number of bins in the longest run.
     length: usize,
+    /// The value at the top of the vertical axis.
     top: f64,
 }
 
 impl Series {
     pub fn new(
         name: &'static str,
-        look: &'static str,
-        value: impl Fn(&Bin) -> Option<f64> + 'static,
+        classes: &'static str,
+        value: impl Fn(&TimeBin) -> Option<f64> + 'static,
     ) -> Series {
-        Series { name, look, value: Box::new(value) }
+        Series { name, classes, value: Box::new(value) }
     }
 }
 
 impl Unit {
-    fn show(self, value: f64) -> String {
+    fn format(self, value: f64) -> String {
         match self {
             Unit::Count => grouped(value.round() as u64),
             Unit::Share => format!("{:.0}%", value * 100.0),
@@ -75,10 +84,10 @@ impl Unit {
         }
     }
 
-    fn mark(self, value: f64) -> String {
+    fn axis_label(self, value: f64) -> String {
         match (self, value) {
-            (Unit::Share, _) | (_, 0.0) => self.show(value),
-            (Unit::Seconds, 1e3..) => self.show(value),
+            (Unit::Share, _) | (_, 0.0) => self.format(value),
+            (Unit::Seconds, 1e3..) => self.format(value),
             (Unit::Seconds, _) => format!("{value} s"),
             (Unit::Count, 1e6..) => format!("{}M", value / 1e6),
             (Unit::Count, 1e3..) => format!("{}k", value / 1e3),
@@ -87,36 +96,37 @@ impl Unit {
     }
 }
 
-impl Topic {
-    pub fn draw(&self, f: &mut Formatter<'_>, timelines: &[(&str, Timeline)]) -> fmt::Result {
+impl ChartSection {
+    pub fn draw(&self, f: &mut Formatter<'_>, timelines: &[RunTimeline]) -> fmt::Result {
         write!(f, "<section><h2>{}</h2><ul class=legend>", self.title)?;
-        for Series { name, look, .. } in &self.series {
-            write!(f, "<li class='{look}'>{name}</li>")?;
+        for Series { name, classes, .. } in &self.series {
+            write!(f, "<li class='{classes}'>{name}</li>")?;
         }
         writeln!(f, "</ul><p>{}</p><div class=charts>", self.caption)?;
-        let all = || timelines.iter().map(|(_, timeline)| timeline);
+        let all = || timelines.iter().map(|run| &run.timeline);
         let length = all().map(|timeline| timeline.bins.len()).max().unwrap_or(1);
-        for (name, timeline) in timelines {
+        for RunTimeline { name, timeline } in timelines {
             let top = match self.scale {
-                Scale::Shared => round_up(all().map(|t| self.peak(t)).fold(0.0, f64::max)),
+                Scale::Shared => round_up(all().map(|other| self.peak(other)).fold(0.0, f64::max)),
                 Scale::Own => round_up(self.peak(timeline)),
                 Scale::Whole => 1.0,
             };
             write!(f, "<figure><figcaption>{name}</figcaption>")?;
             write!(f, "<svg role=img aria-label='{} of {name}'>", self.title)?;
-            Chart { topic: self, timeline, length, top }.draw(f)?;
+            Chart { section: self, timeline, length, top }.draw(f)?;
             writeln!(f, "</svg></figure>")?;
         }
         writeln!(f, "</div></section>")
     }
 
     fn peak(&self, timeline: &Timeline) -> f64 {
-        let values = self.series.iter().flat_map(|s| timeline.bins.iter().filter_map(&s.value));
+        let values =
+            self.series.iter().flat_map(|series| timeline.bins.iter().filter_map(&series.value));
         values.fold(0.0, f64::max)
     }
 }
 
-/// A round figure, at least 1, whose half is round too.
+/// Rounds `peak` up to a round figure of at least 1, whose half is round too.
 fn round_up(peak: f64) -> f64 {
     let power = 10_f64.powf(peak.max(1.0).log10().floor());
     let tops = [10.0, 12.0, 16.0, 20.0, 30.0, 40.0, 50.0, 60.0, 80.0].map(|n| n * power / 10.0);
@@ -126,26 +136,35 @@ fn round_up(peak: f64) -> f64 {
 impl Chart<'_> {
     fn draw(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.time_axis(f)?;
-        if self.topic.peak(self.timeline) == 0.0 {
+        if self.section.peak(self.timeline) == 0.0 {
             return write!(
                 f,
                 "<line x2=100% y1=100% y2=100% /><text class=x x=50% y=50%>none</text>"
             );
         }
         for share in [0.0, 0.5, 1.0] {
-            let (y, mark) = (100.0 - 100.0 * share, self.topic.unit.mark(self.top * share));
-            write!(f, "<line x2=100% y1={y}% y2={y}% /><text class=y x=-6 y={y}%>{mark}</text>")?;
+            let y = 100.0 - 100.0 * share;
+            let axis_label = self.section.unit.axis_label(self.top * share);
+            write!(
+                f,
+                "<line x2=100% y1={y}% y2={y}% /><text class=y x=-6 y={y}%>{axis_label}</text>"
+            )?;
         }
         write!(f, "<svg viewBox='0 0 {} 100' preserveAspectRatio=none>", self.length)?;
-        self.topic.series.iter().try_for_each(|series| self.curve(f, series))?;
+        for series in &self.section.series {
+            self.curve(f, series)?;
+        }
         write!(f, "</svg>")?;
-        self.timeline.bins.iter().enumerate().try_for_each(|(n, bin)| self.readout(f, n, bin))
+        for (number, bin) in self.timeline.bins.iter().enumerate() {
+            self.hover_figures(f, number, bin)?;
+        }
+        Ok(())
     }
 
     fn time_axis(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let whole = self.timeline.width.as_secs_f64() * self.length as f64;
         let mut steps = TIME_STEPS.into_iter().chain((0..40).map(|doublings| 43_200 << doublings));
-        let step = steps.find(|step| (step * MOST_TIME_MARKS) as f64 > whole).unwrap_or(u64::MAX);
+        let step = steps.find(|step| (step * MAX_TIME_MARKS) as f64 > whole).unwrap_or(u64::MAX);
         let (size, unit) = match step {
             ..60 => (1, "s"),
             60..3_600 => (60, "min"),
@@ -153,18 +172,19 @@ impl Chart<'_> {
             _ => (86_400, "d"),
         };
         for at in (0..=whole as u64).step_by(step as usize) {
-            let (x, unit) = (100.0 * at as f64 / whole, if at == 0 { "" } else { unit });
+            let x = 100.0 * at as f64 / whole;
+            let unit = if at == 0 { "" } else { unit };
             write!(f, "<text class=x x={x:.1}% y=100% dy=16>{} {unit}</text>", at / size)?;
         }
         Ok(())
     }
 
-    /// A flat step for each bin, and a gap where a bin has no value.
+    /// Draws a flat step for each bin, and a gap where a bin has no value.
     fn curve(&self, f: &mut Formatter<'_>, series: &Series) -> fmt::Result {
-        let is_area = series.look.starts_with("area");
+        let is_area = series.classes.starts_with("area");
         let height = |bin| (series.value)(bin).filter(|&value| !is_area || value > 0.0);
         let heights: Vec<_> = self.timeline.bins.iter().map(height).collect();
-        write!(f, "<path class='{}' d='", series.look)?;
+        write!(f, "<path class='{}' d='", series.classes)?;
         let mut x = 0;
         for stretch in heights.chunk_by(|a, b| a.is_some() == b.is_some()) {
             let ys =
@@ -184,18 +204,19 @@ impl Chart<'_> {
         write!(f, "' />")
     }
 
-    /// The figures that show while the pointer is over a bin.
-    fn readout(&self, f: &mut Formatter<'_>, number: usize, bin: &Bin) -> fmt::Result {
+    /// Writes the figures that show while the pointer is over a bin.
+    fn hover_figures(&self, f: &mut Formatter<'_>, number: usize, bin: &TimeBin) -> fmt::Result {
         let width = 100.0 / self.length as f64;
-        let (x, at) = (width * number as f64, self.timeline.width.saturating_mul(number as u32));
+        let x = width * number as f64;
+        let at = self.timeline.width.saturating_mul(number as u32);
         write!(f, "<g><rect x={x:.2}% width={width:.2}% height=100% /><text y=-7>{}", span(at))?;
-        for series in &self.topic.series {
+        for series in &self.section.series {
             if let Some(value) = (series.value)(bin) {
                 write!(
                     f,
                     "<tspan dx=10 class='{}'>{}</tspan>",
-                    series.look,
-                    self.topic.unit.show(value)
+                    series.classes,
+                    self.section.unit.format(value)
                 )?;
             }
         }

@@ -1,21 +1,20 @@
 //! A comparison as one HTML page, with no script and nothing to fetch.
 
 mod chart;
-mod topics;
+mod sections;
 
 use std::fmt::{self, Display, Formatter};
 
-use dripgate_sim::Timeline;
-
+use self::chart::RunTimeline;
 use super::Comparison;
 use super::tables::{Table, span};
 
 const STYLE: &str = include_str!("style.css");
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 struct Page<'a>(&'a Comparison);
 
-/// Text that stays text.
+/// Text that is written with its HTML metacharacters escaped.
 struct Escaped<'a>(&'a str);
 
 impl Comparison {
@@ -24,14 +23,16 @@ impl Comparison {
     }
 
     /// Each run's timeline, in bins of one width.
-    fn timelines(&self) -> Vec<(&str, Timeline)> {
-        let width = self.runs.iter().map(|(_, report)| report.timeline.width).max();
-        let mut timelines: Vec<_> =
-            self.runs.iter().map(|(name, report)| (*name, report.timeline.clone())).collect();
-        for (_, timeline) in &mut timelines {
-            while Some(timeline.width) < width {
+    fn timelines(&self) -> Vec<RunTimeline> {
+        let widest =
+            self.runs.iter().map(|run| run.report.timeline.width).max().unwrap_or_default();
+        let mut timelines = Vec::new();
+        for run in &self.runs {
+            let mut timeline = run.report.timeline.clone();
+            while timeline.width < widest {
                 timeline.widen();
             }
+            timelines.push(RunTimeline { name: run.name, timeline });
         }
         timelines
     }
@@ -39,12 +40,13 @@ impl Comparison {
 
 impl Display for Page<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (comparison, title) = (self.0, Escaped(&self.0.title));
+        let comparison = self.0;
+        let title = Escaped(&self.0.title);
         writeln!(
             f,
             "<!doctype html>\n<html lang=en>\n<meta charset=utf-8>\n\
              <meta name=viewport content='width=device-width, initial-scale=1'>\n\
-             <meta http-equiv=Content-Security-Policy content=\"{POLICY}\">\n\
+             <meta http-equiv=Content-Security-Policy content=\"{CONTENT_SECURITY_POLICY}\">\n\
              <title>{title}</title>\n<style>\n{STYLE}</style>\n<main>\n\
              <header><p class=brand>dripgate simulate</p><h1>{title}</h1>"
         )?;
@@ -55,11 +57,15 @@ impl Display for Page<'_> {
             writeln!(f, "<p class=note>Note: {}.</p>", Escaped(note))?;
         }
         writeln!(f, "</header>")?;
-        comparison.tables().try_for_each(|table| write_table(f, &table))?;
+        for table in comparison.tables() {
+            write_table(f, &table)?;
+        }
 
         let timelines = comparison.timelines();
-        topics::of(&timelines).iter().try_for_each(|topic| topic.draw(f, &timelines))?;
-        let width = timelines.first().map(|(_, timeline)| span(timeline.width)).unwrap_or_default();
+        for section in sections::for_runs(&timelines) {
+            section.draw(f, &timelines)?;
+        }
+        let width = timelines.first().map(|run| span(run.timeline.width)).unwrap_or_default();
         writeln!(
             f,
             "<footer>In virtual time, against an emulated provider. Each step of a chart is \
@@ -70,10 +76,12 @@ impl Display for Page<'_> {
 
 fn paragraph_with_code(f: &mut Formatter<'_>, text: &str) -> fmt::Result {
     write!(f, "<p>")?;
-    for (part, is_code) in text.split('`').zip([false, true].into_iter().cycle()) {
-        match is_code {
-            true => write!(f, "<code>{}</code>", Escaped(part))?,
-            false => write!(f, "{}", Escaped(part))?,
+    for (index, part) in text.split('`').enumerate() {
+        let is_between_backticks = index % 2 == 1;
+        if is_between_backticks {
+            write!(f, "<code>{}</code>", Escaped(part))?;
+        } else {
+            write!(f, "{}", Escaped(part))?;
         }
     }
     writeln!(f, "</p>")
@@ -82,7 +90,7 @@ fn paragraph_with_code(f: &mut Formatter<'_>, text: &str) -> fmt::Result {
 fn write_table(f: &mut Formatter<'_>, table: &Table) -> fmt::Result {
     let class = |is_figure| if is_figure { " class=figure" } else { "" };
     write!(f, "<div class=table><table>\n<thead><tr>")?;
-    for column in &table.0 {
+    for column in &table.columns {
         write!(f, "<th scope=col{}>{}</th>", class(column.is_figure), column.heading)?;
     }
     writeln!(f, "</tr></thead><tbody>")?;

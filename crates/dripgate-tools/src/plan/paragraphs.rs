@@ -1,31 +1,42 @@
 //! The paragraphs of a plan.
 
 use dripgate_core::{Reservation, Share};
+use dripgate_wire::format::grouped;
 
 use super::capacity::Capacity;
 use super::figures::{money, percent, rate, span};
-use super::launch::{Launch, time_to};
+use super::launch::{LaunchAdvice, time_to};
 use super::{MINUTES_PER_MONTH, Plan, SUPPOSED_CACHED_PERCENT, Volume};
-use dripgate_wire::format::grouped;
+
+pub(super) struct Paragraph {
+    pub title: &'static str,
+    pub text: String,
+}
 
 impl Plan {
-    /// Titles and texts. The launch comes last, since its line follows.
-    pub(super) fn topics(&self) -> impl Iterator<Item = (&'static str, String)> {
-        let runs = self.capacity.max_rate() > 0.0;
-        let topics = [
-            ("Rate", runs.then(|| self.about_rate())),
-            ("In flight", runs.then(|| self.about_concurrency())),
-            ("Reserved", self.about_reservation()),
-            ("Cost", Some(self.about_cost())),
-            ("Tier", self.about_tiers()),
-            ("Caching", self.about_caching()),
-            ("Launch", self.about_launch()),
-        ];
-        topics.into_iter().filter_map(|(title, text)| Some((title, text?)))
+    /// The paragraphs that apply. The launch comes last, because its line of configuration follows.
+    pub(super) fn paragraphs(&self) -> Vec<Paragraph> {
+        let mut paragraphs = Vec::new();
+        let mut add = |title, text: Option<String>| {
+            if let Some(text) = text {
+                paragraphs.push(Paragraph { title, text });
+            }
+        };
+        if self.capacity.max_rate() > 0.0 {
+            add("Rate", Some(self.about_rate()));
+            add("In flight", Some(self.about_concurrency()));
+        }
+        add("Reserved", self.about_reservation());
+        add("Cost", Some(self.about_cost()));
+        add("Tier", self.about_tiers());
+        add("Caching", self.about_caching());
+        add("Launch", self.about_launch());
+        paragraphs
     }
 
     fn about_rate(&self) -> String {
-        let (most, at_once) = (rate(self.capacity.max_rate()), grouped(self.capacity.at_once()));
+        let most = rate(self.capacity.max_rate());
+        let at_once = grouped(self.capacity.max_burst());
         format!(
             "{most} a minute steadily, plus {most} once from full buckets. Up to {at_once} can \
              start together."
@@ -43,8 +54,10 @@ impl Plan {
 
     fn about_concurrency(&self) -> String {
         let minutes = self.workload.duration_minutes();
-        let (count, time) = (self.in_flight(), span(minutes));
-        let (most, count) = (rate(count as f64 / minutes), grouped(count));
+        let count = self.in_flight();
+        let time = span(minutes);
+        let most = rate(count as f64 / minutes);
+        let count = grouped(count);
         match self.workload.concurrency {
             Some(_) => {
                 format!("{count} at once make at most {most} a minute, if a request takes {time}.")
@@ -54,8 +67,11 @@ impl Plan {
     }
 
     fn about_reservation(&self) -> Option<String> {
-        let [_, input, _] = &self.capacity.buckets;
-        let limit = input.limit.filter(|_| self.capacity.reservation != Reservation::None)?;
+        if self.capacity.reservation == Reservation::None {
+            return None;
+        }
+        let input = &self.capacity.input;
+        let limit = input.limit?;
         let total = input.held.saturating_mul(self.in_flight());
         let [held, charged, count] = [input.held, input.charged, self.in_flight()].map(grouped);
         let advice = match self.workload.max_tokens {
@@ -76,7 +92,7 @@ impl Plan {
 
     fn about_cost(&self) -> String {
         let each = self.workload.dollars();
-        let cap = self.quota.spend_cap();
+        let cap = self.source.spend_cap();
         let Some(total) = self.dollars() else {
             let buys = cap.map(|cap| {
                 format!(" The monthly cap of {} buys {}.", money(cap), grouped((cap / each) as u64))
@@ -84,24 +100,28 @@ impl Plan {
             return format!("{} a request.{}", money(each), buys.unwrap_or_default());
         };
         let is_batch = matches!(self.workload.volume, Volume::Batch(_));
-        let against = cap.map(|cap| match (total > cap, is_batch) {
-            (false, _) => format!(" That is {} of the monthly cap.", percent(total / cap)),
-            (true, true) => {
+        let against = match cap {
+            None => String::new(),
+            Some(cap) if total <= cap => {
+                format!(" That is {} of the monthly cap.", percent(total / cap))
+            }
+            Some(cap) if is_batch => {
                 let served = grouped((cap / each) as u64);
                 format!(" The monthly cap of {} stops it after {served} requests.", money(cap))
             }
-            (true, false) => {
+            Some(cap) => {
                 let time = span(MINUTES_PER_MONTH * cap / total);
                 format!(" The monthly cap of {} is spent in {time}.", money(cap))
             }
-        });
+        };
         let period = if is_batch { "in all" } else { "for 30 days" };
-        let (total, each, against) = (money(total), money(each), against.unwrap_or_default());
-        format!("{total} {period}, at {each} a request.{against}")
+        format!("{} {period}, at {} a request.{against}", money(total), money(each))
     }
 
     fn about_tiers(&self) -> Option<String> {
-        self.quota.base_tier().filter(|_| self.workload.volume != Volume::Open)?;
+        if self.source.base_tier().is_none() || self.workload.volume == Volume::Unbounded {
+            return None;
+        }
         let text = match (self.lowest_tier(Plan::is_within_limits), self.smallest_tier()) {
             (None, _) => "No published tier has the rate limits; ask for a custom one.".to_owned(),
             (Some(by_limits), None) => format!(
@@ -124,8 +144,9 @@ impl Plan {
             0 => "With no cache".to_owned(),
             _ => format!("With {SUPPOSED_CACHED_PERCENT}% of each prompt cached"),
         };
-        let (most, capacity) = (self.capacity.max_rate(), Capacity::of(&other, &self.quota));
-        let binding = self.name_of(capacity.binding(Volume::Open));
+        let most = self.capacity.max_rate();
+        let capacity = Capacity::of(&other, &self.source);
+        let binding = self.name_of(capacity.binding(Volume::Unbounded));
         let effect = match capacity.max_rate() {
             same if same == most => format!("the same rate, since {binding} binds"),
             changed => format!("{} a minute instead of {}", rate(changed), rate(most)),
@@ -136,15 +157,15 @@ impl Plan {
 
     fn about_launch(&self) -> Option<String> {
         let text = match &self.launch {
-            Launch::Moot => return None,
-            Launch::Needless => {
+            LaunchAdvice::NotApplicable => return None,
+            LaunchAdvice::NotNeeded => {
                 "Through dripgate, a cold start stays under the assumed ramp limit."
             }
-            Launch::NotFound => {
+            LaunchAdvice::NotFound => {
                 "A cold start meets 429s under every schedule that was tried against the assumed \
                  ramp limit. dripgate learns the ramp from its first 429 and paces to it."
             }
-            Launch::Staged(schedule) => {
+            LaunchAdvice::Staged(schedule) => {
                 let reached = time_to(schedule, self.rate() / self.capacity.max_rate());
                 let stops_short = schedule.steps.last() < Some(&Share::ALL);
                 let why = " It stops short of 100%, which would release a minute's burst at once.";

@@ -1,27 +1,28 @@
-//! From flags and a configuration to the provider and the gateway of a run.
+//! Builds the provider and the gateway of a run from flags and a configuration.
 
 use std::sync::Arc;
 
-use dripgate_core::{Limits, PoolId, RampPolicy};
+use dripgate_core::{Limits, PoolId, RampPolicy, RateLimits};
 use dripgate_pacer::{OrgSettings, Quota, WorkspaceSettings};
 use dripgate_sim::{ProviderSetup, Setup, Strategy, WorkspaceSetup};
 use dripgate_wire::catalog::{Catalog, Model, Tier};
-use dripgate_wire::platform::Platform;
+use dripgate_wire::platform::{Platform, canonical_model_name};
 
 use dripgate_config::{Config, Org, Upstream, UsageError};
 
 /// What flags say of the provider. Each takes the place of what a configuration says.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Overrides {
+pub struct ProviderFlags {
     pub platform: Option<Platform>,
     pub tier: Option<Tier>,
-    /// Requests, input and output a minute, for every model.
-    pub figures: [Option<u64>; 3],
+    /// These limits hold for every model.
+    pub limits: RateLimits,
     pub ramp: bool,
     pub seed: u64,
 }
 
-pub struct Stage {
+/// What the runs of one comparison have in common.
+pub struct RunSetup {
     pub(super) setup: Setup,
     pub(super) catalog: Catalog,
     /// The configured workspaces, if there is a configuration.
@@ -29,38 +30,51 @@ pub struct Stage {
     pub(super) notes: Vec<String>,
 }
 
-impl Stage {
-    pub fn new(flags: Overrides, config: Option<&Config>) -> Result<Stage, UsageError> {
+impl RunSetup {
+    pub fn new(flags: ProviderFlags, config: Option<&Config>) -> Result<RunSetup, UsageError> {
         let org = config.map(only_org).transpose()?;
         let catalog = config.map_or(Catalog::built_in(), |config| &config.catalog).clone();
-        let upstream =
-            config.zip(org).and_then(|(c, org)| c.upstreams_of(org.workspaces.first()?).next());
-        let platform = flags.platform.or(upstream.map(|u| u.platform)).unwrap_or_default();
+        let upstream = config.and_then(first_upstream);
+        let configured_platform = upstream.map(|upstream| upstream.platform);
+        let platform = flags.platform.or(configured_platform).unwrap_or_default();
         if !platform.capabilities().tiers && (flags.tier.is_some() || flags.ramp) {
             let fix = "give its quota with --rpm, --itpm and --otpm";
             return Err(UsageError(format!("{platform} has no tiers and no ramp limit; {fix}")));
         }
-        let flags = Overrides { tier: flags.tier.or(org.and_then(|org| org.tier)), ..flags };
+        let flags = ProviderFlags { tier: flags.tier.or(org.and_then(|org| org.tier)), ..flags };
         let upstream = upstream.filter(|upstream| upstream.platform == platform);
 
         let provider = ProviderSetup::new(platform, Limits::default());
         let mut setup = Setup::at(provider, catalog.models().to_vec(), Vec::new());
         let pools = setup.models.iter().enumerate().map(|(index, model)| {
-            (PoolId(index as u32), flags.limits(platform, upstream, &catalog, model))
+            (PoolId(index as u32), flags.limits_for(platform, upstream, &catalog, model))
         });
         setup.providers[0].policy.limits.pools.listed = pools.collect();
         setup.providers[0].policy.ramp = flags.ramp.then(RampPolicy::default);
         setup.seed = flags.seed;
 
-        let mut stage = Stage { setup, catalog, workspaces: None, notes: Vec::new() };
+        let mut run_setup = RunSetup { setup, catalog, workspaces: None, notes: Vec::new() };
         if let Some(config) = config {
-            stage.configure(config);
+            run_setup.configure(config);
         }
-        Ok(stage)
+        Ok(run_setup)
     }
 
     pub(super) fn platform(&self) -> Platform {
         self.setup.providers[0].platform
+    }
+
+    /// The index of the model with this name, in any platform's spelling.
+    pub(super) fn model_index(&self, name: &str) -> Option<usize> {
+        let model = self.catalog.model(name).or_else(|| {
+            let name = canonical_model_name(&name.trim().to_lowercase());
+            self.catalog.model(&name).or_else(|| self.catalog.model(&format!("claude-{name}")))
+        })?;
+        self.setup.models.iter().position(|known| known.id == model.id)
+    }
+
+    pub(super) fn configured_workspace(&self, name: &str) -> Option<&WorkspaceSetup> {
+        self.workspaces.as_ref()?.iter().find(|workspace| *workspace.at_gateway.name == *name)
     }
 
     /// Callers without a gateway meet their workspace's limits at the provider, if it has any.
@@ -69,10 +83,10 @@ impl Stage {
         strategy: Strategy,
         workspace: &WorkspaceSetup,
     ) -> WorkspaceSetup {
-        let is_fenced =
+        let has_limits_at_provider =
             strategy != Strategy::Dripgate && self.platform().capabilities().workspace_limits;
         let mut workspace = workspace.clone();
-        if is_fenced && !workspace.at_gateway.limits.shadow {
+        if has_limits_at_provider && !workspace.at_gateway.limits.shadow {
             workspace.at_provider.pools =
                 workspace.at_gateway.limits.numbered(|pool| self.pool_at_provider(pool)).pools;
         }
@@ -102,27 +116,36 @@ impl Stage {
     }
 }
 
-impl Overrides {
-    fn limits(
+impl ProviderFlags {
+    /// Each of a model's limits comes from a flag, or else from the configuration, or else from what
+    /// the platform publishes.
+    fn limits_for(
         &self,
         platform: Platform,
         upstream: Option<&Upstream>,
         catalog: &Catalog,
         model: &Model,
     ) -> Limits {
-        let tier = platform.capabilities().tiers.then(|| self.tier.unwrap_or(Tier::Start));
-        let published: [Option<u64>; 3] = match tier.zip(catalog.pool(&model.pool)) {
-            Some((tier, pool)) => catalog.tier_limits(tier, pool).into(),
-            None => platform
-                .default_quota(model, upstream.and_then(|u| u.address.region.as_deref()))
-                .into(),
+        let published = match catalog.pool(&model.pool) {
+            Some(pool) if platform.capabilities().tiers => {
+                catalog.tier_limits(self.tier.unwrap_or(Tier::Start), pool)
+            }
+            _ => {
+                let region = upstream.and_then(|upstream| upstream.address.region.as_deref());
+                platform.default_quota(model, region)
+            }
         };
-        let configured = upstream.map_or([None; 3], |upstream| {
-            upstream.pacer_settings().configured_limits(Quota::Model { model, fast: false }).into()
+        let configured = upstream.map_or(RateLimits::NONE, |upstream| {
+            upstream.pacer_settings().configured_limits(Quota::Model { model, fast: false })
         });
-        let figure = |n: usize| self.figures[n].or(configured[n]).or(published[n]);
-        Limits::per_minute(std::array::from_fn(figure))
+        Limits::per_minute(self.limits.or(configured).or(published))
     }
+}
+
+/// The upstream that the configuration's first workspace prefers.
+fn first_upstream(config: &Config) -> Option<&Upstream> {
+    let workspace = config.orgs.first()?.workspaces.first()?;
+    config.upstreams_of(workspace).next()
 }
 
 fn only_org(config: &Config) -> Result<&Org, UsageError> {

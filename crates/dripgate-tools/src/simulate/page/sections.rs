@@ -3,19 +3,20 @@
 use std::time::Duration;
 
 use dripgate_core::{MINUTE, Meter};
-use dripgate_sim::{Bin, Timeline};
+use dripgate_sim::TimeBin;
 
-use super::chart::{Scale, Series, Topic, Unit};
+use super::chart::{ChartSection, RunTimeline, Scale, Series, Unit};
 
-pub(super) fn of(timelines: &[(&str, Timeline)]) -> Vec<Topic> {
-    let width = timelines.first().map_or(MINUTE, |(_, timeline)| timeline.width);
+/// The sections for which some run has figures.
+pub(super) fn for_runs(timelines: &[RunTimeline]) -> Vec<ChartSection> {
+    let width = timelines.first().map_or(MINUTE, |run| run.timeline.width);
     let (period, per) = match width.as_secs() {
         0..2 => (Duration::from_secs(1), "a second"),
         _ => (MINUTE, "a minute"),
     };
     let per_bin = period.div_duration_f64(width);
-    let rate = |count: fn(&Bin) -> u64| move |bin: &Bin| Some(count(bin) as f64 * per_bin);
-    let traffic = Topic {
+    let rate = |count: fn(&TimeBin) -> u64| move |bin: &TimeBin| Some(count(bin) as f64 * per_bin);
+    let traffic = ChartSection {
         title: "Traffic",
         caption: format!("Requests {per}. A request has failed when its caller gives up."),
         unit: Unit::Count,
@@ -26,27 +27,27 @@ pub(super) fn of(timelines: &[(&str, Timeline)]) -> Vec<Topic> {
             Series::new("failed", "area red", rate(|bin| bin.failed)),
         ],
     };
-    let refusals = Topic {
+    let refusals = ChartSection {
         title: "Refusals",
         caption: format!("429s and 529s from the provider {per}. Each chart has its own scale."),
         unit: Unit::Count,
         scale: Scale::Own,
         series: vec![Series::new("refused", "area orange", rate(|bin| bin.refused))],
     };
-    let bins = || timelines.iter().flat_map(|(_, timeline)| &timeline.bins);
+    let bins = || timelines.iter().flat_map(|run| &run.timeline.bins);
     let mut output_ramps = bins().filter_map(|bin| bin.ramps[Meter::Output]);
-    let output_matters = output_ramps.any(|(allowed, used)| used > allowed / 2.0);
-    let mut topics = vec![traffic, refusals, levels(), ramp(output_matters), waits()];
-    for topic in &mut topics {
-        topic.series.retain(|series| bins().any(|bin| (series.value)(bin).is_some()));
+    let output_matters = output_ramps.any(|ramp| ramp.used > ramp.allowed / 2.0);
+    let mut sections = vec![traffic, refusals, levels(), ramp(output_matters), waits()];
+    for section in &mut sections {
+        section.series.retain(|series| bins().any(|bin| (series.value)(bin).is_some()));
     }
-    topics.retain(|topic| !topic.series.is_empty());
-    topics
+    sections.retain(|section| !section.series.is_empty());
+    sections
 }
 
-fn levels() -> Topic {
-    let level = |meter: Meter| move |bin: &Bin| bin.levels[meter];
-    Topic {
+fn levels() -> ChartSection {
+    let level = |meter: Meter| move |bin: &TimeBin| bin.levels[meter];
+    ChartSection {
         title: "Bucket levels",
         caption: "What is left in the provider's buckets; of several pools, the emptiest.".into(),
         unit: Unit::Share,
@@ -59,32 +60,33 @@ fn levels() -> Topic {
     }
 }
 
-fn ramp(with_output: bool) -> Topic {
-    let of =
-        move |bin: &Bin, meter| bin.ramps[meter].filter(|_| with_output || meter == Meter::Input);
-    let allowed = |meter: Meter| move |bin: &Bin| Some(of(bin, meter)?.0);
-    let used = |meter: Meter| move |bin: &Bin| Some(of(bin, meter)?.1);
-    Topic {
+fn ramp(with_output: bool) -> ChartSection {
+    let allowed = |meter: Meter| move |bin: &TimeBin| Some(bin.ramps[meter]?.allowed);
+    let used = |meter: Meter| move |bin: &TimeBin| Some(bin.ramps[meter]?.used);
+    let mut series = vec![
+        Series::new("input allowed", "dashed blue", allowed(Meter::Input)),
+        Series::new("used", "area blue", used(Meter::Input)),
+    ];
+    if with_output {
+        series.push(Series::new("output allowed", "dashed green", allowed(Meter::Output)));
+        series.push(Series::new("used", "area green", used(Meter::Output)));
+    }
+    ChartSection {
         title: "Ramp allowance",
         caption: "Each clock minute's allowance and its use so far, as shares of the rate limit. \
                   A line ends where the allowance has reached the limit."
             .into(),
         unit: Unit::Share,
         scale: Scale::Whole,
-        series: vec![
-            Series::new("input allowed", "dashed blue", allowed(Meter::Input)),
-            Series::new("used", "area blue", used(Meter::Input)),
-            Series::new("output allowed", "dashed green", allowed(Meter::Output)),
-            Series::new("used", "area green", used(Meter::Output)),
-        ],
+        series,
     }
 }
 
-fn waits() -> Topic {
-    let longest = |bin: &Bin| (bin.served > 0).then_some(bin.longest_wait.as_secs_f64());
+fn waits() -> ChartSection {
+    let longest = |bin: &TimeBin| (bin.served > 0).then_some(bin.longest_wait.as_secs_f64());
     let mean =
-        |bin: &Bin| (bin.served > 0).then(|| bin.total_wait.as_secs_f64() / bin.served as f64);
-    Topic {
+        |bin: &TimeBin| (bin.served > 0).then(|| bin.total_wait.as_secs_f64() / bin.served as f64);
+    ChartSection {
         title: "Waits",
         caption: "From a request's first attempt to the one that was admitted.".into(),
         unit: Unit::Seconds,
