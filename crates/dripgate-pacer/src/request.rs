@@ -17,6 +17,7 @@ use dripgate_wire::usage::Usage;
 use crate::history::History;
 use crate::registry::Workspace;
 use crate::route::{RequestKind, Route, RouteTarget};
+use crate::usage::UsageEntry;
 
 #[derive(Clone, Debug)]
 pub struct Caller {
@@ -117,6 +118,8 @@ pub struct PacedRequest {
     /// The levels just after the latest admission, unless that attempt was taken back.
     pub(crate) levels_at_admission: Option<Levels>,
     pub(crate) in_flight: Option<InFlight>,
+    /// The charges for attempts that failed after the upstream had read their prompt.
+    pub(crate) dropped_attempts: Vec<UsageEntry>,
 }
 
 /// How far the reply to the attempt in flight has come.
@@ -149,6 +152,11 @@ impl PacedRequest {
     /// Notes that the head of a successful reply has gone to the caller.
     pub fn note_answered(&mut self) {
         self.history.is_answered = true;
+    }
+
+    /// Notes that the latest attempt never reached its upstream, so that finishing it costs nothing.
+    pub fn note_never_written(&mut self) {
+        self.in_flight = None;
     }
 
     /// Notes the upstream's throttle of the latest attempt.

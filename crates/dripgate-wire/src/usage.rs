@@ -54,6 +54,14 @@ impl Usage {
         last.tokens.output = last.tokens.output.saturating_add(missing);
     }
 
+    /// Returns the same usage without any output.
+    pub fn input_only(mut self) -> Usage {
+        for counts in self.iterations.iter_mut().chain([&mut self.top_level]) {
+            counts.tokens.output = 0;
+        }
+        self
+    }
+
     /// Takes in a report. Reports are cumulative, so a count replaces the one before it, and a
     /// count that is left out changes nothing.
     pub(crate) fn update(&mut self, report: Report) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dripgate_core::{FinalUsage, Money, Time, Tokens};
+use dripgate_core::{BudgetPeriod, FinalUsage, Money, Time, Tokens};
 use dripgate_wire::usage::Usage;
 use dripgate_wire::{price, speed};
 
@@ -49,7 +49,7 @@ impl Pacer {
                 ReplyProgress { reported: Some(usage), output: 0, has_hidden_output: false };
             self.progressed(now, paced, whole);
         }
-        let settlement = match paced.in_flight.take() {
+        let mut settlement = match paced.in_flight.take() {
             Some(in_flight) => {
                 let charge = self.charge_for(now, paced, in_flight, &ending);
                 self.settle(now, paced, charge)
@@ -59,8 +59,33 @@ impl Pacer {
                 Settlement::default()
             }
         };
+        for entry in paced.dropped_attempts.drain(..) {
+            settlement.tokens = settlement.tokens + entry.totals.tokens;
+            settlement.cost += entry.totals.cost;
+            settlement.entries.push(entry);
+        }
+        if let Some(first) = settlement.entries.first_mut() {
+            first.totals.requests = 1;
+        }
         paced.history.ending = Some(ending);
         settlement
+    }
+
+    /// Ends the attempt in flight, which has failed. If its reply had begun, the upstream has read
+    /// the prompt. That input counts against limits and caps now, and is booked with the request.
+    pub(super) fn drop_attempt(&mut self, now: Time, paced: &mut PacedRequest) {
+        let Some(InFlight { reported: Some(usage), .. }) = paced.in_flight.take() else { return };
+        let input = usage.input_only();
+        if input.tokens() == Tokens::default() {
+            return;
+        }
+        let mut entries = Vec::new();
+        let own_tokens = self.apportion(now, paced, &input, &mut entries);
+        let route = &paced.route;
+        self.engine.surcharge(now, route.flow, own_tokens, route.model.counts_cache_reads);
+        let cost = entries.iter().map(|entry| entry.totals.cost).sum();
+        self.engine.add_spend(route.workspace.id, BudgetPeriod::Month, cost);
+        paced.dropped_attempts.append(&mut entries);
     }
 
     fn charge_for(
@@ -75,7 +100,11 @@ impl Pacer {
             _ if paced.request.only_counts() => Charge::Nothing,
             Ending::Complete(usage) => Charge::Measured(usage.clone()),
             Ending::Refused(_) | Ending::Throttled | Ending::Error(_) => Charge::Nothing,
-            Ending::NoReply if time_in_flight < TOO_SOON_FOR_WORK => Charge::Nothing,
+            Ending::NoReply
+                if in_flight.reported.is_none() && time_in_flight < TOO_SOON_FOR_WORK =>
+            {
+                Charge::Nothing
+            }
             Ending::CompleteWithoutUsage
             | Ending::NoReply
             | Ending::Interrupted
@@ -163,7 +192,6 @@ impl Pacer {
             entries.push(UsageEntry { key, minute: now.minute(), month, totals });
         }
         if let Some(first) = entries.first_mut() {
-            first.totals.requests = 1;
             first.totals.web_searches = usage.web_searches;
             first.totals.cost += price::tools_cost(usage);
         }

@@ -59,6 +59,7 @@ impl Pacer {
             target: None,
             levels_at_admission: None,
             in_flight: None,
+            dropped_attempts: Vec::new(),
         }
     }
 
@@ -196,7 +197,7 @@ impl Pacer {
             self.lacks_model_until
                 .insert(missing_model(&paced.route, target), now + MISSING_MODEL_BELIEVED);
         }
-        paced.in_flight = None;
+        self.drop_attempt(now, paced);
         paced.levels_at_admission = None;
         let waits = self.engine.failed(now, paced.ticket, failure, snapshot);
         if waits {

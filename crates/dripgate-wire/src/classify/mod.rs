@@ -38,6 +38,8 @@ const CAUSES: [(&str, Cause); 9] = [
     ("queue is full", Cause::Overloaded),
 ];
 
+const PER_DAY: &str = " per day";
+
 /// These phrases name a limit. The first match wins.
 const LIMITS: [(&str, Limit); 19] = [
     ("input tokens per minute", Limit::Itpm),
@@ -55,7 +57,7 @@ const LIMITS: [(&str, Limit); 19] = [
     ("too many requests, please wait", Limit::Rpm),
     // These name a limit in a unit that dripgate does not model.
     (" per hour", Limit::Other),
-    (" per day", Limit::Other),
+    (PER_DAY, Limit::Other),
     ("rate limit of ", Limit::Other),
     ("some other measure", Limit::Other),
     // Claude Code words a subscription's allowances like this.
@@ -73,7 +75,7 @@ pub fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Option<
         return None;
     }
     let error = ErrorBody::read(headers, body);
-    let mut throttle = if status == OVERLOADED || error.kind == "overloaded_error" {
+    let mut throttle = if error.is_overload(status) {
         throttle_for(Cause::Overloaded)
     } else if error.is_out_of_money(status) {
         Throttle { retryable: false, ..throttle_for(Cause::Spend) }
@@ -84,7 +86,26 @@ pub fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Option<
     };
     throttle.retryable &= headers::should_retry(headers) != Some(false);
     throttle.retry_after = headers::retry_after(headers);
+    // A day's quota does not come back while a caller waits, unless the upstream says that it will.
+    if throttle.limit == Some(Limit::Other)
+        && throttle.retry_after.is_none()
+        && trusted_part(&error.message).contains(PER_DAY)
+    {
+        throttle.retryable = false;
+    }
     Some(throttle)
+}
+
+/// Tells which limit ended a stream, given the `kind` and the data of its `error` event.
+pub(crate) fn classify_event(kind: &str, data: &[u8]) -> Option<Throttle> {
+    let status = match kind {
+        "overloaded_error" => OVERLOADED,
+        // Bedrock may throttle inside a stream.
+        "rate_limit_error" => StatusCode::TOO_MANY_REQUESTS,
+        "api_error" => StatusCode::INTERNAL_SERVER_ERROR,
+        _ => return None,
+    };
+    classify(status, &HeaderMap::new(), data)
 }
 
 /// Finds a phrase that [`classify`] knows in an error's message.
@@ -201,6 +222,13 @@ impl ErrorBody {
             code: text(&error["details"]["error_code"]),
             message: normalize(error["message"].as_str().unwrap_or_default()),
         }
+    }
+
+    /// Some overloads come as an `api_error`, which only its message tells from other failures.
+    fn is_overload(&self, status: StatusCode) -> bool {
+        status == OVERLOADED
+            || self.kind == "overloaded_error"
+            || (status.is_server_error() && self.message.starts_with("overloaded"))
     }
 
     fn is_out_of_money(&self, status: StatusCode) -> bool {

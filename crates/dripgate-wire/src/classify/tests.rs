@@ -167,3 +167,20 @@ fn a_request_is_not_too_large_for_a_limit_that_nothing_names() {
     let refusal = reply(429, &[("x-should-retry", "false")], saying("Error"));
     assert_eq!(refusal, hopeless(throttle_for(Unknown)));
 }
+
+#[test]
+fn a_server_error_that_says_overloaded_is_an_overload() {
+    let api_error = |message| json!({"error": {"type": "api_error", "message": message}});
+    assert_eq!(reply(500, &[], api_error("Overloaded")), Some(throttle_for(Overloaded)));
+    assert_eq!(reply(500, &[], api_error("Internal server error")), None);
+    assert_eq!(reply(400, &[], saying("overloaded: Extra inputs are not permitted")), None);
+}
+
+#[test]
+fn a_days_quota_is_not_retried_unless_the_upstream_gives_a_time() {
+    let spent = || saying("Too many tokens per day, please wait before trying again.");
+    assert_eq!(reply(429, &[], spent()), hopeless(on(Quota, Other, None)));
+    assert!(reply(429, &[("retry-after", "3")], spent()).unwrap().retryable);
+    let event = spent().to_string();
+    assert_eq!(classify_event("rate_limit_error", event.as_bytes()), reply(429, &[], spent()));
+}

@@ -22,6 +22,17 @@ pub(super) const VOCABULARY: Vocabulary = Vocabulary {
         "you don't have access to the model",
         "the model '",
     ],
+    refused_credential_phrases: &[
+        "the security token included in the request is ",
+        "the request signature we calculated does not match",
+        "signature expired",
+        "signature not yet current",
+        "credential should be scoped to ",
+        "missing authentication token",
+        "invalid api key format",
+        "authentication failed",
+        "bearer token has expired",
+    ],
 };
 
 const CAPABILITIES: Capabilities = Capabilities {

@@ -24,6 +24,11 @@ const VOCABULARY: Vocabulary = Vocabulary {
     request_id_header: "apim-request-id",
     private_headers: &["x-ms-", "apim-", "azureml-"],
     missing_model_phrases: &["the api deployment "],
+    refused_credential_phrases: &[
+        "access denied due to ",
+        "key based authentication is disabled",
+        "public access is disabled",
+    ],
 };
 
 const CAPABILITIES: Capabilities = Capabilities {

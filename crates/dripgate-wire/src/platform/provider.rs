@@ -48,6 +48,8 @@ pub struct Vocabulary {
     pub private_headers: &'static [&'static str],
     /// An error starts like this, in lower case, when the account cannot use the model.
     pub missing_model_phrases: &'static [&'static str],
+    /// A 400 or a 403 starts like this, in lower case, when the credential is good for no request.
+    pub refused_credential_phrases: &'static [&'static str],
 }
 
 /// Where an account lives at a provider. The configuration admits only letters, digits, `-`, `_`,
@@ -85,6 +87,11 @@ pub trait Provider: Sync {
             request_id_header: REQUEST_ID,
             private_headers: &[],
             missing_model_phrases: &["model: "],
+            refused_credential_phrases: &[
+                "invalid x-api-key",
+                "this organization has been disabled",
+                "oauth token has been revoked",
+            ],
         }
     }
 
@@ -172,6 +179,12 @@ pub trait Provider: Sync {
     /// Tells whether an error says that the account cannot use the model that it asked for.
     fn lacks_model(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> bool {
         replies::lacks_model(status, headers, body)
+    }
+
+    /// Tells whether an error says that the upstream refuses the credential itself, so that every
+    /// request under it would fail. A denial of one model, feature or resource does not.
+    fn refuses_credential(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> bool {
+        replies::refuses_credential(status, headers, body)
     }
 
     // The gateway's side of the translation.

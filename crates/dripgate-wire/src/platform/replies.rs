@@ -81,14 +81,33 @@ pub(super) fn lacks_model(status: StatusCode, headers: &HeaderMap, body: &[u8]) 
     if !matches!(status.as_u16(), 400 | 403 | 404) {
         return false;
     }
-    let json = short_reply::parse(headers, body);
-    let message = error_message(&json).unwrap_or_default().to_ascii_lowercase();
-    // A validation error reads `field: problem`, and the caller chose the field's name.
-    if status == StatusCode::BAD_REQUEST && message.contains(": ") {
-        return false;
-    }
+    let message = trusted_message(status, headers, body);
     let mut phrases = vocabularies().flat_map(|vocabulary| vocabulary.missing_model_phrases);
     phrases.any(|phrase| message.starts_with(phrase))
+}
+
+pub(super) fn refuses_credential(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> bool {
+    if !matches!(status.as_u16(), 400 | 401 | 403) {
+        return false;
+    }
+    let message = trusted_message(status, headers, body);
+    if status == StatusCode::UNAUTHORIZED {
+        // The API documents this one 401 as the fault of the caller's `Origin` header.
+        return !message.starts_with("cors requests ");
+    }
+    let mut phrases = vocabularies().flat_map(|vocabulary| vocabulary.refused_credential_phrases);
+    phrases.any(|phrase| message.starts_with(phrase))
+}
+
+/// Returns an error's message in lower case, or nothing if a caller may have chosen how it starts.
+fn trusted_message(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> String {
+    let json = short_reply::parse(headers, body);
+    let message = error_message(&json).unwrap_or_default();
+    // A validation error reads `field: problem`, and the caller chose the field's name.
+    if status == StatusCode::BAD_REQUEST && message.contains(": ") {
+        return String::new();
+    }
+    message.to_ascii_lowercase()
 }
 
 /// Gives one of the emulator's replies the headers that a provider would send.
@@ -142,5 +161,82 @@ fn remove_headers(headers: &mut HeaderMap, prefixes: &[&str]) {
     let names: Vec<HeaderName> = headers.keys().filter(has_prefix).cloned().collect();
     for name in names {
         headers.remove(name);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Decodes an error as the gateway does, and asks whether it refuses the credential.
+    fn refuses(platform: Platform, status: u16, message: &str) -> bool {
+        let body = match platform {
+            Platform::Anthropic | Platform::Aws | Platform::BedrockMantle => {
+                json!({"type": "error", "error": {"type": "permission_error", "message": message}})
+            }
+            Platform::BedrockRuntime => json!({"Message": message}),
+            Platform::Vertex => json!([{"error": {"code": status, "message": message}}]),
+            Platform::Foundry => json!({"error": {"code": "Denied", "message": message}}),
+        };
+        let mut reply = Response::builder().status(status).body(body.to_string().into()).unwrap();
+        let provider = platform.provider();
+        if !provider.capabilities().claude_api_dialect {
+            provider.decode_reply(&mut reply);
+        }
+        provider.refuses_credential(reply.status(), reply.headers(), reply.body())
+    }
+
+    #[test]
+    fn a_401_refuses_the_credential_unless_the_caller_drew_it() {
+        for platform in Platform::ALL {
+            assert!(refuses(platform, 401, "Any words"));
+            assert!(!refuses(platform, 401, "CORS requests are not allowed for this Organization"));
+            assert!(!refuses(platform, 500, "invalid x-api-key"));
+        }
+    }
+
+    #[test]
+    fn the_claude_api_refuses_an_organization_or_one_resource() {
+        let refuses = |status, message| refuses(Platform::Anthropic, status, message);
+        assert!(refuses(400, "This organization has been disabled."));
+        assert!(!refuses(
+            400,
+            "this organization has been disabled: Extra inputs are not permitted"
+        ));
+        assert!(!refuses(
+            403,
+            "Your API key does not have permission to use the specified resource."
+        ));
+    }
+
+    #[test]
+    fn aws_refuses_a_token_or_a_signature_or_one_model() {
+        for platform in [Platform::Aws, Platform::BedrockMantle, Platform::BedrockRuntime] {
+            let refuses = |message| refuses(platform, 403, message);
+            assert!(refuses("The security token included in the request is expired"));
+            assert!(refuses("The request signature we calculated does not match.\nSee below."));
+            assert!(refuses("Authentication failed: Please make sure your API Key is valid."));
+            assert!(!refuses("You don't have access to the model with the specified model ID."));
+            assert!(!refuses(
+                "User: r is not authorized to perform: bedrock:InvokeModel on resource: m"
+            ));
+        }
+    }
+
+    #[test]
+    fn vertex_refuses_a_project_or_one_model() {
+        let refuses = |message| refuses(Platform::Vertex, 403, message);
+        assert!(refuses("Permission denied on resource project p."));
+        assert!(refuses("Request had insufficient authentication scopes."));
+        assert!(!refuses("Permission 'aiplatform.endpoints.predict' denied on resource 'm'."));
+    }
+
+    #[test]
+    fn foundry_refuses_a_key_or_one_request() {
+        let refuses = |message| refuses(Platform::Foundry, 403, message);
+        assert!(refuses("Key based authentication is disabled for this resource."));
+        assert!(!refuses("The request was blocked by a content policy."));
     }
 }

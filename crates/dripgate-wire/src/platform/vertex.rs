@@ -38,6 +38,12 @@ const VOCABULARY: Vocabulary = Vocabulary {
     request_id_header: REQUEST_ID,
     private_headers: &["x-goog"],
     missing_model_phrases: &["publisher model "],
+    refused_credential_phrases: &[
+        "request had insufficient authentication scopes",
+        "permission denied on resource project ",
+        "vertex ai api has not been used in project ",
+        "this api method requires billing to be enabled",
+    ],
 };
 
 const CAPABILITIES: Capabilities = Capabilities {

@@ -18,6 +18,7 @@ pub(crate) mod sse;
 use std::io::{self, Write};
 use std::mem;
 
+use dripgate_core::Throttle;
 use flate2::write::MultiGzDecoder;
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
@@ -39,6 +40,8 @@ pub struct StreamError {
     pub kind: String,
     /// Nothing but pings came before the error, so the upstream did no work.
     pub first: bool,
+    /// This is the limit or the overload that the error tells of, if it tells of one.
+    pub throttle: Option<Throttle>,
 }
 
 pub struct Tap {
@@ -47,7 +50,7 @@ pub struct Tap {
 }
 
 enum Decoder {
-    Identity(BodyReader),
+    Identity(Box<BodyReader>),
     Gzip(Box<MultiGzDecoder<BodyReader>>),
 }
 
@@ -59,9 +62,11 @@ impl Tap {
         let format = Format::of(headers);
         let is_stream = matches!(format, Format::Events(_));
         let decoder = match Encoding::of_reply(headers) {
-            Encoding::Identity => Decoder::Identity(body(format)),
+            Encoding::Identity => Decoder::Identity(Box::new(body(format))),
             Encoding::Gzip => Decoder::Gzip(Box::new(MultiGzDecoder::new(body(format)))),
-            Encoding::Deflate | Encoding::Other => Decoder::Identity(body(Format::Closed)),
+            Encoding::Deflate | Encoding::Other => {
+                Decoder::Identity(Box::new(body(Format::Closed)))
+            }
         };
         Tap { decoder, is_stream }
     }
@@ -112,6 +117,11 @@ impl Tap {
     /// Tells whether an event other than a ping has been read.
     pub fn has_event(&self) -> bool {
         self.progress().has_event
+    }
+
+    /// Tells whether the stream has gone beyond its start, and the start of an empty block.
+    pub fn has_content(&self) -> bool {
+        self.progress().has_content
     }
 
     pub fn error(&self) -> Option<&StreamError> {

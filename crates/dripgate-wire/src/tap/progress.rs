@@ -6,12 +6,14 @@ use super::StreamError;
 use super::output::OutputEstimate;
 use super::sse::Event;
 use crate::catalog::Tokenizer;
+use crate::classify::classify_event;
 use crate::usage::{Report, Usage};
 
 pub(super) struct Progress {
     pub usage: Option<Usage>,
     pub error: Option<StreamError>,
     pub has_event: bool,
+    pub has_content: bool,
     pub is_complete: bool,
     pub is_thinking: bool,
     /// The usage holds the output's total, and not just the first few tokens.
@@ -25,6 +27,7 @@ impl Progress {
             usage: None,
             error: None,
             has_event: false,
+            has_content: false,
             is_complete: false,
             is_thinking: false,
             has_total: false,
@@ -61,6 +64,7 @@ impl Progress {
             _ => {}
         }
         self.has_event = true;
+        self.has_content |= !matches!(name, b"message_start" | b"content_block_start" | b"error");
     }
 
     fn start_message(&mut self, data: &[u8]) {
@@ -79,6 +83,8 @@ impl Progress {
     fn start_block(&mut self, data: &[u8]) {
         let kind = parse::<BlockStart>(data).map_or("", |start| start.content_block.kind);
         self.is_thinking = matches!(kind, "thinking" | "redacted_thinking");
+        // These blocks start empty, and all that they hold comes in deltas.
+        self.has_content |= !matches!(kind, "text" | "thinking");
         // The suffix also matches calls of server tools and MCP tools.
         if kind.ends_with("tool_use") {
             self.estimate.add_tool_call();
@@ -87,7 +93,11 @@ impl Progress {
 
     fn fail(&mut self, data: &[u8]) {
         let kind = parse::<ErrorEvent>(data).map_or("api_error", |event| event.error.kind);
-        self.error.get_or_insert(StreamError { kind: kind.to_owned(), first: !self.has_event });
+        self.error.get_or_insert(StreamError {
+            kind: kind.to_owned(),
+            first: !self.has_event,
+            throttle: classify_event(kind, data),
+        });
     }
 }
 

@@ -125,9 +125,16 @@ fn a_stop_without_a_total_is_not_complete() {
 fn an_error_is_first_when_only_pings_came_before() {
     let ping = || event("ping", "");
     assert!(!streaming(&[ping()]).has_event());
-    let error = |first| StreamError { kind: "overloaded_error".into(), first };
-    assert_eq!(streaming(&[ping(), overload()]).error(), Some(&error(true)));
-    assert_eq!(streaming(&[start(), overload()]).error(), Some(&error(false)));
+    assert!(streaming(&[ping(), overload()]).error().unwrap().first);
+    assert!(!streaming(&[start(), overload()]).error().unwrap().first);
+}
+
+#[test]
+fn content_begins_with_a_delta_or_a_block_that_is_not_empty() {
+    assert!(!streaming(&[start(), block("text"), event("ping", ""), overload()]).has_content());
+    for content in [text("Hi"), block("tool_use"), end()] {
+        assert!(streaming(&[start(), content]).has_content());
+    }
 }
 
 #[test]

@@ -9,9 +9,12 @@ use aws_credential_types::provider::ProvideCredentials;
 use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use sha2::{Digest, Sha256};
 use tokio::sync::{Mutex, OnceCell};
+use tokio::time::timeout;
 
 use super::{Authorizer, UnsignedRequest};
 
@@ -20,6 +23,10 @@ use super::{Authorizer, UnsignedRequest};
 const RENEWAL_MARGIN: Duration = Duration::from_mins(5);
 /// While the old credentials still work, the chain is asked no more often than this.
 const MIN_RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
+/// While the old credentials still work, requests wait no longer than this for new ones.
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
+/// Hashing a larger body would hold up the other requests of its thread, so it is moved to another.
+const MAX_INLINE_HASH_BYTES: usize = 256 << 10;
 
 pub(super) struct Signer {
     service: &'static str,
@@ -53,6 +60,7 @@ impl Signer {
         now: SystemTime,
         request: UnsignedRequest<'_>,
     ) -> anyhow::Result<HeaderMap> {
+        let body_hash = hash(request.body).await?;
         let identity = self.credentials(now).await?.into();
         let params = SigningParams::builder()
             .identity(&identity)
@@ -71,7 +79,7 @@ impl Signer {
             request.method.as_str(),
             request.url.as_str(),
             signed_headers,
-            SignableBody::Bytes(request.body),
+            SignableBody::Precomputed(body_hash),
         )?;
         let (instructions, _signature) = sign(signable, &params.into())?.into_parts();
         let mut headers = HeaderMap::new();
@@ -90,28 +98,27 @@ impl Signer {
         if expiry.is_some_and(|expiry| expiry <= now) {
             *cached = None;
         }
-        if let Some(old) = cached.as_mut() {
-            if now < old.renew_at {
-                return Ok(old.credentials.clone());
-            }
+        let Some(old) = cached.as_mut() else {
+            let fresh = self.fetch(now).await?;
+            return Ok(cached.insert(fresh).credentials.clone());
+        };
+        if now >= old.renew_at {
             // The time is set first, so that a renewal that hangs holds up one round of requests.
             old.renew_at = now + MIN_RENEWAL_INTERVAL;
-        }
-        match self.chain().await.provide_credentials().await {
-            Ok(fresh) => {
-                let due = match fresh.expiry() {
-                    Some(expiry) => expiry - RENEWAL_MARGIN,
-                    None => now + RENEWAL_MARGIN,
-                };
-                let renew_at = due.max(now + MIN_RENEWAL_INTERVAL);
-                *cached = Some(CachedCredentials { credentials: fresh.clone(), renew_at });
-                Ok(fresh)
+            if let Ok(Ok(fresh)) = timeout(RENEWAL_TIMEOUT, self.fetch(now)).await {
+                *old = fresh;
             }
-            Err(error) => match cached.as_ref() {
-                Some(old) => Ok(old.credentials.clone()),
-                None => Err(error.into()),
-            },
         }
+        Ok(old.credentials.clone())
+    }
+
+    async fn fetch(&self, now: SystemTime) -> anyhow::Result<CachedCredentials> {
+        let credentials = self.chain().await.provide_credentials().await?;
+        let due = match credentials.expiry() {
+            Some(expiry) => expiry - RENEWAL_MARGIN,
+            None => now + RENEWAL_MARGIN,
+        };
+        Ok(CachedCredentials { credentials, renew_at: due.max(now + MIN_RENEWAL_INTERVAL) })
     }
 
     async fn chain(&self) -> &SharedCredentialsProvider {
@@ -124,12 +131,22 @@ impl Signer {
     }
 }
 
+/// Returns the SHA-256 of `body` in hexadecimal, which is what a signature covers.
+async fn hash(body: &Bytes) -> anyhow::Result<String> {
+    if body.len() <= MAX_INLINE_HASH_BYTES {
+        return Ok(hex::encode(Sha256::digest(body)));
+    }
+    let body = body.clone();
+    Ok(tokio::task::spawn_blocking(move || hex::encode(Sha256::digest(body))).await?)
+}
+
 #[cfg(test)]
 mod tests {
     use std::time::UNIX_EPOCH;
 
     use aws_credential_types::credential_fn::provide_credentials_fn;
     use aws_credential_types::provider::error::CredentialsError;
+    use futures_util::FutureExt;
 
     use super::*;
 
@@ -152,7 +169,7 @@ mod tests {
             method: &http::Method::POST,
             url: &url.parse().unwrap(),
             headers: &HeaderMap::from_iter(headers),
-            body: br#"{"max_tokens":1}"#,
+            body: &Bytes::from_static(br#"{"max_tokens":1}"#),
         };
         let proof = signer.sign_at(new_year, request).await.unwrap();
         let expected = "AWS4-HMAC-SHA256 Credential=AKIDFAKE/20260101/us-east-1/bedrock/aws4_request, \
@@ -176,5 +193,43 @@ mod tests {
             assert_eq!(signer.credentials(at(minute)).await.unwrap().access_key_id(), id);
         }
         assert!(signer.credentials(at(120)).await.is_err());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn credentials_outlive_a_renewal_that_hangs() {
+        let first = Credentials::new("first", "s", None, None, "test");
+        let first = parking_lot::Mutex::new(Some(first));
+        let signer = signer(provide_credentials_fn(move || {
+            let answer = first.lock().take();
+            async move {
+                match answer {
+                    Some(credentials) => Ok(credentials),
+                    None => std::future::pending().await,
+                }
+            }
+        }));
+        for now in [UNIX_EPOCH, UNIX_EPOCH + RENEWAL_MARGIN] {
+            let credentials = timeout(crate::credentials::LOOKUP_TIMEOUT, signer.credentials(now));
+            assert_eq!(credentials.await.unwrap().unwrap().access_key_id(), "first");
+        }
+    }
+
+    /// The runtime's only blocking thread is kept busy, so a hash that needs it cannot be ready.
+    #[test]
+    fn only_a_large_body_is_hashed_on_another_thread() {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).build().unwrap();
+        let (release, released) = std::sync::mpsc::channel::<()>();
+        runtime.spawn_blocking(move || released.recv());
+        runtime.block_on(async {
+            assert!(hash(&Bytes::from_static(b"{}")).now_or_never().is_some());
+            let large = Bytes::from(vec![b'a'; 1_000_000]);
+            let mut hashing = Box::pin(hash(&large));
+            assert!(hashing.as_mut().now_or_never().is_none());
+            drop(release);
+            // This is the test vector of FIPS 180 for a million letters.
+            let expected = "cdc76e5c9914fb9281a1c7e284d73e67f1809a48a497200e046d39ccc7112cd0";
+            assert_eq!(hashing.await.unwrap(), expected);
+        });
     }
 }

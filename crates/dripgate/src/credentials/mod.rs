@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use bytes::Bytes;
 use dripgate_config::{Config, Target, Upstream, UsageError};
 use dripgate_wire::platform::CredentialChain;
 use futures_util::future::BoxFuture;
@@ -29,7 +30,7 @@ pub struct UnsignedRequest<'a> {
     pub method: &'a Method,
     pub url: &'a Url,
     pub headers: &'a HeaderMap,
-    pub body: &'a [u8],
+    pub body: &'a Bytes,
 }
 
 /// A vendor's credential chain. It looks nothing up until it is first used.
@@ -113,9 +114,11 @@ fn new_authorizer(key: &ChainKey) -> anyhow::Result<Arc<dyn Authorizer>> {
 pub async fn verify(config: &Config) -> anyhow::Result<()> {
     let cache = CredentialCache::default();
     let headers = HeaderMap::new();
+    let body = Bytes::new();
     for upstream in &config.upstreams {
         let Target::Url(url) = &upstream.target else { continue };
-        let request = UnsignedRequest { method: &Method::POST, url, headers: &headers, body: &[] };
+        let request =
+            UnsignedRequest { method: &Method::POST, url, headers: &headers, body: &body };
         if let Err(error) = cache.headers_for(upstream, request).await {
             let name = &upstream.name;
             let message = format!("upstreams.{name}: `key` is not set, and {error:#}");

@@ -9,16 +9,14 @@ use dripgate_wire::error::ApiError;
 use dripgate_wire::headers;
 use http::StatusCode;
 use http::header::{CONTENT_LENGTH, RETRY_AFTER};
-use http_body_util::{BodyExt, Limited};
 
 use super::dialect::{self, UpstreamCall};
 use super::outbound::Outbound;
 use super::relay::{Beginning, MeteredBody, relay};
 use crate::request::{InFlight, Queued, Refusal, Retry, Settled};
 use crate::server::{Payload, Response, reply};
-use crate::transport::{Failure, Transport, root_cause};
+use crate::transport::{Failure, Transport, read_short_body};
 
-const MAX_ERROR_BYTES: usize = 1 << 20;
 /// The wait to advise after a 429 that nothing in the mirror explains.
 const LEAST_WAIT: Duration = Duration::from_secs(1);
 
@@ -63,7 +61,8 @@ impl Forwarding<'_> {
         }
     }
 
-    async fn attempt(&self, request: InFlight) -> Attempted {
+    async fn attempt(&self, mut request: InFlight) -> Attempted {
+        let written = request.watch_writing();
         // The upstream is looked up for each attempt, so that a key which was rotated is used at once.
         let paced = request.active.paced();
         let admitted_to = paced.history.upstream();
@@ -79,6 +78,7 @@ impl Forwarding<'_> {
             requested_name: &paced.request.model,
             operation: paced.request.operation,
             fast: paced.is_fast(),
+            written: &written,
         };
         match dialect::exchange(self.transport, &upstream, call, &self.outbound, &self.payload)
             .await
@@ -92,7 +92,7 @@ impl Forwarding<'_> {
     }
 }
 
-async fn on_success(request: InFlight, upstream: &Upstream, response: Response) -> Attempted {
+async fn on_success(mut request: InFlight, upstream: &Upstream, response: Response) -> Attempted {
     let (head, body) = response.into_parts();
     let paced = request.active.paced();
     let limits = upstream.platform.provider().read_limits(&head.headers, paced.is_fast());
@@ -100,8 +100,7 @@ async fn on_success(request: InFlight, upstream: &Upstream, response: Response) 
     request.accepted(&limits, if tap.is_stream() { ReadAt::Admission } else { ReadAt::End });
 
     let mut body = MeteredBody::new(body, tap);
-    let may_retry = !paced.request.max_wait.is_zero();
-    let request = match body.read_beginning(may_retry).await {
+    let request = match body.read_beginning(&mut request).await {
         Beginning::Fine => request,
         Beginning::Throttled(throttle) => {
             match request.failed(&AttemptFailure::Throttled(throttle), &limits) {
@@ -118,9 +117,9 @@ async fn on_success(request: InFlight, upstream: &Upstream, response: Response) 
 
 async fn on_error(request: InFlight, upstream: &Upstream, response: Response) -> Attempted {
     let (mut head, body) = response.into_parts();
-    let body = match Limited::new(body, MAX_ERROR_BYTES).collect().await {
-        Ok(body) => body.to_bytes(),
-        Err(cause) => return fail(request, &Failure::Broken(root_cause(&*cause)).error(upstream)),
+    let body = match read_short_body(body).await {
+        Ok(body) => body,
+        Err(failure) => return fail(request, &failure.error(upstream)),
     };
     let provider = upstream.platform.provider();
     let limits = provider.read_limits(&head.headers, request.active.paced().is_fast());
@@ -157,14 +156,14 @@ async fn on_error(request: InFlight, upstream: &Upstream, response: Response) ->
 
 async fn on_failure(request: InFlight, upstream: &Upstream, failure: &Failure) -> Attempted {
     let error = failure.error(upstream);
+    if failure.may_have_done_work() {
+        let mut settled = request.finish(Ending::NoReply);
+        settled.committed().await;
+        return Attempted::Answered(settled.into_error_reply(&error));
+    }
     match failure {
         Failure::Unreachable(_) => retry_or_fail(request, &AttemptFailure::Unreachable, &error),
-        Failure::Untranslatable(_) | Failure::Redirected => fail(request, &error),
-        Failure::Broken(_) | Failure::TimedOut => {
-            let mut settled = request.finish(Ending::NoReply);
-            settled.committed().await;
-            Attempted::Answered(settled.into_error_reply(&error))
-        }
+        _ => fail(request, &error),
     }
 }
 

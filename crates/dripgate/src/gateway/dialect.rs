@@ -12,14 +12,11 @@ use dripgate_wire::protocol::Operation;
 use futures_util::stream;
 use http::header::CONTENT_ENCODING;
 use http::{StatusCode, Uri};
-use http_body_util::{BodyExt, Limited};
+use http_body_util::BodyExt;
 
 use super::outbound::Outbound;
 use crate::server::{Body, Payload, Response, reply};
-use crate::transport::{Failure, Request, Transport, root_cause};
-
-/// Only errors and counts are read whole to be rewritten, and they are far smaller than this.
-const MAX_REWRITTEN_BYTES: usize = 1 << 20;
+use crate::transport::{Failure, Request, Transport, WrittenFlag, read_short_body};
 
 /// What a metered request asks of an upstream.
 #[derive(Clone, Copy)]
@@ -29,6 +26,7 @@ pub(super) struct UpstreamCall<'a> {
     pub requested_name: &'a str,
     pub operation: Operation,
     pub fast: bool,
+    pub written: &'a WrittenFlag,
 }
 
 /// Sends one attempt. Unless the upstream has a dialect of its own, or another name for the model,
@@ -43,13 +41,15 @@ pub(super) async fn exchange(
     let provider = upstream.platform.provider();
     let model_name = upstream.name_for(call.model, call.requested_name);
     if provider.capabilities().claude_api_dialect && model_name == call.requested_name {
-        return transport.send(upstream, outbound.metered(upstream, payload)).await;
+        let request = outbound.metered(upstream, payload);
+        return transport.send_metered(upstream, request, call.operation, call.written).await;
     }
     // The future is boxed, so that untouched requests do not carry room for it.
     Box::pin(async move {
         let request = encode_request(upstream, call, model_name.into_owned(), outbound, payload);
         let request = request.await.map_err(Failure::Untranslatable)?;
-        let response = transport.send(upstream, request).await?;
+        let response =
+            transport.send_metered(upstream, request, call.operation, call.written).await?;
         decode_response(provider, call.operation, response).await
     })
     .await
@@ -103,9 +103,9 @@ async fn decode_response(
         }
     }
     let (head, body) = response.into_parts();
-    let body = match Limited::new(body, MAX_REWRITTEN_BYTES).collect().await {
-        Ok(body) => body.to_bytes(),
-        Err(cause) if is_success => return Err(Failure::Broken(root_cause(&*cause))),
+    let body = match read_short_body(body).await {
+        Ok(body) => body,
+        Err(failure) if is_success => return Err(failure),
         // An error's status alone says that no work was done, so its body can be spared.
         Err(_) => Bytes::new(),
     };

@@ -4,14 +4,15 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
-use dripgate_core::{Cause, Snapshot, Throttle};
+use dripgate_core::{Snapshot, Throttle};
 use dripgate_pacer::{Ending, ReplyProgress};
-use dripgate_wire::tap::{StreamError, Tap};
+use dripgate_wire::tap::Tap;
 use futures_util::stream;
 use http::response::Parts;
 use http::{HeaderValue, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
+use tokio::time::timeout;
 
 use crate::request::{ActiveRequest, InFlight, Settled};
 use crate::server::{Body, Response, reply};
@@ -21,6 +22,8 @@ use crate::transport::root_cause;
 const MAX_HELD_BYTES: usize = 16 << 20;
 /// A stream's headers wait this long for its first event, which may be an overload to retry.
 const FIRST_EVENT_WAIT: Duration = Duration::from_secs(5);
+/// They then wait this long for its first content, because an overload may also follow the start.
+const FIRST_CONTENT_WAIT: Duration = Duration::from_secs(1);
 
 /// An upstream's body, with the tap that watches it.
 pub(super) struct MeteredBody {
@@ -86,24 +89,13 @@ impl Stage {
         let tap = &body.tap;
         let ending = body.ending();
         if !matches!(ending, Some(Ending::Complete(_))) {
-            request.progressed(ReplyProgress {
-                reported: tap.usage(),
-                output: tap.output_so_far(),
-                has_hidden_output: !tap.is_stream() || tap.is_thinking(),
-            });
+            request.progressed(body.progress());
         }
         let Some(ending) = ending else { return Stage::InFlight(request) };
-        // A throttle in the first event has been counted as a failed attempt.
-        if let Some(error) = tap.error()
-            && request
-                .active
-                .paced()
-                .history
-                .attempts
-                .last()
-                .is_some_and(|attempt| attempt.throttle.is_none())
-            && let Some(throttle) = throttle_in(error)
-        {
+        // A throttle at the beginning has already been counted, as a failed attempt.
+        let attempt = request.active.paced().history.attempts.last();
+        let is_counted = attempt.is_some_and(|attempt| attempt.throttle.is_some());
+        if !is_counted && let Some(throttle) = tap.error().and_then(|error| error.throttle) {
             request.throttled_in_stream(&throttle);
         }
         Stage::Settled(request.finish(ending))
@@ -130,23 +122,48 @@ impl MeteredBody {
     }
 
     /// Reads as much as has to be known before the caller gets the headers. That is all of an
-    /// unstreamed reply, and the first event of a stream if the request `may_retry`.
-    pub async fn read_beginning(&mut self, may_retry: bool) -> Beginning {
+    /// unstreamed reply, and a stream up to its first content if the request can be tried again.
+    pub async fn read_beginning(&mut self, request: &mut InFlight) -> Beginning {
         let read = if !self.tap.is_stream() {
             self.hold_until(|_, _| false).await
-        } else if may_retry {
-            let first_event =
-                self.hold_until(|tap, last| tap.has_event() || last.ends_with(b"\n\n"));
-            tokio::time::timeout(FIRST_EVENT_WAIT, first_event).await.unwrap_or(Ok(()))
-        } else {
+        } else if request.active.paced().request.max_wait.is_zero() {
             Ok(())
+        } else {
+            self.hold_until_content(request).await
         };
-        if let Some(throttle) = self.tap.error().filter(|error| error.first).and_then(throttle_in) {
+        if let Some(error) = self.tap.error()
+            && !self.tap.has_content()
+            && let Some(throttle) = error.throttle
+        {
             return Beginning::Throttled(throttle);
         }
         match read {
             Ok(()) => Beginning::Fine,
             Err(cause) => Beginning::Broken(root_cause(&cause)),
+        }
+    }
+
+    async fn hold_until_content(&mut self, request: &mut InFlight) -> io::Result<()> {
+        let first_event = self.hold_until(|tap, last| tap.has_event() || last.ends_with(b"\n\n"));
+        let Ok(read) = timeout(FIRST_EVENT_WAIT, first_event).await else { return Ok(()) };
+        read?;
+        // Requests that wait for this one's cache entry need not wait for its content.
+        request.progressed(self.progress());
+        let is_decided = |tap: &Tap| tap.has_content() || tap.error().is_some();
+        if is_decided(&self.tap) {
+            return Ok(());
+        }
+        let read = timeout(FIRST_CONTENT_WAIT, self.hold_until(|tap, _| is_decided(tap))).await;
+        request.progressed(self.progress());
+        read.unwrap_or(Ok(()))
+    }
+
+    fn progress(&self) -> ReplyProgress<'_> {
+        let tap = &self.tap;
+        ReplyProgress {
+            reported: tap.usage(),
+            output: tap.output_so_far(),
+            has_hidden_output: !tap.is_stream() || tap.is_thinking(),
         }
     }
 
@@ -159,7 +176,7 @@ impl MeteredBody {
             return Some(Ending::Complete(usage.clone()));
         }
         match tap.error() {
-            Some(error) if error.first && throttle_in(error).is_some() => Some(Ending::Throttled),
+            Some(error) if error.first && error.throttle.is_some() => Some(Ending::Throttled),
             Some(error) if error.first => Some(Ending::Error(StatusCode::BAD_GATEWAY)),
             Some(_) => Some(Ending::Interrupted),
             None if self.body.is_some() => None,
@@ -205,21 +222,4 @@ impl MeteredBody {
         }
         chunk
     }
-}
-
-fn throttle_in(event: &StreamError) -> Option<Throttle> {
-    let cause = match event.kind.as_str() {
-        "overloaded_error" => Cause::Overloaded,
-        // Bedrock may throttle inside a stream.
-        "rate_limit_error" => Cause::Unknown,
-        _ => return None,
-    };
-    Some(Throttle {
-        cause,
-        limit: None,
-        retry_after: None,
-        retryable: true,
-        stated: None,
-        next: None,
-    })
 }

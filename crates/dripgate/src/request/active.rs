@@ -13,6 +13,7 @@ use crate::instance::Instance;
 use crate::ledger::Receipt;
 use crate::record::Record;
 use crate::server::{Response, reply};
+use crate::transport::WrittenFlag;
 
 const VERDICT: HeaderName = HeaderName::from_static("dripgate-verdict");
 
@@ -32,6 +33,8 @@ pub struct ActiveRequest {
     pub(super) principal: Principal,
     pub(super) location: Option<&'static str>,
     pub(super) paced: PacedRequest,
+    /// Whether the latest attempt has been written to an upstream. An emulator has no such flag.
+    pub(super) written: Option<WrittenFlag>,
     protocol: Protocol,
     record: Record,
 }
@@ -55,6 +58,7 @@ impl Arrival {
             principal,
             location,
             paced,
+            written: None,
             protocol,
             record,
         })
@@ -144,6 +148,9 @@ impl ActiveRequest {
 impl Drop for ActiveRequest {
     fn drop(&mut self) {
         if !self.paced.history.has_ended() {
+            if self.written.as_ref().is_some_and(|written| !written.is_set()) {
+                self.paced.note_never_written();
+            }
             // Nobody is left to wait for the receipt.
             drop(self.finish(Ending::CallerLeft));
         }

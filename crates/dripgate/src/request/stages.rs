@@ -16,6 +16,7 @@ use crate::identity::Principal;
 use crate::instance::Instance;
 use crate::ledger::Receipt;
 use crate::server::Response;
+use crate::transport::WrittenFlag;
 
 /// A request that has been put before the limits, and has not been sent.
 pub struct Queued {
@@ -45,7 +46,7 @@ pub struct Refusal {
 /// What follows an attempt for which the upstream did no work.
 pub enum Retry {
     Waits(Queued),
-    /// No further attempt is made. The request must be finished, and costs no tokens.
+    /// No further attempt is made. The request must be finished, and costs no more tokens.
     GivesUp(InFlight),
 }
 
@@ -153,6 +154,11 @@ fn check_access(instance: &Instance, known: &Principal) -> Result<Option<Princip
 }
 
 impl InFlight {
+    /// Returns the flag for the transport to set. A caller who leaves before then pays nothing.
+    pub fn watch_writing(&mut self) -> WrittenFlag {
+        self.active.written.insert(WrittenFlag::default()).clone()
+    }
+
     /// The upstream has accepted the request, and its headers show `snapshot`.
     pub fn accepted(&self, snapshot: &Snapshot, read_at: ReadAt) {
         let ActiveRequest { instance, paced, .. } = &*self.active;
@@ -173,7 +179,7 @@ impl InFlight {
         self.active.report_throttle(throttle.verdict());
     }
 
-    /// The attempt has failed, and the upstream surely did no work.
+    /// The attempt has failed, and the upstream surely generated nothing.
     pub fn failed(self, failure: &AttemptFailure, snapshot: &Snapshot) -> Retry {
         let mut active = self.active;
         let ActiveRequest { instance, paced, .. } = &mut *active;

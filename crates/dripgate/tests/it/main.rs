@@ -6,6 +6,7 @@
 mod access;
 mod admin;
 mod bad_input;
+mod connections;
 mod emulator;
 mod forwarding;
 mod harness;
@@ -13,6 +14,7 @@ mod ledger;
 mod limits;
 mod metering;
 mod network;
+mod overloads;
 mod pacing;
 mod platforms;
 mod recorded;

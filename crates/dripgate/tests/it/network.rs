@@ -6,7 +6,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use serde_json::json;
 use tempfile::TempDir;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::harness::{
@@ -97,6 +97,45 @@ async fn http_goes_through_the_proxy_unless_it_is_for_loopback() {
     let far = emulator.url.replace("127.0.0.1", REMOTE_HOST);
     call(&gateway(&far, &env)).send().await.ok();
     assert_eq!(proxy.received()[0].uri().to_string(), format!("{far}/v1/messages"));
+}
+
+/// Plays a SOCKS5 proxy for one connection, which it joins to `upstream` whatever it is asked for.
+/// Returns the address that it was asked for, as the protocol spells it.
+async fn serve_socks(proxy: TcpListener, upstream: &str) -> Vec<u8> {
+    let mut near = within_timeout(proxy.accept()).await.unwrap().0;
+    let mut greeting = [0; 3];
+    near.read_exact(&mut greeting).await.unwrap();
+    assert_eq!(greeting, [5, 1, 0]);
+    near.write_all(&[5, 0]).await.unwrap();
+
+    let mut command = [0; 4];
+    near.read_exact(&mut command).await.unwrap();
+    let is_name = command[3] == 3;
+    let length = if is_name { near.read_u8().await.unwrap() } else { 4 };
+    let mut address = vec![0; length.into()];
+    near.read_exact(&mut address).await.unwrap();
+    let _port = near.read_u16().await.unwrap();
+    near.write_all(&[5, 0, 0, 1, 127, 0, 0, 1, 0, 0]).await.unwrap();
+    let mut far = TcpStream::connect(upstream.trim_start_matches("http://")).await.unwrap();
+    tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
+    address
+}
+
+#[tokio::test]
+async fn all_proxy_may_name_a_socks_proxy() {
+    // Under `socks5` the gateway resolves the host itself. 0.0.0.0 is this machine, with no lookup.
+    let cases =
+        [("socks5", "0.0.0.0", &[0; 4][..]), ("socks5h", REMOTE_HOST, REMOTE_HOST.as_bytes())];
+    for (scheme, host, address) in cases {
+        let upstream = ScriptedUpstream::always_ok().await;
+        let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let proxy_url = format!("{scheme}://{}", proxy.local_addr().unwrap());
+        let gateway =
+            gateway(&upstream.url.replace("127.0.0.1", host), &[("ALL_PROXY", &proxy_url)]);
+        let reply = call(&gateway).spawn();
+        assert_eq!(serve_socks(proxy, &upstream.url).await, address);
+        reply.await.unwrap().ok();
+    }
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use dripgate::server::{Body, Response, reply};
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 pub const JSON: &str = "application/json";
 pub const SSE: &str = "text/event-stream; charset=utf-8";
@@ -18,6 +18,8 @@ pub enum ScriptedReply {
     Silence,
     /// The connection is closed with no reply.
     Reset,
+    /// Nothing comes until the test sends the reply.
+    Later(oneshot::Receiver<ScriptedReply>),
 }
 
 /// The body of a [live](ScriptedReply::live) stream, which ends when this is dropped.
@@ -38,6 +40,11 @@ impl ScriptedReply {
         let (feed, mut chunks) = mpsc::unbounded_channel();
         let body = reply::streamed(stream::poll_fn(move |context| chunks.poll_recv(context)));
         (ScriptedReply::of(200, SSE, body), StreamSender(feed))
+    }
+
+    pub fn later() -> (ScriptedReply, impl FnOnce(ScriptedReply)) {
+        let (sender, receiver) = oneshot::channel();
+        (ScriptedReply::Later(receiver), |reply| assert!(sender.send(reply).is_ok()))
     }
 
     /// `body` in HTTP chunks of `size` bytes.
@@ -69,6 +76,9 @@ impl ScriptedReply {
     pub(super) async fn give(self) -> io::Result<Response> {
         match self {
             ScriptedReply::Reply(response) => Ok(response),
+            ScriptedReply::Later(reply) => {
+                Box::pin(reply.await.map_err(io::Error::other)?.give()).await
+            }
             ScriptedReply::Silence => std::future::pending().await,
             ScriptedReply::Reset => Err(io::ErrorKind::ConnectionReset.into()),
         }
@@ -119,11 +129,18 @@ pub mod events {
     }
 
     pub fn overloaded() -> String {
-        let error = json!({ "type": "overloaded_error", "message": "Overloaded" });
-        event(json!({ "type": "error", "error": error }))
+        error("overloaded_error", "Overloaded")
     }
 
-    fn event(data: Value) -> String {
+    pub fn error(kind: &str, message: &str) -> String {
+        event(json!({ "type": "error", "error": { "type": kind, "message": message } }))
+    }
+
+    pub fn block(block: Value) -> String {
+        event(json!({ "type": "content_block_start", "index": 0, "content_block": block }))
+    }
+
+    pub fn event(data: Value) -> String {
         format!("event: {}\ndata: {data}\n\n", data["type"].as_str().unwrap())
     }
 }

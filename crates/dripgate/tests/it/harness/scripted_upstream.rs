@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -21,6 +22,7 @@ pub type Received = http::Request<Bytes>;
 pub struct ScriptedUpstream {
     pub url: String,
     received: Arc<Mutex<Vec<Received>>>,
+    connections: Arc<AtomicUsize>,
 }
 
 impl ScriptedUpstream {
@@ -56,14 +58,22 @@ impl ScriptedUpstream {
                 answer.give().await
             }
         });
+        let connections = Arc::new(AtomicUsize::new(0));
+        let accepted = connections.clone();
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
+                accepted.fetch_add(1, Ordering::Relaxed);
                 socket.set_nodelay(true).unwrap();
                 let socket = TokioIo::new(socket);
                 tokio::spawn(http1::Builder::new().serve_connection(socket, service.clone()));
             }
         });
-        ScriptedUpstream { url, received }
+        ScriptedUpstream { url, received, connections }
+    }
+
+    /// The number of connections that it has accepted.
+    pub fn connections(&self) -> usize {
+        self.connections.load(Ordering::Relaxed)
     }
 
     pub fn count(&self) -> usize {

@@ -111,3 +111,15 @@ async fn where_all_lack_the_model_the_caller_hears_it_from_them_each_time() {
         assert!(reply.text.contains("does not exist") && only.received().len() == calls);
     }
 }
+
+#[tokio::test]
+async fn a_spent_daily_quota_spills_over_or_is_answered_at_once() {
+    let spent = failing(429, "Too many tokens per day, please wait before trying again.").await;
+    let table = upstream("first", "bedrock-runtime", &spent.url);
+    let (with_spare, _second) = before(&table).await;
+    assert_eq!(served_by(&with_spare, &["claude-opus-5"]).await, ["second"]);
+
+    let reply = gateway(&table).await.call().send().await.fails(429, "tokens per day");
+    assert_eq!(reply.header("dripgate-verdict"), Some("cause=quota, limit=other, origin=upstream"));
+    assert_eq!(spent.count(), 2);
+}
