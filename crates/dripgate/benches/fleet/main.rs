@@ -23,7 +23,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use server::Server;
 use upstream::AMPLE;
 
-const RUN: Duration = Duration::from_secs(10);
+const RUN_TIME: Duration = Duration::from_secs(10);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -44,21 +44,22 @@ async fn main() {
     }
 }
 
-/// With three buckets and a spend cap at both levels, the ramp and a concurrency cap.
+/// Starts a gateway with three buckets and a spend cap at both levels, the ramp and a concurrency
+/// cap.
 fn gateway(upstream: SocketAddr, store: Option<&Server>) -> Process {
     let store = store.map(|store| format!("shared_state = '{}'", store.url())).unwrap_or_default();
-    let fence = format!(
+    let limits = format!(
         "monthly_spend_usd = 1_000_000\nlimits.'*' = {{ rpm = {AMPLE}, itpm = {AMPLE}, otpm = {AMPLE} }}"
     );
     let toml = format!(
         "{store}\nupstreams.main = {{ url = 'http://{upstream}', key = 'upstream' }}
-         [orgs.bench]\n{fence}\nramp = true\nmax_concurrent = 1_000
-         [orgs.bench.workspaces.main]\n{fence}\nkeys = ['test']"
+         [orgs.bench]\n{limits}\nramp = true\nmax_concurrent = 1_000
+         [orgs.bench.workspaces.main]\n{limits}\nkeys = ['test']"
     );
     Process::configured("serve", &toml, &[])
 }
 
-/// Sends `call` over a connection of `client`'s, and says how long it took.
+/// Sends `call` with `client`, and returns how long it took.
 async fn time(client: &reqwest::Client, call: &Call) -> Duration {
     let request = client.post(&call.url).headers(call.headers.clone()).body(call.body.to_string());
     let began = Instant::now();
@@ -67,8 +68,8 @@ async fn time(client: &reqwest::Client, call: &Call) -> Duration {
 }
 
 fn quantile<T: Ord + Copy>(samples: &mut [T], share: f64) -> T {
-    let place = ((samples.len() - 1) as f64 * share).round() as usize;
-    *samples.select_nth_unstable(place).1
+    let index = ((samples.len() - 1) as f64 * share).round() as usize;
+    *samples.select_nth_unstable(index).1
 }
 
 /// The processor time that the store has used.
@@ -86,13 +87,16 @@ fn report_store(cpu: Duration, requests: usize) {
     );
 }
 
-/// One request at a time, to a lone gateway and to a replica by turns.
+/// Sends one request at a time, to a lone gateway and to a replica by turns.
 async fn latency(upstream: SocketAddr) {
-    let (store, client) = (Server::start(""), client());
+    let store = Server::start("");
+    let client = client();
     let gateways = [gateway(upstream, None), gateway(upstream, Some(&store))];
     let calls = gateways.each_ref().map(|gateway| Call::to(&gateway.url));
-    let (mut samples, began, cpu) = ([Vec::new(), Vec::new()], Instant::now(), cpu_time(&store));
-    while began.elapsed() < RUN {
+    let mut samples = [Vec::new(), Vec::new()];
+    let began = Instant::now();
+    let cpu = cpu_time(&store);
+    while began.elapsed() < RUN_TIME {
         for (call, samples) in calls.iter().zip(&mut samples) {
             samples.push(time(&client, call).await);
         }
@@ -105,14 +109,17 @@ async fn latency(upstream: SocketAddr) {
     report_store(cpu_time(&store) - cpu, samples[1].len());
 }
 
-/// Three replicas, with 32 connections each.
+/// Measures the admissions a second of three replicas, with 32 connections each.
 async fn admissions(upstream: SocketAddr) {
-    let (store, client) = (Server::start(""), client());
-    let replicas = [(); 3].map(|()| gateway(upstream, Some(&store)));
-    let (began, cpu) = (Instant::now(), cpu_time(&store));
+    let store = Server::start("");
+    let client = client();
+    let replicas = std::array::from_fn::<_, 3, _>(|_| gateway(upstream, Some(&store)));
+    let began = Instant::now();
+    let cpu = cpu_time(&store);
     let worker = async |replica: &Process| {
-        let (call, mut count) = (Call::to(&replica.url), 0);
-        while began.elapsed() < RUN {
+        let call = Call::to(&replica.url);
+        let mut count = 0;
+        while began.elapsed() < RUN_TIME {
             time(&client, &call).await;
             count += 1;
         }
@@ -127,12 +134,14 @@ async fn admissions(upstream: SocketAddr) {
 /// How long the first request waits for a store that has hung, and for one that has died.
 async fn outage(upstream: SocketAddr) {
     for (fault, signal) in [("hung", Signal::STOP), ("died", Signal::KILL)] {
-        let (store, client) = (Server::start(""), client());
+        let store = Server::start("");
+        let client = client();
         let replica = gateway(upstream, Some(&store));
         let call = Call::to(&replica.url);
         time(&client, &call).await;
         kill_process(Pid::from_child(&store.child), signal).unwrap();
-        let (first, second) = (time(&client, &call).await, time(&client, &call).await);
+        let first = time(&client, &call).await;
+        let second = time(&client, &call).await;
         println!(
             "The store has {fault}: the first request takes {first:.0?}, the next {second:.0?}"
         );

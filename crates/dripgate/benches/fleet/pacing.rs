@@ -1,4 +1,4 @@
-//! Three replicas before one emulator whose limits they are not told, in real time.
+//! Runs three replicas in real time against one emulator, whose limits they are not told.
 
 use std::cell::Cell;
 use std::fs;
@@ -16,31 +16,32 @@ const WARM_UP: Duration = Duration::from_secs(60);
 const MEASURED: Duration = Duration::from_secs(180);
 const WORKERS: usize = 120;
 const ITPM: u64 = 600_000;
-const CAP: u64 = 25;
+const CONCURRENCY_CAP: u64 = 25;
 /// One slot for each replica is kept for chat.
-const USABLE: u64 = CAP - 3;
+const USABLE_SLOTS: u64 = CONCURRENCY_CAP - 3;
 const BATCH_TOKENS: u64 = 2_500;
 const CHAT_TOKENS: u64 = 500;
 const CHAT_EVERY: Duration = Duration::from_secs(2);
 /// How long each answer takes.
-const ANSWER: Duration = Duration::from_secs(4);
+const ANSWER_TIME: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Binds {
+enum BindingLimit {
     Itpm,
     Slots,
 }
 
 pub async fn run() {
     tokio::join!(
-        row("ITPM binds", Binds::Itpm, false),
-        row("Chat, ITPM binds", Binds::Itpm, true),
-        row("Chat, 25 in flight", Binds::Slots, true),
+        row("ITPM binds", BindingLimit::Itpm, false),
+        row("Chat, ITPM binds", BindingLimit::Itpm, true),
+        row("Chat, 25 in flight", BindingLimit::Slots, true),
     );
 }
 
-fn emulator(binds: Binds) -> Process {
-    let (itpm, cap) = if binds == Binds::Itpm { (ITPM, 10_000) } else { (100 * ITPM, CAP) };
+fn emulator(binding: BindingLimit) -> Process {
+    let itpm = if binding == BindingLimit::Itpm { ITPM } else { 100 * ITPM };
+    let cap = if binding == BindingLimit::Slots { CONCURRENCY_CAP } else { 10_000 };
     let limits = format!("limits.'*' = {{ rpm = 100_000, itpm = {itpm}, otpm = 10_000_000 }}");
     Process::configured("emulate", &format!("[orgs.main]\nmax_concurrent = {cap}\n{limits}"), &[])
 }
@@ -58,24 +59,29 @@ fn replica(emulator: &Process, store: &Server) -> Process {
     Process::configured("serve", &toml, &[])
 }
 
-async fn row(name: &str, binds: Binds, with_chat: bool) {
-    let (store, emulator) = (Server::start(""), emulator(binds));
-    let replicas = [(); 3].map(|()| replica(&emulator, &store));
-    let directive = format!("output_tokens=100, hold={}s", ANSWER.as_secs());
+async fn row(name: &str, binding: BindingLimit, with_chat: bool) {
+    let store = Server::start("");
+    let emulator = emulator(binding);
+    let replicas = std::array::from_fn::<_, 3, _>(|_| replica(&emulator, &store));
+    let directive = format!("output_tokens=100, hold={}s", ANSWER_TIME.as_secs());
     let template = |key, tokens| Call::to("").key(key).emulate(&directive).tokens(tokens);
-    let (batch, chat) = (template("batch", BATCH_TOKENS), template("chat", CHAT_TOKENS));
+    let batch = template("batch", BATCH_TOKENS);
+    let chat = template("chat", CHAT_TOKENS);
 
-    let (began, used) = (Instant::now(), Cell::new(0));
-    let (open, warm) = ([0; 3].map(Cell::new), Timestamp::now() + WARM_UP);
+    let began = Instant::now();
+    let used = Cell::new(0);
+    let (open, warmed_up_at) = ([0; 3].map(Cell::new), Timestamp::now() + WARM_UP);
     let send = async |call: &Call, tokens| {
-        // No header shows a concurrency cap, so that row needs a balancer by least connections.
-        let least = (0..3).min_by_key(|&place| open[place].get()).filter(|_| binds == Binds::Slots);
-        let place = least.unwrap_or_else(|| rand::random_range(0..3));
-        open[place].update(|count| count + 1);
-        let reply = Call { url: Call::to(&replicas[place].url).url, ..call.clone() }.send().await;
-        open[place].update(|count| count - 1);
+        let index = match binding {
+            BindingLimit::Itpm => rand::random_range(0..3),
+            // No header shows a concurrency cap, so that row needs a balancer by least connections.
+            BindingLimit::Slots => (0..3).min_by_key(|&index| open[index].get()).unwrap(),
+        };
+        open[index].update(|count| count + 1);
+        let reply = Call { url: Call::to(&replicas[index].url).url, ..call.clone() }.send().await;
+        open[index].update(|count| count - 1);
         if reply.status == 200 && began.elapsed() >= WARM_UP {
-            used.set(used.get() + if binds == Binds::Itpm { tokens } else { 1 });
+            used.set(used.get() + if binding == BindingLimit::Itpm { tokens } else { 1 });
         }
     };
     let workers = (0..WORKERS).map(async |_| {
@@ -92,24 +98,26 @@ async fn row(name: &str, binds: Binds, with_chat: bool) {
     let traffic = async { tokio::join!(join_all(workers), join_all(chats)) };
     let _ = tokio::time::timeout(WARM_UP + MEASURED, traffic).await;
 
-    let possible = match binds {
-        Binds::Itpm => ITPM * MEASURED.as_secs() / 60,
-        Binds::Slots => USABLE * MEASURED.as_secs() / ANSWER.as_secs(),
+    let possible = match binding {
+        BindingLimit::Itpm => ITPM * MEASURED.as_secs() / 60,
+        BindingLimit::Slots => USABLE_SLOTS * MEASURED.as_secs() / ANSWER_TIME.as_secs(),
     };
     println!(
         "{name}: {:.1}% used; {}",
         100.0 * used.get() as f64 / possible as f64,
-        logged(&replicas, warm)
+        summarize_logs(&replicas, warmed_up_at)
     );
 }
 
-/// What the request logs show after `warm`.
-fn logged(replicas: &[Process], warm: Timestamp) -> String {
+/// What the request logs show after `warmed_up_at`.
+fn summarize_logs(replicas: &[Process], warmed_up_at: Timestamp) -> String {
     let read = |replica: &Process| fs::read_to_string(replica.dir().join("requests")).unwrap();
     let text: String = replicas.iter().map(read).collect();
     let mut lines: Vec<Value> =
         text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
-    lines.retain(|line| line["time"].as_str().unwrap().parse::<Timestamp>().unwrap() >= warm);
+    lines.retain(|line| {
+        line["time"].as_str().unwrap().parse::<Timestamp>().unwrap() >= warmed_up_at
+    });
     let served: Vec<_> = lines.iter().filter(|line| line["status"] == 200).collect();
     let failed = lines.iter().filter(|line| line["status"] == 429).count();
     let retries: u64 =

@@ -34,7 +34,8 @@ pub fn agent(bytes: usize) -> Result<String> {
         "tools": (0..16).map(tool).collect::<Value>(),
         "system": [{ "type": "text", "text": PROSE.repeat(60), "cache_control": marker }],
     });
-    let (mut size, sources) = (body.to_string().len(), sources()?);
+    let mut size = body.to_string().len();
+    let sources = sources()?;
     let lines: Vec<&str> = sources.lines().collect();
     let mut messages = vec![json!({ "role": "user", "content": PROSE })];
     for (turn, piece) in lines.chunks(60).cycle().enumerate() {
@@ -69,9 +70,10 @@ fn tool(number: usize) -> Value {
     })
 }
 
-/// Real code, with its quotes and line breaks: that of the gate.
+/// Reads the gateway's own source, because real code has the quotes and line breaks that cost a
+/// JSON scanner time.
 fn sources() -> Result<String> {
-    let folder = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("src/gate"))?;
+    let folder = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("src/gateway"))?;
     let mut paths: Vec<_> =
         folder.flatten().map(|entry| entry.path()).filter(|path| path.is_file()).collect();
     paths.sort();

@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 
 use crate::proxy::Proxy;
 
-/// Its arguments are the kind of reply and the number of keys to go through.
+/// The script for `wrk`. Its arguments are the kind of reply and the number of keys to go through.
 const SCRIPT: &str = r#"
 local requests, turn = {}, 0
 function init(args)
@@ -42,7 +42,7 @@ pub struct Load {
     keys: usize,
 }
 
-pub struct Run {
+pub struct WrkResult {
     requests: u32,
     pub median_latency: Duration,
 }
@@ -55,16 +55,16 @@ impl Load {
         Ok(Load { dir, connections, reply: "whole", keys: 1 })
     }
 
-    pub fn asking(self, reply: &'static str) -> Load {
+    pub fn with_reply(self, reply: &'static str) -> Load {
         Load { reply, ..self }
     }
 
-    /// Each request comes from the next of `keys` workspaces.
-    pub fn rotating(self, keys: usize) -> Load {
+    /// Makes each request come from the next of `keys` workspaces.
+    pub fn with_keys(self, keys: usize) -> Load {
         Load { keys, ..self }
     }
 
-    pub fn run(&self, address: SocketAddr) -> Result<Run> {
+    pub fn run(&self, address: SocketAddr) -> Result<WrkResult> {
         let mut wrk = Command::new("wrk");
         wrk.current_dir(self.dir.path()).args(["-t1", "-d3s", "--timeout=10s", "-s", "script"]);
         wrk.args([format!("-c{}", self.connections), format!("http://{address}"), "--".into()]);
@@ -73,10 +73,11 @@ impl Load {
         let text = String::from_utf8_lossy(&output.stdout);
         let last = text.lines().last().unwrap_or_default().split_whitespace();
         let figures: Vec<u32> = last.filter_map(|figure| figure.parse().ok()).collect();
-        let [requests @ (1..), 0, micros] = figures[..] else {
+        let [requests, failed, micros] = figures[..] else {
             anyhow::bail!("requests failed: {text}")
         };
-        Ok(Run { requests, median_latency: Duration::from_micros(micros.into()) })
+        ensure!(requests > 0 && failed == 0, "requests failed: {text}");
+        Ok(WrkResult { requests, median_latency: Duration::from_micros(micros.into()) })
     }
 
     pub fn cpu_per_request(&self, proxy: &Proxy) -> Result<Duration> {
@@ -88,7 +89,7 @@ impl Load {
 
 /// Sends `count` requests for streams that never end. If they are to be `answered`, it waits
 /// until each has begun.
-pub async fn hold(
+pub async fn open_streams(
     address: SocketAddr,
     key: &str,
     body: &str,

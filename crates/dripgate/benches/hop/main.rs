@@ -26,6 +26,20 @@ struct Bench {
     upstream: SocketAddr,
 }
 
+/// A gateway of some size, and the load under which it is measured.
+struct ScaleCase {
+    proxy: Proxy,
+    load: Load,
+    /// The connections of the requests that must go on waiting during the measurement.
+    _open: Vec<tokio::net::TcpStream>,
+}
+
+impl ScaleCase {
+    fn cpu_per_request(&self) -> Result<Duration> {
+        self.load.cpu_per_request(&self.proxy)
+    }
+}
+
 fn main() -> Result<()> {
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
@@ -35,28 +49,33 @@ fn main() -> Result<()> {
 
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let rows = [
-        ("cpu", Bench::cpu as fn(&Bench) -> Result<()>),
-        ("events", Bench::events),
-        ("latency", Bench::latency),
-        ("memory", Bench::memory),
-        ("scale", Bench::scale),
-    ];
-    for (name, row) in rows {
-        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
-            row(&bench)?;
-        }
+    let is_wanted = |row| wanted.is_empty() || wanted.iter().any(|wanted| wanted == row);
+    if is_wanted("cpu") {
+        bench.cpu()?;
+    }
+    if is_wanted("events") {
+        bench.events()?;
+    }
+    if is_wanted("latency") {
+        bench.latency()?;
+    }
+    if is_wanted("memory") {
+        bench.memory()?;
+    }
+    if is_wanted("scale") {
+        bench.scale()?;
     }
     Ok(())
 }
 
 impl Bench {
-    fn pair(&self) -> Result<[Proxy; 2]> {
+    fn nginx_and_dripgate(&self) -> Result<[Proxy; 2]> {
         Ok([Proxy::nginx(self.upstream)?, Proxy::dripgate(self.upstream, 10)?])
     }
 
     fn cpu(&self) -> Result<()> {
-        let (proxies, mut costs) = (self.pair()?, Vec::new());
+        let proxies = self.nginx_and_dripgate()?;
+        let mut costs = Vec::new();
         let bodies = [
             ("1 KB", bodies::chat()),
             ("200 KB", bodies::agent(200_000)?),
@@ -64,28 +83,31 @@ impl Bench {
         ];
         for (name, body) in bodies {
             let load = Load::new(&body, 64)?;
-            let [nginx, ours] = medians(proxies.each_ref(), |proxy| load.cpu_per_request(proxy))?;
-            compare(&format!("CPU per request, {name}"), ["nginx", "dripgate"], nginx, ours);
-            costs.push(ours);
+            let [nginx, dripgate] =
+                medians(proxies.each_ref(), |proxy| load.cpu_per_request(proxy))?;
+            compare(&format!("CPU per request, {name}"), ["nginx", "dripgate"], nginx, dripgate);
+            costs.push(dripgate);
         }
         compare("CPU per request, dripgate", ["200 KB", "2 MB"], costs[1], costs[2]);
         Ok(())
     }
 
     fn events(&self) -> Result<()> {
-        let (proxies, load) = (self.pair()?, Load::new(&bodies::streamed(), 32)?.asking("stream"));
+        let proxies = self.nginx_and_dripgate()?;
+        let load = Load::new(&bodies::streamed(), 32)?.with_reply("stream");
         let per_event = |proxy| Ok(load.cpu_per_request(proxy)? / EVENTS);
-        let [nginx, ours] = medians(proxies.each_ref(), per_event)?;
-        compare("CPU per stream event", ["nginx", "dripgate"], nginx, ours);
+        let [nginx, dripgate] = medians(proxies.each_ref(), per_event)?;
+        compare("CPU per stream event", ["nginx", "dripgate"], nginx, dripgate);
         Ok(())
     }
 
     fn latency(&self) -> Result<()> {
-        let ([nginx, ours], load) = (self.pair()?, Load::new(&bodies::chat(), 1)?);
-        let addresses = [self.upstream, nginx.address, ours.address];
-        let [direct, nginx, ours] = medians(addresses, |at| Ok(load.run(at)?.median_latency))?;
-        let [nginx, ours] = [nginx, ours].map(|latency| latency.saturating_sub(direct));
-        compare("Added latency, p50", ["nginx", "dripgate"], nginx, ours);
+        let [nginx, dripgate] = self.nginx_and_dripgate()?;
+        let load = Load::new(&bodies::chat(), 1)?;
+        let addresses = [self.upstream, nginx.address, dripgate.address];
+        let [direct, nginx, dripgate] = medians(addresses, |at| Ok(load.run(at)?.median_latency))?;
+        let [nginx, dripgate] = [nginx, dripgate].map(|latency| latency.saturating_sub(direct));
+        compare("Added latency, p50", ["nginx", "dripgate"], nginx, dripgate);
         Ok(())
     }
 
@@ -97,54 +119,70 @@ impl Bench {
         // A stream takes two descriptors here, and two in the gateway.
         let most = getrlimit(Resource::Nofile).current.map_or(MANY, |most| most as usize / 2 - 50);
         for (name, body) in [("1 KB", bodies::streamed()), ("200 KB", bodies::agent(200_000)?)] {
-            let (proxy, count) = (Proxy::dripgate(self.upstream, 10)?, MANY.min(most));
-            let _open =
-                self.runtime.block_on(load::hold(proxy.address, "key-0", &body, count, true))?;
+            let proxy = Proxy::dripgate(self.upstream, 10)?;
+            let count = MANY.min(most);
+            let _open = self.runtime.block_on(load::open_streams(
+                proxy.address,
+                "key-0",
+                &body,
+                count,
+                true,
+            ))?;
             println!("{count} open streams from requests of {name}: {} MB", proxy.megabytes()?);
         }
         Ok(())
     }
 
     fn scale(&self) -> Result<()> {
-        let proxies = [Proxy::dripgate(self.upstream, 10)?, Proxy::dripgate(self.upstream, MANY)?];
-        let loads =
-            [10, MANY].map(|count| Load::new(&bodies::chat(), 64).map(|l| l.rotating(count)));
-        let [few, many] = loads;
-        let cases = [(&proxies[0], &few?), (&proxies[1], &many?)];
-        let [few, many] = medians(cases, |(proxy, load)| load.cpu_per_request(proxy))?;
-        compare("CPU per request, by workspaces", ["10", "10,000"], few, many);
+        let few = self.with_workspaces(10)?;
+        let many = self.with_workspaces(MANY)?;
+        let [few_cost, many_cost] = medians([&few, &many], ScaleCase::cpu_per_request)?;
+        compare("CPU per request, by workspaces", ["10", "10,000"], few_cost, many_cost);
 
-        let (proxies, load) =
-            ([10, MANY].map(|count| self.with_waiters(count)), Load::new(&bodies::chat(), 64)?);
-        let [few, many] = proxies;
-        let [few, many] = medians([&few?, &many?], |(proxy, _)| load.cpu_per_request(proxy))?;
-        compare("CPU per request, by waiters", ["10", "10,000"], few, many);
+        let few = self.with_waiters(10)?;
+        let many = self.with_waiters(MANY)?;
+        let [few_cost, many_cost] = medians([&few, &many], ScaleCase::cpu_per_request)?;
+        compare("CPU per request, by waiters", ["10", "10,000"], few_cost, many_cost);
         Ok(())
     }
 
+    /// The requests come from each of `count` workspaces in turn.
+    fn with_workspaces(&self, count: usize) -> Result<ScaleCase> {
+        let proxy = Proxy::dripgate(self.upstream, count)?;
+        let load = Load::new(&bodies::chat(), 64)?.with_keys(count);
+        Ok(ScaleCase { proxy, load, _open: Vec::new() })
+    }
+
     /// One request fills the only slot of a workspace, and `count` more wait for it.
-    fn with_waiters(&self, count: usize) -> Result<(Proxy, Vec<tokio::net::TcpStream>)> {
-        let (proxy, body) = (Proxy::dripgate(self.upstream, 10)?, bodies::streamed());
-        let hold = |count, answered| {
-            self.runtime.block_on(load::hold(proxy.address, "narrow", &body, count, answered))
+    fn with_waiters(&self, count: usize) -> Result<ScaleCase> {
+        let proxy = Proxy::dripgate(self.upstream, 10)?;
+        let body = bodies::streamed();
+        let open_streams = |count, answered| {
+            self.runtime.block_on(load::open_streams(
+                proxy.address,
+                "narrow",
+                &body,
+                count,
+                answered,
+            ))
         };
-        let mut open = hold(1, true)?;
-        open.extend(hold(count, false)?);
+        let mut open = open_streams(1, true)?;
+        open.extend(open_streams(count, false)?);
         std::thread::sleep(Duration::from_secs(2));
         ensure!(
             open.iter().skip(1).all(|waiter| waiter.try_read(&mut [0]).is_err()),
             "a waiter was answered"
         );
-        Ok((proxy, open))
+        Ok(ScaleCase { proxy, load: Load::new(&bodies::chat(), 64)?, _open: open })
     }
 }
 
-/// After one round to warm up.
+/// Measures the cases in turn, and returns the median of each. The first round only warms them up.
 fn medians<T: Copy, const N: usize>(
     cases: [T; N],
     measure: impl Fn(T) -> Result<Duration>,
 ) -> Result<[Duration; N]> {
-    let mut samples = [(); N].map(|()| Vec::new());
+    let mut samples = cases.map(|_| Vec::new());
     for _ in 0..=ROUNDS {
         for (&case, samples) in cases.iter().zip(&mut samples) {
             samples.push(measure(case)?);

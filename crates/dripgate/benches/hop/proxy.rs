@@ -16,14 +16,14 @@ const TICK: Duration = Duration::from_millis(10);
 
 pub struct Proxy {
     pub address: SocketAddr,
-    /// From its launch until its first answer.
+    /// The time from the launch until the first answer.
     pub start_up: Duration,
     child: Child,
     _dir: TempDir,
 }
 
 impl Proxy {
-    /// One process with `limit_req`, upstream keep-alive, and request bodies in memory.
+    /// Starts one nginx process with `limit_req`, upstream keep-alive, and request bodies in memory.
     pub fn nginx(upstream: SocketAddr) -> Result<Proxy> {
         let settings = |address| {
             format!(
@@ -57,9 +57,10 @@ impl Proxy {
         Proxy::start(command, settings)
     }
 
-    /// With keys, limits and spend caps at both levels, the ramp, the ledger and metrics.
+    /// Starts a gateway with keys, limits and spend caps at both levels, the ramp, the ledger and
+    /// metrics.
     pub fn dripgate(upstream: SocketAddr, workspaces: usize) -> Result<Proxy> {
-        let fence = format!(
+        let limits = format!(
             "monthly_spend_usd = 1_000_000_000
              limits.'*' = {{ rpm = {AMPLE}, itpm = {AMPLE}, otpm = {AMPLE} }}"
         );
@@ -69,12 +70,13 @@ impl Proxy {
                  status_listen = '127.0.0.1:0'
                  upstreams.main = {{ url = 'http://{upstream}', key = 'upstream' }}
                  [orgs.bench]
-                 {fence}
+                 {limits}
                  ramp = true
                  workspaces.narrow = {{ keys = ['narrow'], max_concurrent = 1, max_wait = '1h' }}\n"
             );
             for n in 0..workspaces {
-                let _ = writeln!(text, "[orgs.bench.workspaces.w{n}]\nkeys = ['key-{n}']\n{fence}");
+                let _ =
+                    writeln!(text, "[orgs.bench.workspaces.w{n}]\nkeys = ['key-{n}']\n{limits}");
             }
             text
         };
@@ -84,7 +86,8 @@ impl Proxy {
     }
 
     fn start(mut command: Command, settings: impl Fn(SocketAddr) -> String) -> Result<Proxy> {
-        let (dir, address) = (TempDir::new()?, TcpListener::bind("127.0.0.1:0")?.local_addr()?);
+        let dir = TempDir::new()?;
+        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
         fs::write(dir.path().join("settings"), settings(address))?;
         let launched = Instant::now();
         let child = command.current_dir(dir.path()).stdout(Stdio::null()).spawn();
@@ -96,19 +99,20 @@ impl Proxy {
         Ok(Proxy { address, start_up: launched.elapsed(), child, _dir: dir })
     }
 
-    /// User and system time, of all its threads.
+    /// The user and system time of all the process's threads.
     pub fn cpu_time(&self) -> Result<Duration> {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
+        // `utime` and `stime` are the 14th and 15th fields.
         let ticks = stat.split(' ').skip(13).take(2).map(str::parse::<u32>);
         Ok(TICK * ticks.sum::<Result<u32, _>>()?)
     }
 
-    /// The most memory that it has had resident.
+    /// The most memory that the process has had resident.
     pub fn megabytes(&self) -> Result<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
         let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        Ok(line.context("no VmHWM")?.trim_end_matches("kB").trim().parse::<u64>()? * 1024
-            / 1_000_000)
+        let kibibytes: u64 = line.context("no VmHWM")?.trim_end_matches("kB").trim().parse()?;
+        Ok(kibibytes * 1024 / 1_000_000)
     }
 }
 

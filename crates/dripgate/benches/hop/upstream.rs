@@ -11,7 +11,7 @@ use dripgate_wire::headers;
 use futures_util::{StreamExt, stream};
 use http::{HeaderValue, StatusCode};
 
-/// In each stream. They come a millisecond apart, so that each is relayed on its own.
+/// The events in each stream. They come a millisecond apart, so that each is relayed on its own.
 pub const EVENTS: u32 = 100;
 /// A rate that the benchmark never comes near.
 pub const AMPLE: u64 = 10_000_000_000;

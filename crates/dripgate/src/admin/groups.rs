@@ -10,21 +10,29 @@ pub(super) const TOKEN_COUNT: &str = "token_count";
 pub(super) const GROUP_TYPES: [&str; 6] =
     [MODEL_GROUP, TOKEN_COUNT, "batch", "files", "skills", "web_search"];
 
+/// One kind of limit that the Admin API can name.
 #[derive(Clone, Copy)]
-pub(super) struct Limiter {
+pub(super) struct LimiterType {
     pub name: &'static str,
     pub meter: Meter,
     pub fast: bool,
 }
 
-pub(super) const LIMITERS: [Limiter; 6] = [
-    Limiter { name: "requests_per_minute", meter: Meter::Requests, fast: false },
-    Limiter { name: "input_tokens_per_minute_cache_aware", meter: Meter::Input, fast: false },
-    Limiter { name: "input_tokens_per_minute", meter: Meter::TotalInput, fast: false },
-    Limiter { name: "output_tokens_per_minute", meter: Meter::Output, fast: false },
-    Limiter { name: "fast_itpmca", meter: Meter::Input, fast: true },
-    Limiter { name: "fast_otpm", meter: Meter::Output, fast: true },
+pub(super) const LIMITER_TYPES: [LimiterType; 6] = [
+    LimiterType { name: "requests_per_minute", meter: Meter::Requests, fast: false },
+    LimiterType { name: "input_tokens_per_minute_cache_aware", meter: Meter::Input, fast: false },
+    LimiterType { name: "input_tokens_per_minute", meter: Meter::TotalInput, fast: false },
+    LimiterType { name: "output_tokens_per_minute", meter: Meter::Output, fast: false },
+    LimiterType { name: "fast_itpmca", meter: Meter::Input, fast: true },
+    LimiterType { name: "fast_otpm", meter: Meter::Output, fast: true },
 ];
+
+/// One limit of a group, with the pool that it applies to.
+#[derive(Clone, Copy)]
+pub(super) struct Limiter<'a> {
+    pub kind: LimiterType,
+    pub pool: &'a str,
+}
 
 /// A pool, together with the pool of its fast mode.
 pub(super) struct Group<'a> {
@@ -34,21 +42,23 @@ pub(super) struct Group<'a> {
 }
 
 impl<'a> Group<'a> {
-    /// In the order of the catalog, and then the unknown models and `count_tokens`.
+    /// The groups in the order of the catalog, followed by those of the unknown models and of
+    /// `count_tokens`.
     pub fn all(catalog: &'a Catalog) -> Vec<Group<'a>> {
-        let bare = |pool| Group { pool, fast_pool: None, models: Vec::new() };
+        let without_models = |pool| Group { pool, fast_pool: None, models: Vec::new() };
         let mut groups: Vec<Group> = Vec::new();
         for model in catalog.models() {
-            let place = groups.iter().position(|group| group.pool == model.pool);
-            let place = place.unwrap_or_else(|| {
-                groups.push(bare(&model.pool));
+            let index = groups.iter().position(|group| group.pool == model.pool);
+            let index = index.unwrap_or_else(|| {
+                groups.push(without_models(&model.pool));
                 groups.len() - 1
             });
-            let (group, fast) = (&mut groups[place], catalog.pool_of(model, true));
-            group.fast_pool = (fast != model.pool).then_some(fast);
+            let group = &mut groups[index];
+            let fast = catalog.pool_of(model, true);
+            group.fast_pool = if fast == model.pool { None } else { Some(fast) };
             group.models.push(model);
         }
-        groups.extend([UNKNOWN_POOL, COUNT_TOKENS_POOL].map(bare));
+        groups.extend([UNKNOWN_POOL, COUNT_TOKENS_POOL].map(without_models));
         groups
     }
 
@@ -56,22 +66,26 @@ impl<'a> Group<'a> {
         if self.pool == COUNT_TOKENS_POOL { TOKEN_COUNT } else { MODEL_GROUP }
     }
 
-    /// The limiter types that it has, each with the pool that it limits.
-    pub fn limiters(&self) -> impl Iterator<Item = (Limiter, &'a str)> {
-        LIMITERS.into_iter().filter_map(|limiter| {
-            let pool = if limiter.fast { self.fast_pool? } else { self.pool };
-            (pool != COUNT_TOKENS_POOL || limiter.meter == Meter::Requests)
-                .then_some((limiter, pool))
-        })
+    pub fn limiters(&self) -> Vec<Limiter<'a>> {
+        let mut limiters = Vec::new();
+        for kind in LIMITER_TYPES {
+            let pool = if kind.fast { self.fast_pool } else { Some(self.pool) };
+            let Some(pool) = pool else { continue };
+            // Counting tokens uses none, so only its requests are limited.
+            if pool != COUNT_TOKENS_POOL || kind.meter == Meter::Requests {
+                limiters.push(Limiter { kind, pool });
+            }
+        }
+        limiters
     }
 
-    /// The id of an organization's entry for it.
+    /// The id of an organization's entry for this group.
     pub fn entry_id(&self, org: &str) -> String {
-        id("rl", &format!("{org}\0{}", self.pool))
+        stable_id("rl", &format!("{org}\0{}", self.pool))
     }
 
     pub fn describe(&self) -> Value {
-        let mut group = json!({ "type": self.kind(), "id": id("rlg", self.pool) });
+        let mut group = json!({ "type": self.kind(), "id": stable_id("rlg", self.pool) });
         let names: Vec<&str> = self.models.iter().map(|model| &*model.display_name).collect();
         match self.pool {
             COUNT_TOKENS_POOL => {}
@@ -81,14 +95,16 @@ impl<'a> Group<'a> {
         group
     }
 
-    /// Ids and aliases.
+    /// The ids and aliases of the models, if this is a group of models.
     pub fn model_names(&self) -> Option<Vec<&str>> {
-        let names = self.models.iter().flat_map(|model| model.names());
-        (self.kind() == MODEL_GROUP).then(|| names.collect())
+        if self.kind() != MODEL_GROUP {
+            return None;
+        }
+        Some(self.models.iter().flat_map(|model| model.names()).collect())
     }
 }
 
-/// It follows from the name, and so is the same after a restart and on every replica.
-fn id(prefix: &str, name: &str) -> String {
+/// The id follows from the name, so it is the same after a restart and on every replica.
+fn stable_id(prefix: &str, name: &str) -> String {
     format!("{prefix}_{}", hex::encode(&Sha256::digest(name)[..12]))
 }

@@ -3,12 +3,14 @@
 mod groups;
 mod query;
 mod rate_limits;
+mod report_page;
 mod reports;
 pub mod upstream;
-mod visible;
-mod window;
+mod visibility;
 mod workspaces;
 
+use dripgate_config::{Config, Role};
+use dripgate_pacer::Workspace;
 use dripgate_wire::error::ApiError;
 use dripgate_wire::headers::http_date;
 use http::header::DATE;
@@ -16,16 +18,15 @@ use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use self::query::Query;
-use self::visible::Visible;
+use self::visibility::Visibility;
 use crate::identity::api_ids;
 use crate::instance::Instance;
 use crate::record::Record;
 use crate::server::{BodyBudget, Payload, Request, Response, reply};
-use dripgate_config::{Config, Role};
 
 const PREFIX: &str = "/v1/organizations/";
 
-type Answer = Result<Value, ApiError>;
+type JsonResult = Result<Value, ApiError>;
 
 /// Whether a request for `path` is ours to answer. A gateway with no admin key treats it as any
 /// other route of its upstream.
@@ -49,36 +50,41 @@ pub async fn handle(instance: &Instance, request: Request) -> Response {
     response
 }
 
-async fn answer(instance: &Instance, request: Request) -> Answer {
+async fn answer(instance: &Instance, request: Request) -> JsonResult {
     let (head, upload) = request.into_parts();
-    let (visible, query) = (Visible::of(instance, &head.headers)?, Query::of(&head.uri));
+    let visibility = Visibility::of(instance, &head.headers)?;
+    let query = Query::of(&head.uri);
     let path: Vec<&str> = head.uri.path().trim_start_matches(PREFIX).split('/').collect();
     match (&head.method, &path[..]) {
         (&Method::GET, ["me"]) => {
-            let workspace = visible.one_organization()?;
-            Ok(
-                json!({ "type": "organization", "id": api_ids::organization(&workspace.org_name), "name": &*workspace.org_name }),
-            )
+            let workspace = visibility.one_organization()?;
+            let name = &*workspace.org_name;
+            Ok(json!({ "type": "organization", "id": api_ids::organization(name), "name": name }))
         }
         (&Method::GET, ["rate_limits"]) => {
-            rate_limits::of_organization(instance, visible.one_organization()?, &query)
+            rate_limits::of_organization(instance, visibility.one_organization()?, &query)
         }
-        (&Method::GET, ["workspaces"]) => workspaces::list(&visible, &query),
-        (&Method::GET, ["workspaces", id]) => Ok(workspaces::entry(visible.workspace(id)?)),
+        (&Method::GET, ["workspaces"]) => workspaces::list(&visibility, &query),
+        (&Method::GET, ["workspaces", id]) => Ok(workspaces::entry(visibility.workspace(id)?)),
         (&Method::GET, ["workspaces", id, "rate_limits"]) => {
-            rate_limits::of_workspace(instance, visible.limited_workspace(id)?, &query)
+            rate_limits::of_workspace(instance, visibility.workspace_with_limits(id)?, &query)
         }
         (&Method::POST, ["workspaces", id, "rate_limits", entry]) => {
-            let workspace = visible.limited_workspace(id)?;
+            let workspace = visibility.workspace_with_limits(id)?;
             let payload = Payload::read(upload, &head.headers, &BodyBudget::default()).await?;
             rate_limits::update(instance, workspace, entry, &payload.decoded).await
         }
         (&Method::GET, ["usage_report", "messages"]) => {
-            reports::usage(instance, &visible, &query).await
+            reports::usage(instance, &visibility, &query).await
         }
-        (&Method::GET, ["cost_report"]) => reports::cost(instance, &visible, &query).await,
+        (&Method::GET, ["cost_report"]) => reports::cost(instance, &visibility, &query).await,
         _ => Err(not_found("dripgate's Admin API has no such route.")),
     }
+}
+
+/// A workspace's id in the Admin API.
+fn workspace_id(workspace: &Workspace) -> String {
+    api_ids::workspace(&workspace.org_name, workspace.name())
 }
 
 fn invalid(message: impl Into<String>) -> ApiError {

@@ -6,45 +6,59 @@ use dripgate_wire::error::ApiError;
 
 use super::invalid;
 
-pub(super) const LARGEST_PAGE: usize = 1_000;
+pub(super) const MAX_PAGE_SIZE: usize = 1_000;
 
-pub(super) struct Query(Vec<(String, String)>);
+pub(super) struct Query {
+    parameters: Vec<Parameter>,
+}
+
+struct Parameter {
+    name: String,
+    value: String,
+}
 
 impl Query {
     /// A list is spelled `name[]=a&name[]=b`, with or without the brackets. The SDKs send a null
     /// as an empty value.
     pub fn of(uri: &http::Uri) -> Query {
-        let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-        let given = pairs.filter(|(name, value)| name != "beta" && !value.is_empty());
-        Query(
-            given.map(|(name, value)| (name.trim_end_matches("[]").into(), value.into())).collect(),
-        )
+        let mut parameters = Vec::new();
+        for (name, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
+            if name != "beta" && !value.is_empty() {
+                let name = name.trim_end_matches("[]").to_owned();
+                parameters.push(Parameter { name, value: value.into_owned() });
+            }
+        }
+        Query { parameters }
     }
 
-    /// A filter that was ignored would give a wrong answer that looks right.
-    pub fn only(&self, known: &[&str]) -> Result<(), ApiError> {
-        match self.0.iter().find(|(name, _)| !known.contains(&name.as_str())) {
-            Some((name, _)) => {
-                Err(invalid(format!("{name}: this route takes only {}", known.join(", "))))
+    /// Refuses any other parameter, because a filter that was ignored would give a wrong answer that
+    /// looks right.
+    pub fn allow_only(&self, known: &[&str]) -> Result<(), ApiError> {
+        for Parameter { name, .. } in &self.parameters {
+            if !known.contains(&name.as_str()) {
+                return Err(invalid(format!("{name}: this route takes only {}", known.join(", "))));
             }
-            None => Ok(()),
         }
+        Ok(())
     }
 
     pub fn all(&self, name: &str) -> Vec<&str> {
-        self.0.iter().filter(|(given, _)| given == name).map(|(_, value)| value.as_str()).collect()
+        let named = self.parameters.iter().filter(|parameter| parameter.name == name);
+        named.map(|parameter| parameter.value.as_str()).collect()
     }
 
+    /// The last value that was given for `name`.
     pub fn text(&self, name: &str) -> Option<&str> {
         self.all(name).pop()
     }
 
     /// The values of a list, each of which must be among `choices`.
-    pub fn chosen(&self, name: &str, choices: &[&str]) -> Result<Vec<&str>, ApiError> {
+    pub fn values_among(&self, name: &str, choices: &[&str]) -> Result<Vec<&str>, ApiError> {
         let values = self.all(name);
-        match values.iter().all(|value| choices.contains(value)) {
-            true => Ok(values),
-            false => Err(invalid(format!("{name}: must be one of {}", choices.join(", ")))),
+        if values.iter().all(|value| choices.contains(value)) {
+            Ok(values)
+        } else {
+            Err(invalid(format!("{name}: must be one of {}", choices.join(", "))))
         }
     }
 
@@ -57,6 +71,7 @@ impl Query {
         Ok(self.parsed(name, "true or false")?.unwrap_or(false))
     }
 
+    /// The page size that was asked for, which may be up to `most`.
     pub fn limit(&self, most: usize) -> Result<Option<usize>, ApiError> {
         match self.text("limit").map(str::parse) {
             None => Ok(None),
@@ -67,6 +82,6 @@ impl Query {
 }
 
 /// An empty filter lets everything pass.
-pub(super) fn passes(filter: &[&str], value: &str) -> bool {
+pub(super) fn matches_filter(filter: &[&str], value: &str) -> bool {
     filter.is_empty() || filter.contains(&value)
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use dripgate_config::DEFAULT_NAME;
 use dripgate_core::{Money, Time};
 use dripgate_wire::catalog::Catalog;
 use dripgate_wire::error::ApiError;
@@ -11,17 +12,15 @@ use dripgate_wire::usage::Usage;
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::query::{Query, passes};
-use super::visible::Visible;
-use super::window::Window;
-use super::{Answer, invalid};
+use super::query::{Query, matches_filter};
+use super::report_page::ReportPage;
+use super::visibility::Visibility;
+use super::{JsonResult, invalid};
 use crate::accounting::Accounting;
 use crate::identity::api_ids;
 use crate::instance::Instance;
-use crate::ledger::{Period, UsageRows};
-use crate::ledger::{UsageKey, UsageTotals, Width};
+use crate::ledger::{Period, UsageKey, UsageRows, UsageTotals, Width};
 use crate::usage;
-use dripgate_config::DEFAULT_NAME;
 
 const PARAMETERS: [&str; 6] =
     ["starting_at", "ending_at", "bucket_width", "group_by", "limit", "page"];
@@ -29,12 +28,12 @@ const USAGE_FILTERS: [&str; 2] = ["models", "workspace_ids"];
 /// The ledger does not tell these apart, so they are null even when grouped by.
 const UNRECORDED: [&str; 5] =
     ["api_key_id", "service_tier", "context_window", "inference_geo", "speed"];
-const MOST_RESULTS: usize = 50_000;
+const MAX_RESULTS: usize = 50_000;
 const NANOS_PER_CENT: u64 = 10_000_000;
 
 /// What sets one result of a bucket apart from the others.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Label {
+struct ResultKey {
     workspace_id: Option<String>,
     model: Option<Arc<str>>,
 }
@@ -48,87 +47,106 @@ struct Selection<'a> {
     workspace_ids: Vec<&'a str>,
 }
 
-type Sums = BTreeMap<Time, BTreeMap<Label, UsageTotals>>;
+type TotalsByBucket = BTreeMap<Time, BTreeMap<ResultKey, UsageTotals>>;
 
-pub(super) async fn usage(instance: &Instance, visible: &Visible, query: &Query) -> Answer {
-    query.only(&[&PARAMETERS[..], &USAGE_FILTERS].concat())?;
+pub(super) async fn usage(
+    instance: &Instance,
+    visibility: &Visibility,
+    query: &Query,
+) -> JsonResult {
+    query.allow_only(&[&PARAMETERS[..], &USAGE_FILTERS].concat())?;
     let groups =
-        query.chosen("group_by", &[&["workspace_id", "model"], &UNRECORDED[..]].concat())?;
+        query.values_among("group_by", &[&["workspace_id", "model"], &UNRECORDED[..]].concat())?;
     let catalog = &instance.identity.directory().catalog.clone();
-    let ids = query.all("models").into_iter().map(|m| catalog.model(m).map_or(m, |m| &m.id));
+    let ids = query
+        .all("models")
+        .into_iter()
+        .map(|name| catalog.model(name).map_or(name, |model| &model.id));
     let selection = Selection {
         by_workspace: groups.contains(&"workspace_id"),
         by_model: groups.contains(&"model"),
         models: ids.collect(),
         workspace_ids: query.all("workspace_ids"),
     };
-    let window = Window::of(query, &Width::ALL, instance.clock().now())?;
-    let sums = selection.sum(instance, visible, &window).await?;
-    Ok(window.page(|start| sums.get(&start).into_iter().flatten().map(usage_result).collect()))
+    let page = ReportPage::of(query, &Width::ALL, instance.clock().now())?;
+    let totals = selection.sum(instance, visibility, &page).await?;
+    Ok(page.to_json(|start| totals.get(&start).into_iter().flatten().map(usage_result).collect()))
 }
 
-pub(super) async fn cost(instance: &Instance, visible: &Visible, query: &Query) -> Answer {
-    query.only(&PARAMETERS)?;
-    let groups = query.chosen("group_by", &["workspace_id", "description"])?;
+pub(super) async fn cost(
+    instance: &Instance,
+    visibility: &Visibility,
+    query: &Query,
+) -> JsonResult {
+    query.allow_only(&PARAMETERS)?;
+    let groups = query.values_among("group_by", &["workspace_id", "description"])?;
     let selection = Selection {
         by_workspace: groups.contains(&"workspace_id"),
         by_model: groups.contains(&"description"),
         ..Selection::default()
     };
-    let window = Window::of(query, &[Width::Day], instance.clock().now())?;
-    let sums = selection.sum(instance, visible, &window).await?;
+    let page = ReportPage::of(query, &[Width::Day], instance.clock().now())?;
+    let totals = selection.sum(instance, visibility, &page).await?;
     let catalog = &instance.identity.directory().catalog.clone();
-    Ok(window.page(|start| sums.get(&start).map_or(json!([]), |sums| costs(catalog, sums))))
+    Ok(page.to_json(|start| totals.get(&start).map_or(json!([]), |totals| costs(catalog, totals))))
 }
 
 impl Selection<'_> {
     async fn sum(
         &self,
         instance: &Instance,
-        visible: &Visible,
-        window: &Window,
-    ) -> Result<Sums, ApiError> {
-        let mut sums = Sums::new();
-        for workspace in visible.organizations() {
-            let rows = read_usage(instance, &workspace.org_name, window.period()).await.map_err(
-                |error| {
-                    tracing::error!("{error:#}");
-                    let message = match instance.config().shared_state {
-                        Some(_) => "The ledger or the fleet's store could not be read.",
-                        None => "The ledger could not be read.",
-                    };
-                    ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, message)
-                },
-            )?;
-            for ((start, account), counts) in rows {
-                if let Some(label) = self.label(account) {
-                    *sums.entry(start).or_default().entry(label).or_default() += counts;
+        visibility: &Visibility,
+        page: &ReportPage,
+    ) -> Result<TotalsByBucket, ApiError> {
+        let mut totals = TotalsByBucket::new();
+        for workspace in visibility.organizations() {
+            let rows = read_usage(instance, &workspace.org_name, page.period()).await;
+            let rows = rows.map_err(|error| read_failure(instance, &error))?;
+            for ((start, key), counts) in rows {
+                if let Some(result_key) = self.result_key(key) {
+                    *totals.entry(start).or_default().entry(result_key).or_default() += counts;
                 }
             }
         }
-        match sums.values().map(BTreeMap::len).sum() {
-            ..=MOST_RESULTS => Ok(sums),
-            _ => Err(invalid(format!("limit: over {MOST_RESULTS} results; ask for fewer buckets"))),
+        let results: usize = totals.values().map(BTreeMap::len).sum();
+        if results > MAX_RESULTS {
+            return Err(invalid(format!(
+                "limit: over {MAX_RESULTS} results; ask for fewer buckets"
+            )));
         }
+        Ok(totals)
     }
 
-    /// `None` for an account that is filtered out.
-    fn label(&self, UsageKey { org, workspace, model }: UsageKey) -> Option<Label> {
+    /// The result that a row of the ledger is added to, or `None` if a filter leaves the row out.
+    fn result_key(&self, UsageKey { org, workspace, model }: UsageKey) -> Option<ResultKey> {
         let id = api_ids::workspace(&org, &workspace);
-        let is_wanted = passes(&self.workspace_ids, &id) && passes(&self.models, &model);
-        is_wanted.then(|| Label {
-            // As in the provider's reports, the default workspace has no id.
-            workspace_id: (self.by_workspace && *workspace != *DEFAULT_NAME).then_some(id),
+        if !matches_filter(&self.workspace_ids, &id) || !matches_filter(&self.models, &model) {
+            return None;
+        }
+        // As in the provider's reports, the default workspace has no id.
+        let shows_id = self.by_workspace && *workspace != *DEFAULT_NAME;
+        Some(ResultKey {
+            workspace_id: shows_id.then_some(id),
             model: self.by_model.then_some(model),
         })
     }
 }
 
-fn usage_result((label, counts): (&Label, &UsageTotals)) -> Value {
+/// Logs why usage could not be read. The caller is told only where the fault lies.
+fn read_failure(instance: &Instance, error: &anyhow::Error) -> ApiError {
+    tracing::error!("{error:#}");
+    let message = match instance.config().shared_state {
+        Some(_) => "The ledger or the fleet's store could not be read.",
+        None => "The ledger could not be read.",
+    };
+    ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+}
+
+fn usage_result((result_key, counts): (&ResultKey, &UsageTotals)) -> Value {
     let UsageTotals { tokens, write_1h, web_searches, .. } = *counts;
     let mut result = json!({
-        "workspace_id": label.workspace_id,
-        "model": label.model.as_deref(),
+        "workspace_id": result_key.workspace_id,
+        "model": result_key.model.as_deref(),
         "uncached_input_tokens": tokens.input,
         "cache_creation": {
             "ephemeral_5m_input_tokens": tokens.cache_write.saturating_sub(write_1h),
@@ -138,16 +156,18 @@ fn usage_result((label, counts): (&Label, &UsageTotals)) -> Value {
         "output_tokens": tokens.output,
         "server_tool_use": { "web_search_requests": web_searches },
     });
-    UNRECORDED.into_iter().for_each(|field| result[field] = Value::Null);
+    for field in UNRECORDED {
+        result[field] = Value::Null;
+    }
     result
 }
 
 /// By description, there is a result for each model's tokens and one for web searches.
-fn costs(catalog: &Catalog, sums: &BTreeMap<Label, UsageTotals>) -> Value {
+fn costs(catalog: &Catalog, totals: &BTreeMap<ResultKey, UsageTotals>) -> Value {
     let (mut results, mut searches) = (Vec::new(), BTreeMap::<_, Money>::new());
-    for (Label { workspace_id, model }, counts) in sums {
+    for (ResultKey { workspace_id, model }, counts) in totals {
         let Some(model) = model.as_deref() else {
-            results.push(cost_result(workspace_id, counts.cost, None, None));
+            results.push(cost_result(workspace_id, counts.cost, None));
             continue;
         };
         let mut usage = Usage::default();
@@ -155,33 +175,41 @@ fn costs(catalog: &Catalog, sums: &BTreeMap<Label, UsageTotals>) -> Value {
         let tools = price::tools_cost(&usage);
         *searches.entry(workspace_id).or_default() += tools;
         let name = catalog.model(model).map_or(model, |known| &known.display_name);
-        results.push(cost_result(
-            workspace_id,
-            counts.cost - tools,
-            Some(("tokens", name)),
-            Some(model),
-        ));
+        let description = CostDescription { cost_type: "tokens", used: name, model: Some(model) };
+        results.push(cost_result(workspace_id, counts.cost - tools, Some(description)));
     }
-    searches.retain(|_, cost| *cost > Money::ZERO);
-    let kind = Some(("web_search", "Web Search"));
-    results.extend(searches.into_iter().map(|(id, cost)| cost_result(id, cost, kind, None)));
+    for (workspace_id, cost) in searches {
+        if cost > Money::ZERO {
+            results.push(cost_result(workspace_id, cost, Some(WEB_SEARCHES)));
+        }
+    }
     results.into()
 }
 
-/// `kind` is the type of the cost, and what was used.
+/// What a cost was for, in a report that is grouped by description.
+#[derive(Clone, Copy)]
+struct CostDescription<'a> {
+    cost_type: &'static str,
+    /// The display name of the model or the tool.
+    used: &'a str,
+    model: Option<&'a str>,
+}
+
+const WEB_SEARCHES: CostDescription =
+    CostDescription { cost_type: "web_search", used: "Web Search", model: None };
+
 fn cost_result(
     workspace_id: &Option<String>,
     cost: Money,
-    kind: Option<(&str, &str)>,
-    model: Option<&str>,
+    description: Option<CostDescription>,
 ) -> Value {
     json!({
         "workspace_id": workspace_id,
         "amount": cents(cost),
         "currency": "USD",
-        "cost_type": kind.map(|(kind, _)| kind),
-        "description": kind.map(|(_, used)| format!("{used} Usage")),
-        "model": model,
+        "cost_type": description.map(|description| description.cost_type),
+        "description": description.map(|description| format!("{} Usage", description.used)),
+        "model": description.and_then(|description| description.model),
         "token_type": null,
         "service_tier": null,
         "context_window": null,
@@ -189,9 +217,10 @@ fn cost_result(
     })
 }
 
-/// An exact decimal.
+/// Writes `cost` in cents, as an exact decimal.
 fn cents(cost: Money) -> String {
-    let (whole, fraction) = (cost.as_nanos() / NANOS_PER_CENT, cost.as_nanos() % NANOS_PER_CENT);
+    let whole = cost.as_nanos() / NANOS_PER_CENT;
+    let fraction = cost.as_nanos() % NANOS_PER_CENT;
     format!("{whole}.{fraction:07}").trim_end_matches('0').trim_end_matches('.').to_owned()
 }
 

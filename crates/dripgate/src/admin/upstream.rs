@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use dripgate_config::{Target, Upstream};
 use dripgate_core::{Meter, PerMeter, RateLimits, Tokens};
+use dripgate_pacer::{Change, Quota};
 use futures_util::future::join_all;
 use http::HeaderValue;
 use http_body_util::{BodyExt, Limited};
@@ -13,12 +15,10 @@ use serde::Deserialize;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
-use super::groups::{LIMITERS, MODEL_GROUP, TOKEN_COUNT};
+use super::groups::{LIMITER_TYPES, MODEL_GROUP, TOKEN_COUNT};
 use crate::instance::Instance;
 use crate::server::reply;
 use crate::transport::Transport;
-use dripgate_config::{Target, Upstream};
-use dripgate_pacer::{Change, Quota};
 
 /// Start-up waits this long for the answers. Answers that come later are still used.
 const START_UP_WAIT: Duration = Duration::from_secs(2);
@@ -28,28 +28,28 @@ const MAX_PAGES: usize = 50;
 const MAX_PAGE_BYTES: usize = 1 << 20;
 
 #[derive(Deserialize)]
-struct Page {
+struct LimitsPage {
     data: Vec<GroupLimits>,
     next_page: Option<String>,
 }
 
 #[derive(Deserialize)]
 struct GroupLimits {
-    group: Option<Group>,
+    group: Option<GroupKind>,
     /// The first version of the API had this field in the place of `group`.
     group_type: Option<String>,
     models: Option<Vec<String>>,
-    limits: Vec<Limit>,
+    limits: Vec<LimitEntry>,
 }
 
 #[derive(Deserialize)]
-struct Group {
+struct GroupKind {
     #[serde(rename = "type")]
     kind: String,
 }
 
 #[derive(Deserialize)]
-struct Limit {
+struct LimitEntry {
     #[serde(rename = "type")]
     kind: String,
     value: Option<u64>,
@@ -75,7 +75,11 @@ async fn ask_all(instance: &Instance) {
         }
         let read = tokio::time::timeout(READ_TIMEOUT, read(&transport, upstream, key)).await;
         match read.unwrap_or_else(|_| Err(anyhow!("no answer in {READ_TIMEOUT:?}"))) {
-            Ok(entries) => entries.iter().for_each(|entry| entry.publish(instance, upstream)),
+            Ok(entries) => {
+                for entry in entries {
+                    entry.publish(instance, upstream);
+                }
+            }
             Err(error) => tracing::warn!(
                 "cannot read the rate limits of the upstream {}, so they will be learned from its \
                  replies: {error:#}",
@@ -100,17 +104,17 @@ async fn read(
             .header("x-api-key", key.clone())
             .header("anthropic-version", "2023-06-01")
             .body(reply::whole(""))?;
-        let response = transport.send(upstream, request).await.map_err(|f| f.error(upstream))?;
+        let response =
+            transport.send(upstream, request).await.map_err(|failure| failure.error(upstream))?;
         ensure!(response.status().is_success(), "it answered {}", response.status());
         let body = Limited::new(response.into_body(), MAX_PAGE_BYTES).collect().await;
         let body = body.map_err(|error| anyhow!(error))?.to_bytes();
-        let page: Page = serde_json::from_slice(&body).context("that is no list of limits")?;
+        let page: LimitsPage =
+            serde_json::from_slice(&body).context("that is no list of limits")?;
         entries.extend(page.data);
         let Some(cursor) = page.next_page else { return Ok(entries) };
-        query = format!(
-            "?page={}",
-            String::from_iter(form_urlencoded::byte_serialize(cursor.as_bytes()))
-        );
+        let cursor: String = form_urlencoded::byte_serialize(cursor.as_bytes()).collect();
+        query = format!("?page={cursor}");
     }
     bail!("its list has over {MAX_PAGES} pages")
 }
@@ -128,12 +132,14 @@ impl GroupLimits {
         let models = self.models.iter().flatten().filter_map(|name| catalog.model(name));
         match kind.map(String::as_str) {
             Some(TOKEN_COUNT) => publish(Quota::CountTokens, self.limits(false)),
-            Some(MODEL_GROUP) => models.for_each(|model| {
-                publish(Quota::Model { model, fast: false }, self.limits(false));
-                if model.fast_mode {
-                    publish(Quota::Model { model, fast: true }, self.limits(true));
+            Some(MODEL_GROUP) => {
+                for model in models {
+                    publish(Quota::Model { model, fast: false }, self.limits(false));
+                    if model.fast_mode {
+                        publish(Quota::Model { model, fast: true }, self.limits(true));
+                    }
                 }
-            }),
+            }
             _ => {}
         }
     }
@@ -143,7 +149,7 @@ impl GroupLimits {
     fn limits(&self, fast: bool) -> PerMeter<Option<u64>> {
         let value_of = |meter| {
             let limiter =
-                LIMITERS.iter().find(|known| (known.meter, known.fast) == (meter, fast))?;
+                LIMITER_TYPES.iter().find(|known| known.meter == meter && known.fast == fast)?;
             let limit = self.limits.iter().find(|limit| limit.kind == limiter.name)?;
             limit.value.filter(|value| (1..=Tokens::MAX).contains(value))
         };

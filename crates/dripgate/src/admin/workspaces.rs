@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-
-use super::query::{LARGEST_PAGE, Query, passes};
-use super::visible::Visible;
-use super::{Answer, invalid};
-use crate::identity::api_ids;
 use dripgate_config::DEFAULT_NAME;
 use dripgate_pacer::Workspace;
+use serde_json::{Value, json};
 
-const USUAL_PAGE: usize = 20;
+use super::query::{MAX_PAGE_SIZE, Query, matches_filter};
+use super::visibility::Visibility;
+use super::{JsonResult, invalid, workspace_id};
+use crate::identity::api_ids;
 
-pub(super) fn list(visible: &Visible, query: &Query) -> Answer {
-    query.only(&[
+const DEFAULT_PAGE_SIZE: usize = 20;
+
+pub(super) fn list(visibility: &Visibility, query: &Query) -> JsonResult {
+    query.allow_only(&[
         "limit",
         "after_id",
         "before_id",
@@ -22,37 +22,40 @@ pub(super) fn list(visible: &Visible, query: &Query) -> Answer {
         "include_default",
         "include_archived",
     ])?;
-    let (ids, with_default) = (query.all("ids"), query.flag("include_default")?);
-    let limit = query.limit(LARGEST_PAGE)?.unwrap_or(USUAL_PAGE);
-    let mut all: Vec<&Workspace> = visible.workspaces.iter().map(Arc::as_ref).collect();
+    let ids = query.all("ids");
+    let with_default = query.flag("include_default")?;
+    let limit = query.limit(MAX_PAGE_SIZE)?.unwrap_or(DEFAULT_PAGE_SIZE);
+    let mut all: Vec<&Workspace> = visibility.workspaces.iter().map(Arc::as_ref).collect();
     all.retain(|workspace| with_default || **workspace.name() != *DEFAULT_NAME);
-    all.retain(|workspace| {
-        passes(&ids, &api_ids::workspace(&workspace.org_name, workspace.name()))
-    });
+    all.retain(|workspace| matches_filter(&ids, &workspace_id(workspace)));
 
-    let place = |name| {
-        let find = |id| {
-            all.iter().position(|workspace| {
-                api_ids::workspace(&workspace.org_name, workspace.name()) == id
-            })
-        };
-        let unknown = || invalid(format!("{name}: no such workspace"));
-        query.text(name).map(|id| find(id).ok_or_else(unknown)).transpose()
-    };
-    let (page, has_more) = match (place("after_id")?, place("before_id")?) {
-        (Some(_), Some(_)) => return Err(invalid("Give only one of after_id and before_id.")),
-        (None, Some(end)) => (end.saturating_sub(limit)..end, end > limit),
-        (after, None) => {
-            let start = after.map_or(0, |place| place + 1);
-            (start..all.len().min(start + limit), start + limit < all.len())
+    let index_named_by = |parameter| {
+        let Some(id) = query.text(parameter) else { return Ok(None) };
+        match all.iter().position(|workspace| workspace_id(workspace) == id) {
+            Some(index) => Ok(Some(index)),
+            None => Err(invalid(format!("{parameter}: no such workspace"))),
         }
     };
-    let page = &all[page];
+    let after = index_named_by("after_id")?;
+    let before = index_named_by("before_id")?;
+    if after.is_some() && before.is_some() {
+        return Err(invalid("Give only one of after_id and before_id."));
+    }
+    let page;
+    let has_more;
+    if let Some(end) = before {
+        page = &all[end.saturating_sub(limit)..end];
+        has_more = end > limit;
+    } else {
+        let start = after.map_or(0, |index| index + 1);
+        page = &all[start..all.len().min(start + limit)];
+        has_more = start + limit < all.len();
+    }
     Ok(json!({
         "data": page.iter().map(|workspace| entry(workspace)).collect::<Value>(),
         "has_more": has_more,
-        "first_id": page.first().map(|workspace| api_ids::workspace(&workspace.org_name, workspace.name())),
-        "last_id": page.last().map(|workspace| api_ids::workspace(&workspace.org_name, workspace.name())),
+        "first_id": page.first().map(|workspace| workspace_id(workspace)),
+        "last_id": page.last().map(|workspace| workspace_id(workspace)),
     }))
 }
 
@@ -60,7 +63,7 @@ pub(super) fn list(visible: &Visible, query: &Query) -> Answer {
 pub(super) fn entry(workspace: &Workspace) -> Value {
     json!({
         "type": "workspace",
-        "id": api_ids::workspace(&workspace.org_name, workspace.name()),
+        "id": workspace_id(workspace),
         "name": &**workspace.name(),
         "tags": { "organization": &*workspace.org_name },
         "compartment_id": api_ids::organization(&workspace.org_name),

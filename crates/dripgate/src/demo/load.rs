@@ -10,62 +10,66 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::caller::{Call, Caller};
+use super::client::{DemoRequest, RetryingClient};
 
 const BATCH_WORKERS: usize = 20;
-/// So that the dashboard shows calm before the storm.
+/// The batch starts late, so that the dashboard first shows the steady traffic alone.
 const BATCH_DELAY: Duration = Duration::from_secs(3);
-/// Bounds the steady traffic in flight, should the machine stall.
-const MOST_AT_ONCE: usize = 64;
+/// This bounds the steady traffic in flight, should the machine stall.
+const MAX_IN_FLIGHT: usize = 64;
 
 /// The requests of one workspace. Lengths are in words, which are about a token each.
-struct Kind {
+struct TrafficShape {
     workspace: &'static str,
     model: &'static str,
-    /// How many start together.
-    wave: usize,
+    /// The number of requests that start together.
+    group_size: usize,
     cached: usize,
-    fresh: Range<usize>,
+    uncached: Range<usize>,
     output: Range<u64>,
 }
 
-const CHAT: Kind = Kind {
+const CHAT: TrafficShape = TrafficShape {
     workspace: "chat",
     model: "claude-sonnet-4-5",
-    wave: 1,
+    group_size: 1,
     cached: 3_000,
-    fresh: 400..1_400,
+    uncached: 400..1_400,
     output: 40..160,
 };
-const AGENTS: Kind = Kind {
+const AGENTS: TrafficShape = TrafficShape {
     workspace: "agents",
     model: "claude-opus-4-5",
-    wave: 10,
+    group_size: 10,
     cached: 12_000,
-    fresh: 3_000..9_000,
+    uncached: 3_000..9_000,
     output: 250..600,
 };
-const BATCH: Kind = Kind {
+const BATCH: TrafficShape = TrafficShape {
     workspace: "batch",
     model: "claude-sonnet-4-5",
-    wave: 120,
+    group_size: 120,
     cached: 0,
-    fresh: 3_000..5_000,
+    uncached: 3_000..5_000,
     output: 40..120,
 };
 
-impl Kind {
-    fn call(&self, rng: &mut ChaCha8Rng) -> Call {
+impl TrafficShape {
+    fn request(&self, rng: &mut ChaCha8Rng) -> DemoRequest {
         let words = |count| "word ".repeat(count);
-        let messages =
-            [json!({ "role": "user", "content": words(rng.random_range(self.fresh.clone())) })];
-        let mut body = json!({ "model": self.model, "max_tokens": 1024, "stream": true, "messages": messages });
+        let prompt = words(rng.random_range(self.uncached.clone()));
+        let mut body = json!({
+            "model": self.model,
+            "max_tokens": 1024,
+            "stream": true,
+            "messages": [{ "role": "user", "content": prompt }],
+        });
         if self.cached > 0 {
             let cache = json!({ "type": "ephemeral" });
             body["system"] =
                 json!([{ "type": "text", "text": words(self.cached), "cache_control": cache }]);
         }
-        Call {
+        DemoRequest {
             workspace: self.workspace,
             body: body.to_string().into(),
             output_tokens: rng.random_range(self.output.clone()),
@@ -73,34 +77,38 @@ impl Kind {
         }
     }
 
-    fn wave(&self, rng: &mut ChaCha8Rng) -> Vec<Call> {
-        (0..self.wave).map(|_| self.call(rng)).collect()
+    fn group(&self, rng: &mut ChaCha8Rng) -> Vec<DemoRequest> {
+        (0..self.group_size).map(|_| self.request(rng)).collect()
     }
 
-    /// Sends a wave to each side about once in `gap`, for ever.
-    async fn trickle(&self, gap: Duration, callers: &[Caller]) {
+    /// Sends a group of requests to each side about once in `gap`, for ever.
+    async fn send_for_ever(&self, gap: Duration, clients: &[RetryingClient]) {
         let start = (ChaCha8Rng::seed_from_u64(1), Duration::ZERO);
-        let waves = stream::unfold(start, async |(mut rng, pause)| {
+        let groups = stream::unfold(start, async |(mut rng, pause)| {
             tokio::time::sleep(pause).await;
             let pause = gap.mul_f64(rng.random_range(0.6..1.4));
-            Some((stream::iter(self.wave(&mut rng)), (rng, pause)))
+            Some((stream::iter(self.group(&mut rng)), (rng, pause)))
         });
-        let send = async |call: Call| {
-            join_all(callers.iter().map(|caller| caller.send(&call))).await;
+        let send = async |request: DemoRequest| {
+            join_all(clients.iter().map(|client| client.send(&request))).await;
         };
-        waves.flatten().boxed().for_each_concurrent(MOST_AT_ONCE, send).await;
+        groups.flatten().boxed().for_each_concurrent(MAX_IN_FLIGHT, send).await;
     }
 }
 
-pub(super) async fn steady(callers: &[Caller]) {
-    let [chat, agents] = [500, 15_000].map(Duration::from_millis);
-    tokio::join!(CHAT.trickle(chat, callers), AGENTS.trickle(agents, callers));
+pub(super) async fn steady(clients: &[RetryingClient]) {
+    let chat = CHAT.send_for_ever(Duration::from_millis(500), clients);
+    let agents = AGENTS.send_for_ever(Duration::from_secs(15), clients);
+    tokio::join!(chat, agents);
 }
 
 /// A job whose workers each take the next request as soon as they are free.
-pub(super) async fn batch(caller: &Caller) {
+pub(super) async fn batch(client: &RetryingClient) {
     tokio::time::sleep(BATCH_DELAY).await;
-    let (calls, began) = (BATCH.wave(&mut ChaCha8Rng::seed_from_u64(2)), Instant::now());
-    stream::iter(&calls).for_each_concurrent(BATCH_WORKERS, |call| caller.send(call)).await;
-    caller.score.lock().batch_took = Some(began.elapsed());
+    let requests = BATCH.group(&mut ChaCha8Rng::seed_from_u64(2));
+    let began = Instant::now();
+    stream::iter(&requests)
+        .for_each_concurrent(BATCH_WORKERS, |request| client.send(request))
+        .await;
+    client.results.lock().batch_took = Some(began.elapsed());
 }

@@ -2,17 +2,17 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use dripgate_config::{Config, KeyDigest};
 use http::header::WWW_AUTHENTICATE;
 use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::text;
 use crate::server::Response;
 use crate::server::caller::{authorization, has_foreign_host};
-use dripgate_config::{Config, KeyDigest};
 
-/// The reply for a reader who may not read.
+/// Returns the refusal for a reader who may not read, and `None` for one who may.
 pub(super) fn refusal(config: &Config, headers: &HeaderMap) -> Option<Response> {
-    if config.status_key.is_some() && presented(headers) == config.status_key {
+    if config.status_key.is_some() && presented_key(headers) == config.status_key {
         return None;
     }
     if config.status_listen.ip().to_canonical().is_loopback() {
@@ -32,7 +32,7 @@ pub(super) fn refusal(config: &Config, headers: &HeaderMap) -> Option<Response> 
     Some(response)
 }
 
-fn presented(headers: &HeaderMap) -> Option<KeyDigest> {
+fn presented_key(headers: &HeaderMap) -> Option<KeyDigest> {
     if let Some(token) = authorization(headers, "bearer") {
         return Some(KeyDigest::of(token));
     }

@@ -17,14 +17,16 @@ const LONG_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Counts {
+    /// The number of requests for each outcome, in the order of [`Outcome::ALL`].
     outcomes: [u64; Outcome::ALL.len()],
     pub tokens: Tokens,
     pub cost: Money,
+    /// The sum of the waits.
     pub waited: Duration,
     pub longest_wait: Duration,
     pub long_waits: u64,
     /// Requests that were refused for want of shared quota.
-    pub starved: u64,
+    pub refused_for_quota: u64,
 }
 
 impl Counts {
@@ -39,7 +41,7 @@ impl Counts {
             waited: record.waited,
             longest_wait: record.waited,
             long_waits: u64::from(record.waited > LONG_WAIT),
-            starved: u64::from(outcome == Outcome::Throttled && lacked_quota),
+            refused_for_quota: u64::from(outcome == Outcome::Throttled && lacked_quota),
         }
     }
 
@@ -54,24 +56,27 @@ impl Counts {
 
 impl AddAssign for Counts {
     fn add_assign(&mut self, other: Counts) {
-        self.outcomes.iter_mut().zip(other.outcomes).for_each(|(count, more)| *count += more);
+        for (count, more) in self.outcomes.iter_mut().zip(other.outcomes) {
+            *count += more;
+        }
         self.tokens = self.tokens + other.tokens;
         self.cost += other.cost;
         self.waited = self.waited.saturating_add(other.waited);
         self.longest_wait = self.longest_wait.max(other.longest_wait);
         self.long_waits += other.long_waits;
-        self.starved += other.starved;
+        self.refused_for_quota += other.refused_for_quota;
     }
 }
 
 /// How many waits fell under each of [`WAIT_BOUNDS`] and above the one before it.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Waits {
+pub(super) struct WaitHistogram {
     pub counts: [u64; WAIT_BOUNDS.len()],
+    /// The sum of the waits.
     pub seconds: f64,
 }
 
-impl Waits {
+impl WaitHistogram {
     pub fn note(&mut self, wait: Duration) {
         let seconds = wait.as_secs_f64();
         self.counts[WAIT_BOUNDS.partition_point(|&bound| bound < seconds)] += 1;
@@ -79,9 +84,11 @@ impl Waits {
     }
 }
 
-impl AddAssign for Waits {
-    fn add_assign(&mut self, other: Waits) {
-        self.counts.iter_mut().zip(other.counts).for_each(|(count, more)| *count += more);
+impl AddAssign for WaitHistogram {
+    fn add_assign(&mut self, other: WaitHistogram) {
+        for (count, more) in self.counts.iter_mut().zip(other.counts) {
+            *count += more;
+        }
         self.seconds += other.seconds;
     }
 }

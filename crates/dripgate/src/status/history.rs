@@ -10,24 +10,25 @@ use super::report::{Bucket, Place, Report};
 const SECONDS: usize = 180;
 const FULL: u8 = 100;
 
-/// Percentages, oldest first.
-pub(super) type Levels = VecDeque<u8>;
+/// A bucket's level in percent for each second, oldest first.
+pub(super) type LevelHistory = VecDeque<u8>;
 
 /// Most buckets of a large configuration stand full, and those take no room here.
 #[derive(Default)]
 pub(super) struct History {
-    /// By [`key`].
-    pub shared: HashMap<String, Levels>,
-    own: HashMap<String, Levels>,
+    /// The buckets of organizations and upstreams, by [`key`]. The dashboard draws these.
+    pub shared: HashMap<String, LevelHistory>,
+    /// The buckets of workspaces, by [`key`].
+    own: HashMap<String, LevelHistory>,
     began: Option<Time>,
     last: Time,
 }
 
-/// The page builds the same key.
+/// A bucket's key. The dashboard's script builds the same one to look a history up.
 fn key(owner: &str, pool: &str, place: &Place) -> String {
-    let [upstream, quota] =
-        [&place.upstream, &place.upstream_pool].map(|name| name.as_deref().unwrap_or_default());
-    [owner, pool, &place.limit, upstream, quota].join("/")
+    let upstream = place.upstream.as_deref().unwrap_or_default();
+    let upstream_pool = place.upstream_pool.as_deref().unwrap_or_default();
+    [owner, pool, &place.limit, upstream, upstream_pool].join("/")
 }
 
 impl History {
@@ -40,14 +41,17 @@ impl History {
     /// Takes the levels of `report`, and writes into it how far each has fallen.
     pub fn record(&mut self, now: Time, report: &mut Report) {
         let passed = (now.as_secs().saturating_sub(self.last.as_secs()) as usize).min(SECONDS);
-        (self.began, self.last) = (self.began.or(Some(now)), now);
-        let step = Step { passed, span: self.span() };
+        self.began.get_or_insert(now);
+        self.last = now;
+        let interval = Interval { passed, span: self.span() };
 
         let mut before = mem::take(&mut self.shared);
         for pool in &mut report.pools {
             for bucket in &mut pool.buckets {
                 let key = key(&pool.org, &pool.pool, &bucket.place);
-                self.shared.extend(step.carry(key, bucket, &mut before));
+                if let Some(levels) = interval.extend(before.remove(&key), bucket) {
+                    self.shared.insert(key, levels);
+                }
             }
         }
         let mut before = mem::take(&mut self.own);
@@ -56,33 +60,40 @@ impl History {
                 let owner = [&*workspace.org, &workspace.workspace].join("/");
                 for bucket in &mut pool.buckets {
                     let key = key(&owner, &pool.pool, &bucket.place);
-                    self.own.extend(step.carry(key, bucket, &mut before));
+                    if let Some(levels) = interval.extend(before.remove(&key), bucket) {
+                        self.own.insert(key, levels);
+                    }
                 }
             }
         }
     }
 }
 
-struct Step {
+/// The time between two samples.
+struct Interval {
+    /// The whole seconds since the last sample.
     passed: usize,
+    /// The seconds that a history now covers.
     span: usize,
 }
 
-impl Step {
-    fn carry(
-        &self,
-        key: String,
-        bucket: &mut Bucket,
-        before: &mut HashMap<String, Levels>,
-    ) -> Option<(String, Levels)> {
+impl Interval {
+    /// Brings a bucket's history up to now, and sets the bucket's `fall`. Returns `None` if the bucket
+    /// has been full all along, because such a history is not kept.
+    fn extend(&self, earlier: Option<LevelHistory>, bucket: &mut Bucket) -> Option<LevelHistory> {
         let level = (bucket.fill() * 100.0).round() as u8;
-        let fresh = || (level < FULL).then(|| iter::repeat_n(FULL, self.span).collect());
-        let mut levels: Levels = before.remove(&key).or_else(fresh)?;
+        let mut levels = match earlier {
+            Some(levels) => levels,
+            None if level < FULL => iter::repeat_n(FULL, self.span).collect(),
+            None => return None,
+        };
         levels.extend(iter::repeat_n(level, self.passed));
+        // A second sample within one second replaces the first.
         *levels.back_mut()? = level;
         levels.drain(..levels.len().saturating_sub(self.span));
+
         let minute_ago = levels[levels.len().saturating_sub(61)];
         bucket.fall = f64::from(minute_ago.saturating_sub(level)) / 100.0;
-        levels.iter().any(|&level| level < FULL).then_some((key, levels))
+        if levels.iter().all(|&level| level >= FULL) { None } else { Some(levels) }
     }
 }

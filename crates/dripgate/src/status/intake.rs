@@ -7,32 +7,34 @@ use std::sync::Arc;
 use dripgate_core::{Origin, Priority, Verdict};
 use parking_lot::Mutex;
 
-use super::counts::{Counts, Outcome, Waits};
+use super::counts::{Counts, Outcome, WaitHistogram};
 use crate::record::{Observer, Record};
 
 /// What has ended since it was last taken. Taking is a swap, so no reader holds a request up.
 #[derive(Default)]
-pub struct Intake(Mutex<HashMap<Source, Fresh>>);
+pub struct Intake(Mutex<HashMap<SeriesKey, NewCounts>>);
 
-/// Each name is empty for a request that did not get as far as having one.
+/// Whose requests a set of counts is of. A name is empty for a request that did not get as far as
+/// having one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Source {
+pub(super) struct SeriesKey {
     pub org: Arc<str>,
     pub workspace: Arc<str>,
     pub pool: Arc<str>,
 }
 
+/// What one series has gained since the intake was last taken.
 #[derive(Default)]
-pub(super) struct Fresh {
+pub(super) struct NewCounts {
     pub priority: Priority,
     pub counts: Counts,
-    pub waits: Waits,
-    pub throttles: Vec<Throttles>,
+    pub waits: WaitHistogram,
+    pub throttles: Vec<ThrottleCount>,
 }
 
-/// Throttles of one kind.
+/// A number of throttles with the same model, verdict and effect.
 #[derive(Clone, Debug)]
-pub(super) struct Throttles {
+pub(super) struct ThrottleCount {
     pub model: Arc<str>,
     pub verdict: Verdict,
     pub effect: Effect,
@@ -48,53 +50,63 @@ pub(super) enum Effect {
 
 impl Effect {
     pub fn name(self) -> &'static str {
-        ["delayed", "refused", "would_refuse"][self as usize]
+        match self {
+            Effect::Delayed => "delayed",
+            Effect::Refused => "refused",
+            Effect::WouldRefuse => "would_refuse",
+        }
     }
 }
 
-impl Throttles {
-    /// The advised `max_tokens` drifts, and makes no new kind.
+impl ThrottleCount {
+    /// What tells one kind of throttle from another. The advised `max_tokens` is left out, because it
+    /// drifts from one request to the next.
     pub fn kind(&self) -> (Verdict, Effect) {
         (Verdict { enough: None, ..self.verdict }, self.effect)
     }
 
-    /// Counts `later` in, if it is of the same kind.
-    pub fn absorbs(&mut self, later: &Throttles) -> bool {
+    /// Adds `later` to this count if it is of the same kind, and returns whether it was.
+    pub fn merge_if_same_kind(&mut self, later: &ThrottleCount) -> bool {
         let is_same = self.kind() == later.kind() && self.model == later.model;
         if is_same {
-            (self.verdict, self.count) = (later.verdict, self.count + later.count);
+            self.verdict = later.verdict;
+            self.count += later.count;
         }
         is_same
     }
 }
 
-impl Fresh {
+impl NewCounts {
     fn note_throttle(&mut self, record: &Record, verdict: Verdict, effect: Effect) {
         let model = record.route.as_ref().map(|route| route.model_name.clone()).unwrap_or_default();
-        let throttle = Throttles { model, verdict, effect, count: 1 };
-        if !self.throttles.iter_mut().any(|known| known.absorbs(&throttle)) {
+        let throttle = ThrottleCount { model, verdict, effect, count: 1 };
+        if !self.throttles.iter_mut().any(|known| known.merge_if_same_kind(&throttle)) {
             self.throttles.push(throttle);
         }
     }
 }
 
 impl Intake {
-    pub(super) fn take(&self) -> HashMap<Source, Fresh> {
-        // With room for as many again, so that no request pays for the table's growth.
-        let sources = self.0.lock().len();
-        let empty = HashMap::with_capacity(sources);
+    pub(super) fn take(&self) -> HashMap<SeriesKey, NewCounts> {
+        // The new table is as large as the old one, so that no request pays for its growth.
+        let len = self.0.lock().len();
+        let empty = HashMap::with_capacity(len);
         mem::replace(&mut self.0.lock(), empty)
     }
 
-    fn note(&self, record: &Record, add: impl FnOnce(&mut Fresh)) {
-        let tenant = record.workspace.as_deref();
-        let source = Source {
-            org: tenant.map(|tenant| tenant.org_name.clone()).unwrap_or_default(),
-            workspace: tenant.map(|tenant| tenant.name().clone()).unwrap_or_default(),
+    fn note(&self, record: &Record, add: impl FnOnce(&mut NewCounts)) {
+        let workspace = record.workspace.as_deref();
+        let key = SeriesKey {
+            org: workspace.map(|workspace| workspace.org_name.clone()).unwrap_or_default(),
+            workspace: workspace.map(|workspace| workspace.name().clone()).unwrap_or_default(),
             pool: record.route.as_ref().map(|route| route.pool.clone()).unwrap_or_default(),
         };
-        let priority = tenant.map(|tenant| tenant.settings.priority).unwrap_or_default();
-        add(self.0.lock().entry(source).or_insert_with(|| Fresh { priority, ..Fresh::default() }));
+        let priority = workspace.map(|workspace| workspace.settings.priority).unwrap_or_default();
+        add(self
+            .0
+            .lock()
+            .entry(key)
+            .or_insert_with(|| NewCounts { priority, ..NewCounts::default() }));
     }
 }
 
@@ -108,16 +120,16 @@ impl Observer for Intake {
         // An upstream's throttles were counted as they came.
         let own = record.verdict.filter(|verdict| verdict.origin == Origin::Gateway);
         let counts = Counts::of(record);
-        self.note(record, |fresh| {
-            fresh.counts += counts;
-            fresh.waits.note(record.waited);
+        self.note(record, |new| {
+            new.counts += counts;
+            new.waits.note(record.waited);
             if let Some(verdict) = own {
-                fresh.note_throttle(record, verdict, effect);
+                new.note_throttle(record, verdict, effect);
             }
         });
     }
 
     fn throttled(&self, record: &Record, verdict: Verdict) {
-        self.note(record, |fresh| fresh.note_throttle(record, verdict, Effect::Refused));
+        self.note(record, |new| new.note_throttle(record, verdict, Effect::Refused));
     }
 }

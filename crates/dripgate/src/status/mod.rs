@@ -33,9 +33,10 @@ use crate::instance::Instance;
 use crate::server::{Request, Response, reply};
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
-/// A very large configuration is sampled less often, so that watching it stays cheap.
-const REST_PER_WORK: u32 = 50;
-const LONGEST_REST: Duration = Duration::from_secs(5);
+/// The pause after a sample is this many times as long as the sample took, so that watching a very
+/// large configuration stays cheap.
+const PAUSE_PER_SAMPLE_TIME: u32 = 50;
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Status {
     instance: Arc<Instance>,
@@ -67,8 +68,8 @@ impl Status {
                 monitor.sample();
                 began.elapsed()
             });
-            let rest = took.await.unwrap_or_default() * REST_PER_WORK;
-            tokio::time::sleep(rest.clamp(SAMPLE_EVERY, LONGEST_REST)).await;
+            let pause = took.await.unwrap_or_default() * PAUSE_PER_SAMPLE_TIME;
+            tokio::time::sleep(pause.clamp(SAMPLE_EVERY, LONGEST_PAUSE)).await;
         }
     }
 
@@ -98,10 +99,12 @@ impl Status {
         };
         let headers = [
             (CACHE_CONTROL, "no-store"),
-            (CONTENT_SECURITY_POLICY, page::POLICY),
+            (CONTENT_SECURITY_POLICY, page::SECURITY_POLICY),
             (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         ];
-        response.headers_mut().extend(headers.map(|(name, v)| (name, HeaderValue::from_static(v))));
+        response
+            .headers_mut()
+            .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
         response
     }
 
@@ -110,8 +113,12 @@ impl Status {
             "/status" => self.with_monitor(|mut monitor| reply::json(&monitor.sample())).await,
             "/metrics" => {
                 let accepted = headers.get(ACCEPT).and_then(|value| value.to_str().ok());
-                let is_open = accepted.is_some_and(|types| types.contains("openmetrics-text"));
-                self.with_monitor(move |monitor| content(metrics::render(monitor, is_open))).await
+                let wants_openmetrics =
+                    accepted.is_some_and(|types| types.contains("openmetrics-text"));
+                self.with_monitor(move |monitor| {
+                    content(metrics::render(monitor, wants_openmetrics))
+                })
+                .await
             }
             "/dashboard/extras" => {
                 let status = self.clone();
@@ -126,7 +133,7 @@ impl Status {
     }
 
     fn extras(&self, Monitor { history, .. }: &Monitor) -> Response {
-        reply::json(&page::Extras {
+        reply::json(&page::DashboardExtras {
             api_url: &self.api_url,
             history_seconds: history.span(),
             history: &history.shared,
@@ -134,7 +141,8 @@ impl Status {
         })
     }
 
-    /// With thousands of workspaces, `work` takes too long for a thread that carries traffic.
+    /// Runs `work` on a blocking thread, because with thousands of workspaces it takes too long for a
+    /// thread that carries traffic.
     async fn with_monitor<T: Send + 'static>(
         &self,
         work: impl FnOnce(OwnedMutexGuard<Monitor>) -> T + Send + 'static,
@@ -145,11 +153,12 @@ impl Status {
 }
 
 fn wrong_method(method: &Method) -> Option<Response> {
-    (method != Method::GET && method != Method::HEAD).then(|| {
-        let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "this listener is read-only\n");
-        response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
-        response
-    })
+    if method == Method::GET || method == Method::HEAD {
+        return None;
+    }
+    let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "this listener is read-only\n");
+    response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+    Some(response)
 }
 
 fn content((content_type, body): (&'static str, impl Into<bytes::Bytes>)) -> Response {

@@ -1,21 +1,21 @@
-//! The dashboard's files, and what it reads beside `/status`. None of this is a promise.
+//! The dashboard's files, and what it reads beside `/status`. None of this is a stable interface.
 
 use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::history::Levels;
+use super::history::LevelHistory;
 
 /// Only our own files run, and no string can become markup.
-pub(super) const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+pub(super) const SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; \
     frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 #[derive(Serialize)]
-pub(super) struct Extras<'a> {
+pub(super) struct DashboardExtras<'a> {
     pub api_url: &'a str,
     pub history_seconds: usize,
-    pub history: &'a HashMap<String, Levels>,
+    pub history: &'a HashMap<String, LevelHistory>,
     pub comparison: Vec<ComparedRow>,
 }
 
@@ -39,7 +39,7 @@ macro_rules! files {
     };
 }
 
-/// The content type and the content.
+/// Returns the content type and the content of the dashboard's file at `path`.
 pub(super) fn file(path: &str) -> Option<(&'static str, &'static str)> {
     files! {
         path,

@@ -1,5 +1,5 @@
-//! The body of `/status`, as docs/monitoring.md describes it. Its fields are never taken back.
-//! Those that are skipped carry what only the alerts need.
+//! The body of `/status`, as docs/monitoring.md describes it. A field, once published, is never
+//! removed. The fields that are not serialized carry what only the alerts need.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -82,7 +82,7 @@ pub struct Bucket {
     pub binding: bool,
     #[serde(skip)]
     pub load: Load,
-    /// The share of its capacity that it has lost in the last minute.
+    /// The share of its capacity that the bucket has lost in the last minute.
     #[serde(skip)]
     pub fall: f64,
 }
@@ -150,7 +150,7 @@ pub struct Spend {
     pub cap_usd: Option<Dollars>,
 }
 
-/// A decimal string, as in the request log.
+/// An amount that is written as a decimal string, as in the request log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Dollars(pub Money);
@@ -184,7 +184,7 @@ pub struct Throttle {
     pub advice: String,
 }
 
-/// Such as `shortage (acme/chat/claude-sonnet-4-5)`.
+/// A subject reads like `shortage (acme/chat/claude-sonnet-4-5)`.
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = [&self.org, &self.workspace, &self.pool];
@@ -196,7 +196,7 @@ impl fmt::Display for Subject {
 }
 
 impl Place {
-    /// Such as `itpm at main`.
+    /// Names the limit for a person, as in `itpm at main`.
     pub fn describe(&self) -> String {
         match (&self.upstream, &self.upstream_pool) {
             (Some(upstream), Some(pool)) => format!("{} at {upstream} ({pool})", self.limit),
@@ -207,7 +207,7 @@ impl Place {
 }
 
 impl Bucket {
-    /// From 0 to 1.
+    /// The share of its capacity that the bucket holds, from 0 to 1.
     pub fn fill(&self) -> f64 {
         (self.remaining as f64 / self.capacity.max(1) as f64).clamp(0.0, 1.0)
     }
@@ -219,7 +219,7 @@ impl Bucket {
 }
 
 impl Use {
-    /// What it took from a bucket for `limit`.
+    /// What these requests took from a bucket for `limit`.
     pub fn on(&self, limit: &str) -> u64 {
         match limit {
             "rpm" => self.served,

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dripgate_core::{Cause, MINUTE, Priority, Time, Verdict};
+use dripgate_pacer::{Survey, Workspace};
 
-use super::counts::{Counts, Waits};
-use super::intake::{Effect, Fresh, Source, Throttles};
-use dripgate_pacer::Survey;
-use dripgate_pacer::Workspace;
+use super::counts::{Counts, WaitHistogram};
+use super::intake::{Effect, NewCounts, SeriesKey, ThrottleCount};
 
-/// The last minute moves on in steps of this.
+/// The last minute is kept as slots of this length, so it moves on in such steps.
 const SLOT: Duration = Duration::from_secs(2);
-const MOST_EPISODES: usize = 50;
+const MAX_EPISODES: usize = 50;
 /// An episode is over, and no longer shown, after this long without a throttle.
 const EPISODE_GAP: Duration = Duration::from_mins(15);
 
@@ -21,27 +20,35 @@ type Name = Arc<str>;
 
 #[derive(Default)]
 pub(super) struct Traffic {
-    /// By organization and workspace, then by pool.
+    /// The series by organization and workspace, and then by pool.
     pub series: BTreeMap<(Name, Name), BTreeMap<Name, Series>>,
-    /// By organization and pool. A histogram for each workspace would be most of all series.
-    pub waits: BTreeMap<(Name, Name, Priority), Waits>,
-    /// In the order in which they began.
+    /// The waits by organization, pool and priority. They are not kept by workspace, because those
+    /// histograms would outnumber all other metrics.
+    pub waits: BTreeMap<(Name, Name, Priority), WaitHistogram>,
+    /// The episodes, in the order in which they began.
     pub episodes: Vec<Episode>,
 }
 
+/// The ended requests of one workspace for one pool.
 #[derive(Default)]
 pub(super) struct Series {
     pub total: Counts,
     pub throttles: BTreeMap<(Verdict, Effect), u64>,
     /// When a ramp last refused one of its requests.
     pub ramp_refusal: Option<Time>,
-    slots: VecDeque<(Time, Counts)>,
+    slots: VecDeque<Slot>,
+}
+
+/// The requests that ended within [`SLOT`] of `began`.
+struct Slot {
+    began: Time,
+    counts: Counts,
 }
 
 /// A run of throttles of one kind, in one workspace.
 pub(super) struct Episode {
-    pub source: Source,
-    pub throttles: Throttles,
+    pub key: SeriesKey,
+    pub throttles: ThrottleCount,
     pub first: Time,
     pub last: Time,
 }
@@ -49,27 +56,29 @@ pub(super) struct Episode {
 impl Series {
     pub fn last_minute(&self) -> Counts {
         let mut sum = Counts::default();
-        self.slots.iter().for_each(|&(_, counts)| sum += counts);
+        for slot in &self.slots {
+            sum += slot.counts;
+        }
         sum
     }
 
-    fn add(&mut self, now: Time, fresh: &Fresh) {
-        self.total += fresh.counts;
+    fn add(&mut self, now: Time, new: &NewCounts) {
+        self.total += new.counts;
         match self.slots.back_mut() {
-            Some((began, counts)) if now - *began < SLOT => *counts += fresh.counts,
-            _ => self.slots.push_back((now, fresh.counts)),
+            Some(slot) if now - slot.began < SLOT => slot.counts += new.counts,
+            _ => self.slots.push_back(Slot { began: now, counts: new.counts }),
         }
-        for throttles in &fresh.throttles {
+        for throttles in &new.throttles {
             *self.throttles.entry(throttles.kind()).or_default() += throttles.count;
-            if (throttles.verdict.cause, throttles.effect) == (Cause::Acceleration, Effect::Refused)
+            if throttles.verdict.cause == Cause::Acceleration && throttles.effect == Effect::Refused
             {
                 self.ramp_refusal = Some(now);
             }
         }
     }
 
-    fn age(&mut self, now: Time) {
-        self.slots.retain(|&(began, _)| now - began < MINUTE);
+    fn drop_old_slots(&mut self, now: Time) {
+        self.slots.retain(|slot| now - slot.began < MINUTE);
         if self.slots.is_empty() {
             self.slots.shrink_to_fit();
         }
@@ -78,46 +87,52 @@ impl Series {
 
 impl Traffic {
     /// A workspace's series, by pool.
-    pub fn of(&self, tenant: &Workspace) -> Option<&BTreeMap<Name, Series>> {
-        self.series.get(&(tenant.org_name.clone(), tenant.name().clone()))
+    pub fn of(&self, workspace: &Workspace) -> Option<&BTreeMap<Name, Series>> {
+        self.series.get(&(workspace.org_name.clone(), workspace.name().clone()))
     }
 
-    pub fn add(&mut self, now: Time, source: Source, fresh: Fresh) {
-        fresh.throttles.iter().for_each(|throttles| self.extend_episode(now, &source, throttles));
-        let Source { org, workspace, pool } = source;
-        if !pool.is_empty() {
-            *self.waits.entry((org.clone(), pool.clone(), fresh.priority)).or_default() +=
-                fresh.waits;
+    pub fn add(&mut self, now: Time, key: SeriesKey, new: NewCounts) {
+        for throttles in &new.throttles {
+            self.extend_episode(now, &key, throttles);
         }
-        self.series.entry((org, workspace)).or_default().entry(pool).or_default().add(now, &fresh);
+        let SeriesKey { org, workspace, pool } = key;
+        if !pool.is_empty() {
+            *self.waits.entry((org.clone(), pool.clone(), new.priority)).or_default() += new.waits;
+        }
+        self.series.entry((org, workspace)).or_default().entry(pool).or_default().add(now, &new);
     }
 
-    fn extend_episode(&mut self, now: Time, source: &Source, throttles: &Throttles) {
-        for episode in self.episodes.iter_mut().filter(|episode| episode.source == *source) {
-            if episode.throttles.absorbs(throttles) {
+    fn extend_episode(&mut self, now: Time, key: &SeriesKey, throttles: &ThrottleCount) {
+        for episode in self.episodes.iter_mut().filter(|episode| episode.key == *key) {
+            if episode.throttles.merge_if_same_kind(throttles) {
                 episode.last = now;
                 return;
             }
         }
-        if self.episodes.len() == MOST_EPISODES {
-            let stalest = (0..MOST_EPISODES).min_by_key(|&index| self.episodes[index].last);
+        if self.episodes.len() == MAX_EPISODES {
+            let stalest = (0..MAX_EPISODES).min_by_key(|&index| self.episodes[index].last);
             self.episodes.remove(stalest.unwrap_or(0));
         }
-        let (source, throttles) = (source.clone(), throttles.clone());
-        self.episodes.push(Episode { source, throttles, first: now, last: now });
+        self.episodes.push(Episode {
+            key: key.clone(),
+            throttles: throttles.clone(),
+            first: now,
+            last: now,
+        });
     }
 
     /// Forgets what is too old, and the workspaces that are gone.
     pub fn prune(&mut self, survey: &Survey) {
         let orgs: HashSet<&str> = survey.orgs.iter().map(|org| &*org.first.org_name).collect();
-        let workspaces =
-            survey.orgs.iter().flat_map(|org| &org.workspaces).map(|each| &each.workspace);
-        let workspaces: HashSet<(&str, &str)> = workspaces
-            .map(|tenant| (&*tenant.org_name, &**tenant.name()))
-            .chain([("", "")])
-            .collect();
+        // The requests that were never identified are counted under empty names.
+        let mut workspaces = HashSet::from([("", "")]);
+        for surveyed in survey.orgs.iter().flat_map(|org| &org.workspaces) {
+            workspaces.insert((&*surveyed.workspace.org_name, &**surveyed.workspace.name()));
+        }
         self.series.retain(|(org, workspace), _| workspaces.contains(&(org, workspace)));
-        self.series.values_mut().flat_map(BTreeMap::values_mut).for_each(|s| s.age(survey.now));
+        for series in self.series.values_mut().flat_map(BTreeMap::values_mut) {
+            series.drop_old_slots(survey.now);
+        }
         self.waits.retain(|(org, ..), _| orgs.contains(&**org));
         self.episodes.retain(|episode| survey.now - episode.last < EPISODE_GAP);
     }

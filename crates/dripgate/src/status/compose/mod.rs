@@ -1,18 +1,18 @@
-//! From a survey of the instance and the traffic that has ended, to a report.
+//! Builds a report from a survey of the instance and from the traffic that has ended.
 
 mod pool;
 mod spend;
 mod workspace;
 
+use dripgate_config::Role;
 use dripgate_core::{BucketView, Limit, Meter};
+use dripgate_pacer::Survey;
 use dripgate_wire::advice::advice;
 
 use super::counts::{Counts, Outcome};
 use super::report::{Bucket, Load, Org, Place, Report, Throttle, Use, Word};
 use super::traffic::{Episode, Traffic};
 use crate::clock::timestamp;
-use dripgate_config::Role;
-use dripgate_pacer::Survey;
 
 /// The report, before its alerts.
 pub(super) fn report(role: Role, survey: &Survey, traffic: &Traffic) -> Report {
@@ -29,12 +29,11 @@ pub(super) fn report(role: Role, survey: &Survey, traffic: &Traffic) -> Report {
     };
     for org in &survey.orgs {
         let settings = &org.first.org_settings;
-        let month = spend::Month::new(survey.now, org.month_ends, &settings.time_zone);
+        let month = spend::MonthProjection::new(survey.now, org.month_ends, &settings.time_zone);
         let pools = pool::pools(org, &survey.upstream_pools, traffic);
-        let workspaces = org.workspaces.iter();
-        report
-            .workspaces
-            .extend(workspaces.map(|each| workspace::workspace(each, &month, &pools, traffic)));
+        for surveyed in &org.workspaces {
+            report.workspaces.push(workspace::workspace(surveyed, &month, &pools, traffic));
+        }
         let spend = month.spend(org.view.spent, &settings.limits);
         report.orgs.push(Org { org: org.first.org_name.to_string(), spend });
         report.pools.extend(pools);
@@ -42,14 +41,14 @@ pub(super) fn report(role: Role, survey: &Survey, traffic: &Traffic) -> Report {
     report
 }
 
-fn throttle(Episode { source, throttles, first, last }: &Episode) -> Throttle {
+fn throttle(Episode { key, throttles, first, last }: &Episode) -> Throttle {
     let verdict = &throttles.verdict;
     Throttle {
         first: timestamp(*first),
         last: timestamp(*last),
         count: throttles.count,
-        org: source.org.to_string(),
-        workspace: source.workspace.to_string(),
+        org: key.org.to_string(),
+        workspace: key.workspace.to_string(),
         model: throttles.model.to_string(),
         cause: verdict.cause.name().into(),
         limit: verdict.limit.map(|limit| limit.name().into()),
@@ -60,10 +59,13 @@ fn throttle(Episode { source, throttles, first, last }: &Episode) -> Throttle {
 }
 
 fn limit_name(meter: Meter) -> Word {
-    if meter == Meter::TotalInput { "total_itpm" } else { Limit::from(meter).name() }.into()
+    match meter {
+        Meter::TotalInput => "total_itpm".into(),
+        _ => Limit::from(meter).name().into(),
+    }
 }
 
-/// A limit of our own.
+/// The place of a configured limit, as against an upstream's.
 fn place(meter: Meter, scope: &'static str) -> Place {
     Place { limit: limit_name(meter), scope: scope.into(), upstream: None, upstream_pool: None }
 }

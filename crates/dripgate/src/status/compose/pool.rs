@@ -5,57 +5,71 @@ use std::collections::{BTreeMap, BTreeSet};
 use dripgate_core::{
     FlowView, Meter, Obstacle, Priority, RampView, Rule, ScopeKind, Time, UpstreamPoolId,
 };
+use dripgate_pacer::{FlowSurvey, OrgSurvey, UpstreamPoolSurvey, WorkspaceSurvey};
 
 use super::{bucket, limit_name, mark_binding, place};
 use crate::status::counts::Counts;
 use crate::status::report::{Bucket, Load, Place, Pool, Ramp, Use};
 use crate::status::traffic::{Series, Traffic};
-use dripgate_pacer::{FlowSurvey, OrgSurvey, UpstreamPoolSurvey, WorkspaceSurvey};
 
 /// The share of a limit from which urgent traffic would exhaust it even without any batch.
 const NEARLY_ALL: f64 = 0.9;
 
 /// One pool's flows, summed.
-struct Draft<'a> {
-    /// Any one of them: all pass the same buckets of the organization.
+struct PoolSummary<'a> {
+    /// The view of any one of the flows, which all pass the same buckets of the organization.
     view: &'a FlowView,
-    lanes: BTreeSet<UpstreamPoolId>,
+    upstream_pools: BTreeSet<UpstreamPoolId>,
     waiting: usize,
-    /// What holds the longest queue, and that queue's length.
-    longest_queue: Option<(Obstacle, usize)>,
+    longest_queue: Option<BlockedQueue>,
+    /// The last minute's requests.
     all: Counts,
-    /// Above low priority.
+    /// Those of the last minute's requests that were above low priority.
     urgent: Counts,
     is_urgent_queued: bool,
+    /// Some workspace of low priority has traffic.
     has_batch: bool,
     ramp_refusal: Option<Time>,
 }
 
+/// The waiting requests of one flow, which a shared limit holds.
+#[derive(Clone, Copy)]
+struct BlockedQueue {
+    obstacle: Obstacle,
+    length: usize,
+}
+
 pub(super) fn pools(
     org: &OrgSurvey,
-    lanes: &BTreeMap<UpstreamPoolId, UpstreamPoolSurvey>,
+    upstream_pools: &BTreeMap<UpstreamPoolId, UpstreamPoolSurvey>,
     traffic: &Traffic,
 ) -> Vec<Pool> {
-    let mut drafts: BTreeMap<&str, Draft> = BTreeMap::new();
+    let mut summaries: BTreeMap<&str, PoolSummary> = BTreeMap::new();
     for workspace in &org.workspaces {
         for flow in &workspace.flows {
-            drafts.entry(&flow.pool).or_insert_with(|| Draft::new(flow)).add_flow(workspace, flow);
+            summaries
+                .entry(&flow.pool)
+                .or_insert_with(|| PoolSummary::new(flow))
+                .add_flow(workspace, flow);
         }
         for (pool, series) in traffic.of(&workspace.workspace).into_iter().flatten() {
-            if let Some(draft) = drafts.get_mut(&**pool) {
-                draft.add_traffic(workspace, series);
+            if let Some(summary) = summaries.get_mut(&**pool) {
+                summary.add_traffic(workspace, series);
             }
         }
     }
-    drafts.into_iter().map(|(pool, draft)| draft.finish(&org.first.org_name, pool, lanes)).collect()
+    summaries
+        .into_iter()
+        .map(|(pool, summary)| summary.finish(&org.first.org_name, pool, upstream_pools))
+        .collect()
 }
 
 fn is_batch(workspace: &WorkspaceSurvey) -> bool {
     workspace.workspace.settings.priority == Priority::Low
 }
 
-/// Whether `obstacle` is a want of room in a bucket like this one.
-pub(super) fn is_about(obstacle: &Obstacle, Bucket { place, .. }: &Bucket) -> bool {
+/// Whether `obstacle` is a lack of room in a bucket with the same scope and limit as this one.
+pub(super) fn is_shortage_in(obstacle: &Obstacle, Bucket { place, .. }: &Bucket) -> bool {
     let scope = match obstacle.scope {
         ScopeKind::Workspace => "workspace",
         ScopeKind::Organization => "organization",
@@ -69,11 +83,11 @@ pub(super) fn is_about(obstacle: &Obstacle, Bucket { place, .. }: &Bucket) -> bo
     place.scope == scope && place.limit == limit
 }
 
-impl<'a> Draft<'a> {
-    fn new(flow: &'a FlowSurvey) -> Draft<'a> {
-        Draft {
+impl<'a> PoolSummary<'a> {
+    fn new(flow: &'a FlowSurvey) -> PoolSummary<'a> {
+        PoolSummary {
             view: &flow.view,
-            lanes: BTreeSet::new(),
+            upstream_pools: BTreeSet::new(),
             waiting: 0,
             longest_queue: None,
             all: Counts::default(),
@@ -86,15 +100,15 @@ impl<'a> Draft<'a> {
 
     fn add_flow(&mut self, workspace: &WorkspaceSurvey, flow: &FlowSurvey) {
         let FlowView { waiting, held_by, .. } = flow.view;
-        self.lanes.extend(&flow.upstream_pools);
+        self.upstream_pools.extend(&flow.upstream_pools);
         self.waiting += waiting;
         self.has_batch |= is_batch(workspace) && (waiting > 0 || workspace.view.in_flight > 0);
         let Some(shared) = held_by.filter(|held_by| held_by.scope != ScopeKind::Workspace) else {
             return;
         };
         self.is_urgent_queued |= !is_batch(workspace);
-        if self.longest_queue.is_none_or(|(_, longest)| waiting > longest) {
-            self.longest_queue = Some((shared, waiting));
+        if self.longest_queue.is_none_or(|longest| waiting > longest.length) {
+            self.longest_queue = Some(BlockedQueue { obstacle: shared, length: waiting });
         }
     }
 
@@ -102,9 +116,10 @@ impl<'a> Draft<'a> {
         let counts = series.last_minute();
         self.all += counts;
         self.ramp_refusal = self.ramp_refusal.max(series.ramp_refusal);
-        match is_batch(workspace) {
-            true => self.has_batch |= counts.requests() > 0,
-            false => self.urgent += counts,
+        if is_batch(workspace) {
+            self.has_batch |= counts.requests() > 0;
+        } else {
+            self.urgent += counts;
         }
     }
 
@@ -112,23 +127,29 @@ impl<'a> Draft<'a> {
         self,
         org: &str,
         pool: &str,
-        lanes: &BTreeMap<UpstreamPoolId, UpstreamPoolSurvey>,
+        upstream_pools: &BTreeMap<UpstreamPoolId, UpstreamPoolSurvey>,
     ) -> Pool {
-        let lanes: Vec<&UpstreamPoolSurvey> =
-            self.lanes.iter().filter_map(|id| lanes.get(id)).collect();
-        let mut buckets = self.buckets(pool, &lanes);
+        let upstream_pools: Vec<&UpstreamPoolSurvey> =
+            self.upstream_pools.iter().filter_map(|id| upstream_pools.get(id)).collect();
+        let mut buckets = self.buckets(pool, &upstream_pools);
         let is_low_at = |upstream: &str| {
-            buckets.iter().any(|b| b.is_low() && b.place.upstream.as_deref() == Some(upstream))
+            buckets
+                .iter()
+                .any(|bucket| bucket.is_low() && bucket.place.upstream.as_deref() == Some(upstream))
         };
-        let roomy: BTreeSet<&str> =
-            lanes.iter().map(|lane| &*lane.upstream).filter(|name| !is_low_at(name)).collect();
+        let upstreams_with_room: BTreeSet<&str> = upstream_pools
+            .iter()
+            .map(|upstream_pool| &*upstream_pool.upstream)
+            .filter(|name| !is_low_at(name))
+            .collect();
         for bucket in &mut buckets {
             let own = bucket.place.upstream.as_deref();
-            let can_spill = own.is_some_and(|own| roomy.iter().any(|&other| other != own));
+            let can_spill =
+                own.is_some_and(|own| upstreams_with_room.iter().any(|&other| other != own));
             bucket.load = self.load_on(bucket, can_spill);
         }
-        let held_by = self.longest_queue.map(|(obstacle, _)| obstacle);
-        mark_binding(&mut buckets, |bucket| held_by.is_some_and(|by| is_about(&by, bucket)));
+        let held_by = self.longest_queue.map(|queue| queue.obstacle);
+        mark_binding(&mut buckets, |bucket| held_by.is_some_and(|by| is_shortage_in(&by, bucket)));
         let state = match buckets.iter().find(|bucket| bucket.binding) {
             None => "clear",
             Some(bucket) if bucket.load == Load::Batch => "batch",
@@ -141,18 +162,23 @@ impl<'a> Draft<'a> {
             waiting: self.waiting,
             held_by: held_by.map(|obstacle| obstacle.verdict().cause.name().into()),
             buckets,
-            ramps: self.ramps(pool, &lanes),
-            learned_max_concurrent: lanes.iter().filter_map(|lane| lane.view.max_concurrent).min(),
+            ramps: self.ramps(pool, &upstream_pools),
+            learned_max_concurrent: upstream_pools
+                .iter()
+                .filter_map(|upstream_pool| upstream_pool.view.max_concurrent)
+                .min(),
             last_minute: self.all.into(),
             ramp_refusal: self.ramp_refusal,
         }
     }
 
+    /// What draws on `bucket`. Urgent traffic counts only if it lacks quota already, or if it alone
+    /// would fill the bucket and has no other upstream to go to.
     fn load_on(&self, bucket: &Bucket, can_spill: bool) -> Load {
         let urgent_use = Use::from(self.urgent).on(&bucket.place.limit) as f64;
-        let fills_it = !self.has_batch || urgent_use >= NEARLY_ALL * bucket.per_minute as f64;
-        let is_starved = self.is_urgent_queued || self.urgent.starved > 0;
-        if is_starved || (self.urgent.requests() > 0 && fills_it && !can_spill) {
+        let fills_bucket = !self.has_batch || urgent_use >= NEARLY_ALL * bucket.per_minute as f64;
+        let lacks_quota = self.is_urgent_queued || self.urgent.refused_for_quota > 0;
+        if lacks_quota || (self.urgent.requests() > 0 && fills_bucket && !can_spill) {
             Load::Urgent
         } else if self.has_batch {
             Load::Batch
@@ -161,48 +187,55 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Where callers bring their own credentials, the emptiest stands for all of them.
-    fn buckets(&self, pool: &str, lanes: &[&UpstreamPoolSurvey]) -> Vec<Bucket> {
-        let organization = self.view.scope(ScopeKind::Organization);
-        let own = organization.buckets.present();
-        let own = own.map(|(meter, view)| bucket(place(meter, "organization"), view));
-        let mirrored = lanes.iter().flat_map(|lane| {
-            lane.view.buckets.present().map(|(meter, view)| Bucket {
-                learned: lane.configured.get(meter) != Some(view.per_minute),
-                reserved: lane.view.reserved.filter(|_| meter == Meter::Input),
-                ..bucket(place_at(lane, pool, meter), view)
-            })
-        });
-        let mut buckets: Vec<Bucket> = own.chain(mirrored).collect();
+    /// The organization's buckets and the upstreams'. Where callers bring their own credentials, one
+    /// upstream has many buckets for a limit, and the emptiest stands for all of them.
+    fn buckets(&self, pool: &str, upstream_pools: &[&UpstreamPoolSurvey]) -> Vec<Bucket> {
+        let mut buckets = Vec::new();
+        for (meter, view) in self.view.scope(ScopeKind::Organization).buckets.present() {
+            buckets.push(bucket(place(meter, "organization"), view));
+        }
+        for upstream in upstream_pools {
+            for (meter, view) in upstream.view.buckets.present() {
+                buckets.push(Bucket {
+                    learned: upstream.configured.get(meter) != Some(view.per_minute),
+                    reserved: if meter == Meter::Input { upstream.view.reserved } else { None },
+                    ..bucket(upstream_place(upstream, pool, meter), view)
+                });
+            }
+        }
         buckets.sort_by(|a, b| a.place.cmp(&b.place).then(a.fill().total_cmp(&b.fill())));
         buckets.dedup_by(|a, b| a.place == b.place);
         buckets
     }
 
-    fn ramps(&self, pool: &str, lanes: &[&UpstreamPoolSurvey]) -> Vec<Ramp> {
+    /// The organization's ramps and the upstreams'. Of several in one place, the one with the least
+    /// left is shown.
+    fn ramps(&self, pool: &str, upstream_pools: &[&UpstreamPoolSurvey]) -> Vec<Ramp> {
+        let mut ramps = Vec::new();
         let organization = self.view.scope(ScopeKind::Organization);
-        let own =
-            organization.ramp.present().map(|(meter, view)| (place(meter, "organization"), view));
-        let mirrored = lanes.iter().flat_map(|lane| {
-            lane.view.ramp.present().map(|(meter, view)| (place_at(lane, pool, meter), view))
-        });
-        let ramp = |(place, &RampView { allowed, used })| Ramp { place, allowed, used };
-        let mut ramps: Vec<Ramp> = own.chain(mirrored).map(ramp).collect();
+        for (meter, &RampView { allowed, used }) in organization.ramp.present() {
+            ramps.push(Ramp { place: place(meter, "organization"), allowed, used });
+        }
+        for upstream in upstream_pools {
+            for (meter, &RampView { allowed, used }) in upstream.view.ramp.present() {
+                ramps.push(Ramp { place: upstream_place(upstream, pool, meter), allowed, used });
+            }
+        }
         ramps.sort_by_key(|ramp| (ramp.place.clone(), ramp.allowed.saturating_sub(ramp.used)));
         ramps.dedup_by(|a, b| a.place == b.place);
         ramps
     }
 }
 
-fn place_at(lane: &UpstreamPoolSurvey, pool: &str, meter: Meter) -> Place {
+fn upstream_place(upstream_pool: &UpstreamPoolSurvey, pool: &str, meter: Meter) -> Place {
     Place {
         limit: if meter == Meter::Input {
-            lane.input_limit.name().into()
+            upstream_pool.input_limit.name().into()
         } else {
             limit_name(meter)
         },
         scope: "upstream".into(),
-        upstream: Some(lane.upstream.to_string()),
-        upstream_pool: (*lane.pool != *pool).then(|| lane.pool.to_string()),
+        upstream: Some(upstream_pool.upstream.to_string()),
+        upstream_pool: (*upstream_pool.pool != *pool).then(|| upstream_pool.pool.to_string()),
     }
 }

@@ -1,0 +1,94 @@
+//! What an admin key may see.
+
+use std::sync::Arc;
+
+use dripgate_config::{DEFAULT_NAME, KeyDigest, Role};
+use dripgate_pacer::Workspace;
+use dripgate_wire::error::ApiError;
+use http::{HeaderMap, StatusCode};
+
+use super::{has_admin_key, invalid, not_found, workspace_id};
+use crate::identity::{WorkspaceAccess, api_ids};
+use crate::instance::Instance;
+use crate::server::caller;
+
+/// This header narrows the top-level key to one organization.
+const ORGANIZATION_HEADER: &str = "anthropic-organization-id";
+
+pub(super) struct Visibility {
+    /// The list is never empty, and the workspaces of one organization are next to each other.
+    pub workspaces: Vec<Arc<Workspace>>,
+}
+
+impl Visibility {
+    pub fn of(instance: &Instance, headers: &HeaderMap) -> Result<Visibility, ApiError> {
+        let mut workspaces = workspaces_visible_to(instance, caller::keys(headers))?;
+        if let Some(named) = headers.get(ORGANIZATION_HEADER) {
+            workspaces.retain(|workspace| {
+                *named == *workspace.org_name
+                    || *named == api_ids::organization(&workspace.org_name)
+            });
+        }
+        if workspaces.is_empty() {
+            Err(not_found(format!("{ORGANIZATION_HEADER}: no such organization")))
+        } else {
+            Ok(Visibility { workspaces })
+        }
+    }
+
+    /// One workspace of each organization.
+    pub fn organizations(&self) -> impl Iterator<Item = &Workspace> {
+        self.workspaces.chunk_by(|a, b| a.org_id == b.org_id).map(|workspaces| &*workspaces[0])
+    }
+
+    pub fn one_organization(&self) -> Result<&Workspace, ApiError> {
+        match self.organizations().collect::<Vec<_>>()[..] {
+            [only] => Ok(only),
+            _ => Err(invalid(format!(
+                "This key sees several organizations. Name one in the header {ORGANIZATION_HEADER}."
+            ))),
+        }
+    }
+
+    pub fn workspace(&self, id: &str) -> Result<&Workspace, ApiError> {
+        let found = self.workspaces.iter().find(|workspace| workspace_id(workspace) == id);
+        found.map(Arc::as_ref).ok_or_else(|| not_found(format!("workspace_id: {id}")))
+    }
+
+    /// Like [`Visibility::workspace`], but refuses the default workspace, as the provider does.
+    pub fn workspace_with_limits(&self, id: &str) -> Result<&Workspace, ApiError> {
+        let workspace = self.workspace(id)?;
+        if **workspace.name() == *DEFAULT_NAME {
+            return Err(not_found("The default workspace takes no rate limits."));
+        }
+        Ok(workspace)
+    }
+}
+
+fn workspaces_visible_to(
+    instance: &Instance,
+    keys: caller::Keys,
+) -> Result<Vec<Arc<Workspace>>, ApiError> {
+    let directory = instance.identity.directory();
+    let config = &directory.config;
+    let is_presented = |key: Option<KeyDigest>| key.is_some() && keys.contains(&key);
+    let is_visible = |access: &&Arc<WorkspaceAccess>| {
+        is_presented(config.admin_key) || is_presented(access.org_admin_key)
+    };
+    let visible: Vec<_> = directory
+        .workspaces
+        .iter()
+        .filter(is_visible)
+        .map(|access| access.workspace.clone())
+        .collect();
+    if !visible.is_empty() {
+        return Ok(visible);
+    }
+    let caller = instance.identify(keys)?;
+    // In an emulator that was told of no key, each key is an organization and its own admin.
+    if instance.role == Role::Emulator && !config.has_keys() && !has_admin_key(config) {
+        Ok(vec![caller.workspace().clone()])
+    } else {
+        Err(ApiError::new(StatusCode::FORBIDDEN, "The Admin API takes an admin key."))
+    }
+}
