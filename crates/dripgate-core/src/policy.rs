@@ -102,12 +102,6 @@ impl From<[Option<u64>; 3]> for RateLimits {
     }
 }
 
-impl From<RateLimits> for [Option<u64>; 3] {
-    fn from(limits: RateLimits) -> [Option<u64>; 3] {
-        [limits.rpm, limits.itpm, limits.otpm]
-    }
-}
-
 /// One scope's limits for one pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {

@@ -11,7 +11,7 @@ use dripgate_wire::estimate::Prompt;
 use dripgate_wire::platform::Capabilities;
 use dripgate_wire::price::Modifiers;
 use dripgate_wire::protocol::Operation;
-use dripgate_wire::refusal::{Subject, refusal};
+use dripgate_wire::refusal::{RefusalContext, refusal};
 use dripgate_wire::usage::Usage;
 
 use crate::history::History;
@@ -168,7 +168,7 @@ impl PacedRequest {
 
     /// The error with which `speaker` refuses the request because of `obstacle`.
     pub fn refusal(&self, now: Time, obstacle: &Obstacle, speaker: Speaker) -> ApiError {
-        let subject = Subject {
+        let subject = RefusalContext {
             org: &self.route.workspace.org_name,
             workspace: self.route.workspace.name(),
             model: &self.request.model,

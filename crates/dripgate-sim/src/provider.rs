@@ -15,7 +15,7 @@ use dripgate_wire::classify::classify;
 use dripgate_wire::error::Speaker;
 use dripgate_wire::headers;
 use dripgate_wire::platform::Platform;
-use dripgate_wire::refusal::{Subject, refusal};
+use dripgate_wire::refusal::{RefusalContext, refusal};
 use http::Response;
 
 use crate::client::Advice;
@@ -24,7 +24,7 @@ use crate::report::PoolUsage;
 use crate::setup::{CACHE_ENTRIES, Setup, WorkspaceSetup};
 use crate::traffic::Call;
 
-const SUBJECT: Subject<'static> = Subject {
+const SUBJECT: RefusalContext<'static> = RefusalContext {
     org: "simulated",
     workspace: "simulated",
     model: "simulated",

@@ -13,7 +13,7 @@ use crate::headers::timestamp;
 
 /// Whose request is refused, and by whom.
 #[derive(Clone, Copy, Debug)]
-pub struct Subject<'a> {
+pub struct RefusalContext<'a> {
     pub org: &'a str,
     pub workspace: &'a str,
     pub model: &'a str,
@@ -22,9 +22,9 @@ pub struct Subject<'a> {
 }
 
 /// Words the answer to a request that `obstacle` keeps out.
-pub fn refusal(obstacle: &Obstacle, now: Time, subject: &Subject) -> ApiError {
-    let wording = Wording { subject, scope: obstacle.scope };
-    let is_gateway = subject.speaker == Speaker::Gateway;
+pub fn refusal(obstacle: &Obstacle, now: Time, context: &RefusalContext) -> ApiError {
+    let wording = Wording { context, scope: obstacle.scope };
+    let is_gateway = context.speaker == Speaker::Gateway;
     let retryable = |message: String| ApiError {
         retry_after: obstacle.wait(now),
         should_retry: Some(true),
@@ -82,7 +82,7 @@ pub fn refusal(obstacle: &Obstacle, now: Time, subject: &Subject) -> ApiError {
 }
 
 struct Wording<'a> {
-    subject: &'a Subject<'a>,
+    context: &'a RefusalContext<'a>,
     scope: ScopeKind,
 }
 
@@ -103,7 +103,7 @@ impl Wording<'_> {
     fn exceeds(&self, meter: Meter, per_minute: u64) -> String {
         let limit = match self.scope {
             ScopeKind::Workspace => {
-                format!("the rate limit you configured in workspace {}", self.subject.workspace)
+                format!("the rate limit you configured in workspace {}", self.context.workspace)
             }
             ScopeKind::Organization => "your rate limit".to_owned(),
             ScopeKind::Upstream => "the upstream's rate limit".to_owned(),
@@ -161,7 +161,7 @@ impl Wording<'_> {
     }
 
     fn spent(&self, cap: SpendCap, resets: Time) -> String {
-        let Subject { org, workspace, model, .. } = self.subject;
+        let RefusalContext { org, workspace, model, .. } = self.context;
         let limits = match self.scope {
             _ if cap.set_by_tier => {
                 "API usage limits: your organization has crossed its monthly API usage threshold"
@@ -219,14 +219,14 @@ impl Wording<'_> {
 
     fn whose(&self) -> String {
         match self.scope {
-            ScopeKind::Workspace => format!("workspace {}'s", self.subject.workspace),
+            ScopeKind::Workspace => format!("workspace {}'s", self.context.workspace),
             ScopeKind::Organization => "your organization's".to_owned(),
             ScopeKind::Upstream => "the upstream's".to_owned(),
         }
     }
 
     fn names(&self) -> String {
-        format!("(org: {}, model: {})", self.subject.org, self.subject.model)
+        format!("(org: {}, model: {})", self.context.org, self.context.model)
     }
 
     fn per_minute(&self, meter: Meter, count: u64) -> String {
@@ -236,9 +236,9 @@ impl Wording<'_> {
     fn unit(&self, limit: Limit) -> &'static str {
         match limit {
             Limit::Rpm => "requests per minute",
-            Limit::Itpm if self.subject.fast => "fast mode input tokens per minute",
+            Limit::Itpm if self.context.fast => "fast mode input tokens per minute",
             Limit::Itpm => "input tokens per minute",
-            Limit::Otpm if self.subject.fast => "fast mode output tokens per minute",
+            Limit::Otpm if self.context.fast => "fast mode output tokens per minute",
             Limit::Otpm => "output tokens per minute",
             Limit::Tpm => "tokens per minute",
             Limit::Other => "some other measure",
@@ -261,8 +261,14 @@ mod tests {
     const NOW: Time = Time::from_secs(1_767_225_600);
     const WAIT: Duration = Duration::from_secs(3);
 
-    fn subject(speaker: Speaker) -> Subject<'static> {
-        Subject { org: "acme", workspace: "chat", model: "claude-opus-5-5", fast: false, speaker }
+    fn context(speaker: Speaker) -> RefusalContext<'static> {
+        RefusalContext {
+            org: "acme",
+            workspace: "chat",
+            model: "claude-opus-5-5",
+            fast: false,
+            speaker,
+        }
     }
 
     fn obstacle(scope: ScopeKind, rule: Rule) -> Obstacle {
@@ -310,8 +316,8 @@ mod tests {
         unmetered.into_iter().map(|rule| (rule, None, None)).chain(metered).collect()
     }
 
-    fn assert_reads_back(obstacle: Obstacle, subject: Subject, figures: [Option<u64>; 2]) {
-        let error = refusal(&obstacle, NOW, &subject);
+    fn assert_reads_back(obstacle: Obstacle, context: RefusalContext, figures: [Option<u64>; 2]) {
+        let error = refusal(&obstacle, NOW, &context);
         let mut headers = HeaderMap::new();
         if let Some(wait) = error.retry_after {
             set_retry_after(&mut headers, wait, false);
@@ -326,7 +332,7 @@ mod tests {
         assert_eq!(read.retry_after, error.retry_after, "{error}");
         let is_final = obstacle.is_final() || verdict.cause == Cause::TooLarge;
         assert_eq!(read.retryable, !is_final, "{error}");
-        assert_eq!(error.message.contains("dripgate"), subject.speaker == Speaker::Gateway);
+        assert_eq!(error.message.contains("dripgate"), context.speaker == Speaker::Gateway);
     }
 
     #[test]
@@ -335,8 +341,8 @@ mod tests {
             for scope in [ScopeKind::Workspace, ScopeKind::Organization, ScopeKind::Upstream] {
                 for speaker in [Speaker::Provider, Speaker::Gateway] {
                     for fast in [false, true] {
-                        let subject = Subject { fast, ..subject(speaker) };
-                        assert_reads_back(obstacle(scope, rule), subject, [stated, next]);
+                        let context = RefusalContext { fast, ..context(speaker) };
+                        assert_reads_back(obstacle(scope, rule), context, [stated, next]);
                     }
                 }
             }
@@ -346,13 +352,13 @@ mod tests {
     #[test]
     fn a_workspace_refusal_names_the_workspace_and_the_wait() {
         let rule = Rule::Rate { meter: Meter::Input, per_minute: 30_000 };
-        let (obstacle, subject) =
-            (obstacle(ScopeKind::Workspace, rule), subject(Speaker::Provider));
-        let error = refusal(&obstacle, NOW, &subject);
+        let (obstacle, context) =
+            (obstacle(ScopeKind::Workspace, rule), context(Speaker::Provider));
+        let error = refusal(&obstacle, NOW, &context);
         let names = "chat of 30,000 input tokens per minute (org: acme, model: claude-opus-5-5)";
         assert!(error.message.contains(names), "{error}");
         assert_eq!((error.status.as_u16(), error.retry_after), (429, Some(WAIT)));
-        assert_eq!(refusal(&Obstacle { until: None, ..obstacle }, NOW, &subject).retry_after, None);
+        assert_eq!(refusal(&Obstacle { until: None, ..obstacle }, NOW, &context).retry_after, None);
     }
 
     #[test]
@@ -360,7 +366,7 @@ mod tests {
         for (by_tier, status, code) in [(true, 429, Some(TIER_SPEND_CODE)), (false, 400, None)] {
             for (speaker, retry) in [(Speaker::Provider, None), (Speaker::Gateway, Some(false))] {
                 let obstacle = obstacle(ScopeKind::Organization, spent(by_tier));
-                let error = refusal(&obstacle, NOW, &subject(speaker));
+                let error = refusal(&obstacle, NOW, &context(speaker));
                 assert_eq!((error.status.as_u16(), error.code), (status, code));
                 assert_eq!((error.retry_after, error.should_retry), (None, retry));
                 assert!(error.message.contains("regain access on 2026-02-01 at 00:00 UTC"));

@@ -12,25 +12,25 @@ use dripgate_wire::format::grouped;
 use super::{Comparison, printable};
 
 pub(super) struct Table {
-    pub columns: Vec<Column>,
+    pub columns: Vec<TableColumn>,
 }
 
-pub(super) struct Column {
+pub(super) struct TableColumn {
     pub heading: &'static str,
     /// Figures are aligned to the right.
     pub is_figure: bool,
     pub cells: Vec<String>,
 }
 
-fn figure_column(heading: &'static str, cells: impl Iterator<Item = String>) -> Column {
-    Column { heading, is_figure: true, cells: cells.collect() }
+fn figure_column(heading: &'static str, cells: impl Iterator<Item = String>) -> TableColumn {
+    TableColumn { heading, is_figure: true, cells: cells.collect() }
 }
 
-fn text_column(heading: &'static str, cells: impl Iterator<Item = String>) -> Column {
-    Column { is_figure: false, ..figure_column(heading, cells) }
+fn text_column(heading: &'static str, cells: impl Iterator<Item = String>) -> TableColumn {
+    TableColumn { is_figure: false, ..figure_column(heading, cells) }
 }
 
-fn outcome_columns(workspaces: &[&WorkspaceReport]) -> [Column; 4] {
+fn outcome_columns(workspaces: &[&WorkspaceReport]) -> [TableColumn; 4] {
     [
         figure_column("served", workspaces.iter().map(|workspace| grouped(workspace.served))),
         figure_column("failed", workspaces.iter().map(|workspace| grouped(workspace.failed))),
@@ -96,7 +96,7 @@ impl Comparison {
 }
 
 impl Table {
-    pub fn rows(&self) -> impl Iterator<Item = impl Iterator<Item = (&Column, &str)>> {
+    pub fn rows(&self) -> impl Iterator<Item = impl Iterator<Item = (&TableColumn, &str)>> {
         let length = self.columns.first().map_or(0, |column| column.cells.len());
         (0..length)
             .map(|row| self.columns.iter().map(move |column| (column, column.cells[row].as_str())))

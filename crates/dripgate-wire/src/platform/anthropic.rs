@@ -1,6 +1,7 @@
 //! The Claude API itself. Its behaviour is the default of every method of [`Provider`].
 
-use super::provider::{Capabilities, Provider};
+use super::description::Capabilities;
+use super::provider::Provider;
 use crate::request::MAX_BODY_BYTES;
 
 pub(super) struct Anthropic;

@@ -5,7 +5,8 @@ use bytes::Bytes;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue};
 
-use super::provider::{AccountAddress, Capabilities, CredentialChain, Provider, Vocabulary};
+use super::description::{AccountAddress, Capabilities, CredentialChain, Vocabulary};
+use super::provider::Provider;
 use super::requests::{self, InboundRoute, WORKSPACE_ID};
 use crate::error::ApiError;
 use crate::headers::text;

@@ -6,9 +6,10 @@ use dripgate_core::{Limit, Reservation, Throttle};
 use http::{HeaderMap, Response};
 use serde_json::json;
 
+use super::description::{AccountAddress, Capabilities, CredentialChain, Vocabulary};
 use super::model_names::undated;
 use super::object::ObjectWriter;
-use super::provider::{AccountAddress, Capabilities, CredentialChain, Provider, Vocabulary};
+use super::provider::Provider;
 use super::requests::{self, CloudBody, InboundRoute, OutboundRequest, USER_PROFILE};
 use super::{aws, bedrock_runtime, replies};
 use crate::catalog::Model;

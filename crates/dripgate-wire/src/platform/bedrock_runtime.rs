@@ -11,10 +11,11 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::description::{AccountAddress, Capabilities, CredentialChain, Vocabulary};
 use super::event_stream::{self, SseToEvents};
 use super::model_names::date_of;
 use super::object::{ObjectWriter, parse_value};
-use super::provider::{AccountAddress, Capabilities, CredentialChain, Provider, Vocabulary};
+use super::provider::Provider;
 use super::requests::{
     self, BETA, CloudBody, InboundRoute, OutboundRequest, USER_PROFILE, VERSION, path_segment,
 };

@@ -6,9 +6,10 @@ use dripgate_core::{Limit, MINUTE, Throttle};
 use http::{HeaderMap, Response};
 use serde_json::json;
 
+use super::description::{Capabilities, Vocabulary};
 use super::model_names::undated;
 use super::object::ObjectWriter;
-use super::provider::{Capabilities, Provider, Vocabulary};
+use super::provider::Provider;
 use super::replies;
 use super::requests::{self, CloudBody, InboundRoute, OutboundRequest};
 use crate::error::ApiError;

@@ -16,6 +16,7 @@ mod foundry;
 mod vertex;
 
 // These modules are the trait, and the parts that providers are built from.
+mod description;
 mod event_stream;
 mod model_names;
 mod object;
@@ -33,9 +34,10 @@ use dripgate_core::{RateLimits, Reservation};
 use serde::Deserialize;
 
 use crate::catalog::Model;
+pub use description::{AccountAddress, Capabilities, CredentialChain, Vocabulary};
 pub use event_stream::{EventsToSse, SseToEvents};
 pub use model_names::canonical_model_name;
-pub use provider::{AccountAddress, Capabilities, CredentialChain, Provider, Vocabulary};
+pub use provider::Provider;
 pub use requests::{InboundRoute, OutboundRequest};
 
 /// Declares the enum, its list and its dispatch from one table, so that they cannot disagree.

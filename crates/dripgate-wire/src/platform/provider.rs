@@ -4,6 +4,7 @@ use bytes::Bytes;
 use dripgate_core::{RateLimits, Reservation, Snapshot, Throttle};
 use http::{HeaderMap, Response, StatusCode};
 
+use super::description::{AccountAddress, Capabilities, CredentialChain, Vocabulary};
 use super::event_stream::{EventsToSse, SseToEvents};
 use super::model_names::undated;
 use super::requests::{self, InboundRoute, OutboundRequest};
@@ -12,63 +13,6 @@ use crate::catalog::Model;
 use crate::error::ApiError;
 use crate::headers::{self, REQUEST_ID};
 use crate::protocol::Operation;
-
-/// What a provider supports.
-#[derive(Clone, Copy, Debug)]
-pub struct Capabilities {
-    /// The provider speaks the Claude API's own dialect, so nothing needs translating.
-    pub claude_api_dialect: bool,
-    /// Replies have `anthropic-ratelimit-*` headers.
-    pub limit_headers: bool,
-    /// Accounts have the Claude API's usage tiers, with their ramp limit and spend caps.
-    pub tiers: bool,
-    /// A workspace can have limits of its own, below its organization's.
-    pub workspace_limits: bool,
-    /// The provider has the Rate Limits API.
-    pub admin_api: bool,
-    /// The provider answers `GET /v1/models`.
-    pub models_route: bool,
-    /// The provider serves models in fast mode.
-    pub fast_mode: bool,
-    /// The provider takes `cache_control` at the top level of a request.
-    pub automatic_caching: bool,
-    /// The provider refuses a request whose body has more bytes than this.
-    pub max_body: u64,
-}
-
-/// The headers and phrases by which a provider's replies are understood.
-///
-/// A reply is read against the vocabularies of all providers, because an upstream may be a proxy
-/// that passes on the words of another provider.
-#[derive(Clone, Copy, Debug)]
-pub struct Vocabulary {
-    /// This header carries the id of the request.
-    pub request_id_header: &'static str,
-    /// Headers that start like this may tell of the account, so callers do not see them.
-    pub private_headers: &'static [&'static str],
-    /// An error starts like this, in lower case, when the account cannot use the model.
-    pub missing_model_phrases: &'static [&'static str],
-    /// A 400 or a 403 starts like this, in lower case, when the credential is good for no request.
-    pub refused_credential_phrases: &'static [&'static str],
-}
-
-/// Where an account lives at a provider. The configuration admits only letters, digits, `-`, `_`,
-/// `.` and `:` in each part, so the parts need no escaping in a URL.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct AccountAddress {
-    pub region: Option<String>,
-    pub project: Option<String>,
-    pub workspace_id: Option<String>,
-}
-
-/// A cloud vendor's way to find credentials on the machine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum CredentialChain {
-    /// Requests are signed with SigV4 for `service`.
-    Aws { service: &'static str },
-    /// Requests carry a token from Application Default Credentials.
-    Google,
-}
 
 /// One place where Claude is served. The defaults suit a provider that behaves as the Claude API
 /// does, so an implementation states only how it differs.

@@ -9,8 +9,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use serde_json::Value;
 
 use super::Platform;
+use super::description::{Capabilities, Vocabulary};
 use super::event_stream::{self, EventsToSse};
-use super::provider::{Capabilities, Vocabulary};
 use crate::classify::classify;
 use crate::error::{ApiError, OVERLOADED};
 use crate::headers::{REQUEST_ID, retry_after, set_retry_after, text};

@@ -7,9 +7,9 @@ use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::description::AccountAddress;
 use super::model_names::canonical_model_name;
 use super::object::{ObjectWriter, parse_value};
-use super::provider::AccountAddress;
 use crate::error::ApiError;
 use crate::headers::text;
 use crate::protocol::{Endpoint, Operation, Protocol};

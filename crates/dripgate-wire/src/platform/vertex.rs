@@ -7,9 +7,10 @@ use http::{HeaderMap, Response, StatusCode};
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
+use super::description::{AccountAddress, Capabilities, CredentialChain, Vocabulary};
 use super::model_names::{date_of, undated};
 use super::object::ObjectWriter;
-use super::provider::{AccountAddress, Capabilities, CredentialChain, Provider, Vocabulary};
+use super::provider::Provider;
 use super::requests::{self, CloudBody, InboundRoute, OutboundRequest, VERSION, path_segment};
 use super::{quotas, replies};
 use crate::catalog::Model;

@@ -3,21 +3,15 @@
 //! serde_json would decode each string, which costs more than all the rest of the hop, and would
 //! refuse lone surrogates, which the API accepts. It still explains a body that is malformed.
 
-use std::borrow::Cow;
-
 use serde::de::IgnoredAny;
 
 use super::ScanError;
+pub(super) use super::string::Text;
 use super::string::{self, Literal};
 
 /// The walk is recursive, so nesting is bounded to protect the stack. serde_json has the same
 /// limit.
 const MAX_DEPTH: usize = 128;
-
-/// A string's content, or another value's JSON, in the canonical spelling that [`string`] describes
-/// and without white space between tokens. A client's way of writing JSON thus changes neither the
-/// estimate nor the digests.
-pub(super) type Text<'a> = Cow<'a, [u8]>;
 
 pub(super) type WalkResult<T> = Result<T, WalkError>;
 

@@ -10,11 +10,15 @@
 //! the slow loop never resumes in the middle of an escape. A property test holds the result to
 //! serde_json's.
 
+use std::borrow::Cow;
 use std::io::Write;
 
 use multiversion::multiversion;
 
-use super::json::Text;
+/// A string's content, or another value's JSON, in the canonical spelling that this module describes
+/// and without white space between tokens. A client's way of writing JSON thus changes neither the
+/// estimate nor the digests.
+pub(super) type Text<'a> = Cow<'a, [u8]>;
 
 /// Bytes are tested this many at a time, in a loop that the compiler vectorises.
 const BLOCK: usize = 32;

@@ -35,18 +35,18 @@ pub(super) struct Limiter<'a> {
 }
 
 /// A pool, together with the pool of its fast mode.
-pub(super) struct Group<'a> {
+pub(super) struct LimitGroup<'a> {
     pub pool: &'a str,
     pub fast_pool: Option<&'a str>,
     pub models: Vec<&'a Model>,
 }
 
-impl<'a> Group<'a> {
+impl<'a> LimitGroup<'a> {
     /// The groups in the order of the catalog, followed by those of the unknown models and of
     /// `count_tokens`.
-    pub fn all(catalog: &'a Catalog) -> Vec<Group<'a>> {
-        let without_models = |pool| Group { pool, fast_pool: None, models: Vec::new() };
-        let mut groups: Vec<Group> = Vec::new();
+    pub fn all(catalog: &'a Catalog) -> Vec<LimitGroup<'a>> {
+        let without_models = |pool| LimitGroup { pool, fast_pool: None, models: Vec::new() };
+        let mut groups: Vec<LimitGroup> = Vec::new();
         for model in catalog.models() {
             let index = groups.iter().position(|group| group.pool == model.pool);
             let index = index.unwrap_or_else(|| {

@@ -9,7 +9,7 @@ use dripgate_wire::error::ApiError;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::groups::{GROUP_TYPES, Group, Limiter};
+use super::groups::{GROUP_TYPES, LimitGroup, Limiter};
 use super::query::{MAX_PAGE_SIZE, Query, matches_filter};
 use super::{JsonResult, invalid, not_found, workspace_id};
 use crate::instance::Instance;
@@ -107,7 +107,7 @@ pub(super) async fn update(
 /// Checks every one of `limits` before any is applied, so that an update is all or nothing.
 fn override_changes(
     workspace: &Workspace,
-    group: &Group,
+    group: &LimitGroup,
     limits: &[LimitUpdate],
 ) -> Result<OverrideChanges, ApiError> {
     let mut changes = OverrideChanges::new();
@@ -146,8 +146,8 @@ fn limits_in_force(instance: &Instance, workspace: &Workspace) -> NamedLimits {
 }
 
 /// The real API has no group for models that it does not know.
-fn listed_groups<'a>(instance: &Instance, catalog: &'a Catalog) -> Vec<Group<'a>> {
-    let mut groups = Group::all(catalog);
+fn listed_groups<'a>(instance: &Instance, catalog: &'a Catalog) -> Vec<LimitGroup<'a>> {
+    let mut groups = LimitGroup::all(catalog);
     groups.retain(|group| instance.role == Role::Gateway || group.pool != UNKNOWN_POOL);
     groups
 }
@@ -156,13 +156,13 @@ fn listed_groups<'a>(instance: &Instance, catalog: &'a Catalog) -> Vec<Group<'a>
 /// page's first entry.
 fn paged(
     workspace: &Workspace,
-    groups: Vec<Group>,
+    groups: Vec<LimitGroup>,
     query: &Query,
-    entry: impl Fn(&Group) -> Option<Value>,
+    entry: impl Fn(&LimitGroup) -> Option<Value>,
 ) -> JsonResult {
     let kinds = query.values_among("group_type", &GROUP_TYPES)?;
     let limit = query.limit(MAX_PAGE_SIZE)?;
-    let cursor = |group: &Group| group.entry_id(&workspace.org_name);
+    let cursor = |group: &LimitGroup| group.entry_id(&workspace.org_name);
     let first = match query.text("page") {
         Some(page) => groups.iter().position(|group| cursor(group) == page),
         None => Some(0),
@@ -185,7 +185,7 @@ fn paged(
 fn org_limit(
     instance: &Instance,
     workspace: &Workspace,
-    group: &Group,
+    group: &LimitGroup,
     limiter: Limiter,
 ) -> Option<u64> {
     let meter = limiter.kind.meter;
@@ -202,7 +202,7 @@ fn workspace_limits(
     instance: &Instance,
     workspace: &Workspace,
     limits: &NamedLimits,
-    group: &Group,
+    group: &LimitGroup,
     with_inherited: bool,
 ) -> Vec<Value> {
     let mut described = Vec::new();
@@ -226,7 +226,7 @@ fn workspace_limits(
     described
 }
 
-fn workspace_entry(workspace: &Workspace, group: &Group, limits: Vec<Value>) -> Value {
+fn workspace_entry(workspace: &Workspace, group: &LimitGroup, limits: Vec<Value>) -> Value {
     json!({
         "type": "workspace_rate_limit",
         "workspace_id": workspace_id(workspace),

@@ -26,7 +26,7 @@ pub(super) struct Traffic {
     /// histograms would outnumber all other metrics.
     pub waits: BTreeMap<(Name, Name, Priority), WaitHistogram>,
     /// The episodes, in the order in which they began.
-    pub episodes: Vec<Episode>,
+    pub episodes: Vec<ThrottleEpisode>,
 }
 
 /// The ended requests of one workspace for one pool.
@@ -36,17 +36,17 @@ pub(super) struct Series {
     pub throttles: BTreeMap<(Verdict, Effect), u64>,
     /// When a ramp last refused one of its requests.
     pub ramp_refusal: Option<Time>,
-    slots: VecDeque<Slot>,
+    slots: VecDeque<TimeSlot>,
 }
 
 /// The requests that ended within [`SLOT`] of `began`.
-struct Slot {
+struct TimeSlot {
     began: Time,
     counts: Counts,
 }
 
 /// A run of throttles of one kind, in one workspace.
-pub(super) struct Episode {
+pub(super) struct ThrottleEpisode {
     pub key: SeriesKey,
     pub throttles: ThrottleCount,
     pub first: Time,
@@ -66,7 +66,7 @@ impl Series {
         self.total += new.counts;
         match self.slots.back_mut() {
             Some(slot) if now - slot.began < SLOT => slot.counts += new.counts,
-            _ => self.slots.push_back(Slot { began: now, counts: new.counts }),
+            _ => self.slots.push_back(TimeSlot { began: now, counts: new.counts }),
         }
         for throttles in &new.throttles {
             *self.throttles.entry(throttles.kind()).or_default() += throttles.count;
@@ -113,7 +113,7 @@ impl Traffic {
             let stalest = (0..MAX_EPISODES).min_by_key(|&index| self.episodes[index].last);
             self.episodes.remove(stalest.unwrap_or(0));
         }
-        self.episodes.push(Episode {
+        self.episodes.push(ThrottleEpisode {
             key: key.clone(),
             throttles: throttles.clone(),
             first: now,

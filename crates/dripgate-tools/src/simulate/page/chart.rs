@@ -24,13 +24,13 @@ pub(super) struct RunTimeline {
 pub(super) struct ChartSection {
     pub title: &'static str,
     pub caption: String,
-    pub unit: Unit,
+    pub unit: ChartUnit,
     pub scale: Scale,
-    pub series: Vec<Series>,
+    pub series: Vec<ChartSeries>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Unit {
+pub(super) enum ChartUnit {
     Count,
     Share,
     Seconds,
@@ -48,7 +48,7 @@ pub(super) enum Scale {
 
 type ValueOfBin = Box<dyn Fn(&TimeBin) -> Option<f64>>;
 
-pub(super) struct Series {
+pub(super) struct ChartSeries {
     name: &'static str,
     /// The series' classes in the style sheet.
     classes: &'static str,
@@ -65,33 +65,33 @@ struct Chart<'a> {
     top: f64,
 }
 
-impl Series {
+impl ChartSeries {
     pub fn new(
         name: &'static str,
         classes: &'static str,
         value: impl Fn(&TimeBin) -> Option<f64> + 'static,
-    ) -> Series {
-        Series { name, classes, value: Box::new(value) }
+    ) -> ChartSeries {
+        ChartSeries { name, classes, value: Box::new(value) }
     }
 }
 
-impl Unit {
+impl ChartUnit {
     fn format(self, value: f64) -> String {
         match self {
-            Unit::Count => grouped(value.round() as u64),
-            Unit::Share => format!("{:.0}%", value * 100.0),
-            Unit::Seconds => span(Duration::try_from_secs_f64(value).unwrap_or_default()),
+            ChartUnit::Count => grouped(value.round() as u64),
+            ChartUnit::Share => format!("{:.0}%", value * 100.0),
+            ChartUnit::Seconds => span(Duration::try_from_secs_f64(value).unwrap_or_default()),
         }
     }
 
     fn axis_label(self, value: f64) -> String {
         match (self, value) {
-            (Unit::Share, _) | (_, 0.0) => self.format(value),
-            (Unit::Seconds, 1e3..) => self.format(value),
-            (Unit::Seconds, _) => format!("{value} s"),
-            (Unit::Count, 1e6..) => format!("{}M", value / 1e6),
-            (Unit::Count, 1e3..) => format!("{}k", value / 1e3),
-            (Unit::Count, _) => value.to_string(),
+            (ChartUnit::Share, _) | (_, 0.0) => self.format(value),
+            (ChartUnit::Seconds, 1e3..) => self.format(value),
+            (ChartUnit::Seconds, _) => format!("{value} s"),
+            (ChartUnit::Count, 1e6..) => format!("{}M", value / 1e6),
+            (ChartUnit::Count, 1e3..) => format!("{}k", value / 1e3),
+            (ChartUnit::Count, _) => value.to_string(),
         }
     }
 }
@@ -99,7 +99,7 @@ impl Unit {
 impl ChartSection {
     pub fn draw(&self, f: &mut Formatter<'_>, timelines: &[RunTimeline]) -> fmt::Result {
         write!(f, "<section><h2>{}</h2><ul class=legend>", self.title)?;
-        for Series { name, classes, .. } in &self.series {
+        for ChartSeries { name, classes, .. } in &self.series {
             write!(f, "<li class='{classes}'>{name}</li>")?;
         }
         writeln!(f, "</ul><p>{}</p><div class=charts>", self.caption)?;
@@ -180,7 +180,7 @@ impl Chart<'_> {
     }
 
     /// Draws a flat step for each bin, and a gap where a bin has no value.
-    fn curve(&self, f: &mut Formatter<'_>, series: &Series) -> fmt::Result {
+    fn curve(&self, f: &mut Formatter<'_>, series: &ChartSeries) -> fmt::Result {
         let is_area = series.classes.starts_with("area");
         let height = |bin| (series.value)(bin).filter(|&value| !is_area || value > 0.0);
         let heights: Vec<_> = self.timeline.bins.iter().map(height).collect();

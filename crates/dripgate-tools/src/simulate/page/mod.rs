@@ -12,14 +12,14 @@ use super::tables::{Table, span};
 const STYLE: &str = include_str!("style.css");
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
-struct Page<'a>(&'a Comparison);
+struct HtmlPage<'a>(&'a Comparison);
 
 /// Text that is written with its HTML metacharacters escaped.
 struct Escaped<'a>(&'a str);
 
 impl Comparison {
     pub fn to_html(&self) -> String {
-        Page(self).to_string()
+        HtmlPage(self).to_string()
     }
 
     /// Each run's timeline, in bins of one width.
@@ -38,7 +38,7 @@ impl Comparison {
     }
 }
 
-impl Display for Page<'_> {
+impl Display for HtmlPage<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let comparison = self.0;
         let title = Escaped(&self.0.title);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use dripgate_core::{MINUTE, Meter};
 use dripgate_sim::TimeBin;
 
-use super::chart::{ChartSection, RunTimeline, Scale, Series, Unit};
+use super::chart::{ChartSection, ChartSeries, ChartUnit, RunTimeline, Scale};
 
 /// The sections for which some run has figures.
 pub(super) fn for_runs(timelines: &[RunTimeline]) -> Vec<ChartSection> {
@@ -19,20 +19,20 @@ pub(super) fn for_runs(timelines: &[RunTimeline]) -> Vec<ChartSection> {
     let traffic = ChartSection {
         title: "Traffic",
         caption: format!("Requests {per}. A request has failed when its caller gives up."),
-        unit: Unit::Count,
+        unit: ChartUnit::Count,
         scale: Scale::Shared,
         series: vec![
-            Series::new("offered", "line grey", rate(|bin| bin.offered)),
-            Series::new("admitted", "area blue", rate(|bin| bin.served)),
-            Series::new("failed", "area red", rate(|bin| bin.failed)),
+            ChartSeries::new("offered", "line grey", rate(|bin| bin.offered)),
+            ChartSeries::new("admitted", "area blue", rate(|bin| bin.served)),
+            ChartSeries::new("failed", "area red", rate(|bin| bin.failed)),
         ],
     };
     let refusals = ChartSection {
         title: "Refusals",
         caption: format!("429s and 529s from the provider {per}. Each chart has its own scale."),
-        unit: Unit::Count,
+        unit: ChartUnit::Count,
         scale: Scale::Own,
-        series: vec![Series::new("refused", "area orange", rate(|bin| bin.refused))],
+        series: vec![ChartSeries::new("refused", "area orange", rate(|bin| bin.refused))],
     };
     let bins = || timelines.iter().flat_map(|run| &run.timeline.bins);
     let mut output_ramps = bins().filter_map(|bin| bin.ramps[Meter::Output]);
@@ -50,12 +50,12 @@ fn levels() -> ChartSection {
     ChartSection {
         title: "Bucket levels",
         caption: "What is left in the provider's buckets; of several pools, the emptiest.".into(),
-        unit: Unit::Share,
+        unit: ChartUnit::Share,
         scale: Scale::Whole,
         series: vec![
-            Series::new("requests", "line purple", level(Meter::Requests)),
-            Series::new("input", "line blue", level(Meter::Input)),
-            Series::new("output", "line green", level(Meter::Output)),
+            ChartSeries::new("requests", "line purple", level(Meter::Requests)),
+            ChartSeries::new("input", "line blue", level(Meter::Input)),
+            ChartSeries::new("output", "line green", level(Meter::Output)),
         ],
     }
 }
@@ -64,19 +64,19 @@ fn ramp(with_output: bool) -> ChartSection {
     let allowed = |meter: Meter| move |bin: &TimeBin| Some(bin.ramps[meter]?.allowed);
     let used = |meter: Meter| move |bin: &TimeBin| Some(bin.ramps[meter]?.used);
     let mut series = vec![
-        Series::new("input allowed", "dashed blue", allowed(Meter::Input)),
-        Series::new("used", "area blue", used(Meter::Input)),
+        ChartSeries::new("input allowed", "dashed blue", allowed(Meter::Input)),
+        ChartSeries::new("used", "area blue", used(Meter::Input)),
     ];
     if with_output {
-        series.push(Series::new("output allowed", "dashed green", allowed(Meter::Output)));
-        series.push(Series::new("used", "area green", used(Meter::Output)));
+        series.push(ChartSeries::new("output allowed", "dashed green", allowed(Meter::Output)));
+        series.push(ChartSeries::new("used", "area green", used(Meter::Output)));
     }
     ChartSection {
         title: "Ramp allowance",
         caption: "Each clock minute's allowance and its use so far, as shares of the rate limit. \
                   A line ends where the allowance has reached the limit."
             .into(),
-        unit: Unit::Share,
+        unit: ChartUnit::Share,
         scale: Scale::Whole,
         series,
     }
@@ -89,11 +89,11 @@ fn waits() -> ChartSection {
     ChartSection {
         title: "Waits",
         caption: "From a request's first attempt to the one that was admitted.".into(),
-        unit: Unit::Seconds,
+        unit: ChartUnit::Seconds,
         scale: Scale::Shared,
         series: vec![
-            Series::new("longest", "line grey", longest),
-            Series::new("mean", "area purple", mean),
+            ChartSeries::new("longest", "line grey", longest),
+            ChartSeries::new("mean", "area purple", mean),
         ],
     }
 }

@@ -11,7 +11,7 @@ use dripgate_wire::advice::advice;
 
 use super::counts::{Counts, Outcome};
 use super::report::{Bucket, Load, Org, Place, Report, Throttle, Use, Word};
-use super::traffic::{Episode, Traffic};
+use super::traffic::{ThrottleEpisode, Traffic};
 use crate::clock::timestamp;
 
 /// The report, before its alerts.
@@ -41,7 +41,7 @@ pub(super) fn report(role: Role, survey: &Survey, traffic: &Traffic) -> Report {
     report
 }
 
-fn throttle(Episode { key, throttles, first, last }: &Episode) -> Throttle {
+fn throttle(ThrottleEpisode { key, throttles, first, last }: &ThrottleEpisode) -> Throttle {
     let verdict = &throttles.verdict;
     Throttle {
         first: timestamp(*first),

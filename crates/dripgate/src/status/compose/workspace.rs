@@ -81,7 +81,7 @@ fn allocation(own_pools: &[WorkspacePool], shared_pools: &[Pool]) -> Option<Allo
             });
             let per_minute = alike.map(|other| other.per_minute).fold(0, u64::saturating_add);
             let used = own.last_minute.on(&place.limit);
-            candidates.push(Candidate { pool: &own.pool, place, per_minute, used });
+            candidates.push(AllocationCandidate { pool: &own.pool, place, per_minute, used });
         }
     }
     let largest = candidates.into_iter().max_by(|a, b| a.share().total_cmp(&b.share()))?;
@@ -95,14 +95,14 @@ fn allocation(own_pools: &[WorkspacePool], shared_pools: &[Pool]) -> Option<Allo
 }
 
 /// One limit that could be a workspace's [`Allocation`].
-struct Candidate<'a> {
+struct AllocationCandidate<'a> {
     pool: &'a str,
     place: &'a Place,
     per_minute: u64,
     used: u64,
 }
 
-impl Candidate<'_> {
+impl AllocationCandidate<'_> {
     fn share(&self) -> f64 {
         self.used as f64 / self.per_minute.max(1) as f64
     }
