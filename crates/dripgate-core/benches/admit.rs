@@ -112,8 +112,8 @@ fn nanos_per_call(call: &mut impl FnMut()) -> f64 {
     started.elapsed().as_secs_f64() * 1e9 / f64::from(CALLS)
 }
 
-/// Times two workloads in alternate rounds, so that both meet the same noise, and prints the quickest
-/// round of each.
+/// Times two workloads in alternate rounds, so that both meet the same noise, and prints the
+/// quickest round of each.
 fn compare(what: &str, mut small: impl FnMut(), mut large: impl FnMut()) {
     let mut best_small = f64::MAX;
     let mut best_large = f64::MAX;

@@ -104,7 +104,8 @@ impl TimeBin {
         self.longest_wait = self.longest_wait.max(wait);
     }
 
-    /// Adds up the counts of two bins. Of two readings, the one that is closer to its limit is kept.
+    /// Adds up the counts of two bins. Of two readings, the one that is closer to its limit is
+    /// kept.
     fn merge(self, other: TimeBin) -> TimeBin {
         let levels = |meter| [self.levels[meter], other.levels[meter]].into_iter().flatten();
         let ramps = |meter| [self.ramps[meter], other.ramps[meter]].into_iter().flatten();

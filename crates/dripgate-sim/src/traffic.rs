@@ -23,8 +23,8 @@ pub struct Call {
     pub input: u64,
     /// Tokens that are read from the cache, whatever the cache holds.
     pub cached: u64,
-    /// If this is set, the cache decides how much of the prompt is read, and `input` and `cached` are
-    /// ignored.
+    /// If this is set, the cache decides how much of the prompt is read, and `input` and `cached`
+    /// are ignored.
     pub prompt: Option<Prompt>,
     pub output: u64,
     pub max_tokens: u64,

@@ -11,9 +11,9 @@ use crate::{Call, Workers, WorkspaceSetup, run};
 pub const NEXT_MINUTE: Scenario = Scenario {
     name: "next-minute",
     lesson: "Waiting for the next minute gains nothing.",
-    description: "Eight workers send 450 prompts of 30,000 tokens, and ITPM binds. The bucket refills \
-            all the time and nothing happens when the minute turns, so a caller who waits for \
-            that only waits longer.",
+    description: "Eight workers send 450 prompts of 30,000 tokens, and ITPM binds. The bucket \
+        refills all the time and nothing happens when the minute turns, so a caller who waits for \
+        that only waits longer.",
     run: next_minute,
 };
 
@@ -26,9 +26,9 @@ fn next_minute(seed: u64) -> Vec<NamedRun> {
 pub const QUIET_BURST: Scenario = Scenario {
     name: "quiet-burst",
     lesson: "A quiet client's burst passes.",
-    description: "After a trickle, 600 small calls come in 5 seconds: seven times the pace of 1,000 \
-            RPM. The bucket is full and holds a minute's worth, and the calls are too small for \
-            the ramp limit.",
+    description: "After a trickle, 600 small calls come in 5 seconds: seven times the pace of \
+        1,000 RPM. The bucket is full and holds a minute's worth, and the calls are too small for \
+        the ramp limit.",
     run: quiet_burst,
 };
 
@@ -45,9 +45,9 @@ fn quiet_burst(seed: u64) -> Vec<NamedRun> {
 pub const SUSTAINED: Scenario = Scenario {
     name: "sustained",
     lesson: "A burst adds no sustained throughput.",
-    description: "Twenty minutes under 1,000 RPM, with the official SDK. `at-limit` offers 1,000 calls \
-            a minute and `double` 2,000; `bursts` sends those 2,000 in the first 10 seconds of \
-            each minute. The full bucket is spent once, and then only refill is left.",
+    description: "Twenty minutes under 1,000 RPM, with the official SDK. `at-limit` offers 1,000 \
+        calls a minute and `double` 2,000; `bursts` sends those 2,000 in the first 10 seconds of \
+        each minute. The full bucket is spent once, and then only refill is left.",
     run: sustained,
 };
 
@@ -68,9 +68,9 @@ fn sustained(seed: u64) -> Vec<NamedRun> {
 pub const WORKSPACE_CAP: Scenario = Scenario {
     name: "workspace-cap",
     lesson: "A workspace cap keeps a batch from starving chat.",
-    description: "A batch of 120 workers saturates ITPM for ten minutes, beside chat with prompts of \
-            12,000 tokens. `no-cap` and `capped` use the official SDK; in `capped` the batch's \
-            workspace has 60% of ITPM. `dripgate` has no cap, but gives chat the higher priority.",
+    description: "A batch of 120 workers saturates ITPM for ten minutes, beside chat with prompts \
+        of 12,000 tokens. `no-cap` and `capped` use the official SDK; in `capped` the batch's \
+        workspace has 60% of ITPM. `dripgate` has no cap, but gives chat the higher priority.",
     run: workspace_cap,
 };
 

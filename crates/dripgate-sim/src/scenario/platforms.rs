@@ -10,10 +10,10 @@ use crate::traffic::{evenly, repeated};
 pub const BEDROCK_MAX_TOKENS: Scenario = Scenario {
     name: "bedrock-max-tokens",
     lesson: "Bedrock refuses at low consumption because of max_tokens.",
-    description: "Twice a minute a job fans out into 80 calls of 500 tokens in and 400 out. They consume \
-            a fifth of a bedrock-runtime quota, but each reserves its max_tokens while it runs. \
-            `max-64000` and `max-1024` use the official SDK with that max_tokens. `dripgate` \
-            keeps 64,000, queues, and names the cause.",
+    description: "Twice a minute a job fans out into 80 calls of 500 tokens in and 400 out. They \
+        consume a fifth of a bedrock-runtime quota, but each reserves its max_tokens while it \
+        runs. `max-64000` and `max-1024` use the official SDK with that max_tokens. `dripgate` \
+        keeps 64,000, queues, and names the cause.",
     run: bedrock_max_tokens,
 };
 

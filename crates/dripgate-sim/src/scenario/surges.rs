@@ -15,15 +15,16 @@ pub const COLD_STEP: Scenario = Scenario {
     name: "cold-step",
     lesson: "A cold step is throttled under quota, and a staged launch is not.",
     description: "The provider has the assumed ramp limit: 30% at first, and 30% more each minute. \
-            `step` goes from nothing to 75% of ITPM, and `staged` gets there by 10%, 25% and 50%, \
-            three minutes each; both use the official SDK. `dripgate` takes the step and queues.",
+        `step` goes from nothing to 75% of ITPM, and `staged` gets there by 10%, 25% and 50%, \
+        three minutes each; both use the official SDK. `dripgate` takes the step and queues.",
     run: cold_step,
 };
 
 fn cold_step(seed: u64) -> Vec<NamedRun> {
     let mut setup = new_account(Anthropic, seed);
     setup.providers[0].policy.ramp = Some(RampPolicy::default());
-    // Five of these calls a minute are 1% of ITPM, so a stage of three minutes has 15 for each percent.
+    // Five of these calls a minute are 1% of ITPM, so a stage of three minutes has 15 for each
+    // percent.
     let in_stages = |strategy, percents: [u32; 4]| {
         let mut times = Vec::new();
         for (stage, percent) in (0..).zip(percents) {
@@ -42,9 +43,9 @@ fn cold_step(seed: u64) -> Vec<NamedRun> {
 pub const CRON_TICK: Scenario = Scenario {
     name: "cron-tick",
     lesson: "Workers on one cron tick fail where jittered starts do not.",
-    description: "2,500 workers each make a call every five minutes, which is half of 1,000 RPM. In \
-            `tick` they start in the same second, and in `jittered` at any time of the period; \
-            both use the official SDK. `dripgate` gets the tick and queues it.",
+    description: "2,500 workers each make a call every five minutes, which is half of 1,000 RPM. \
+        In `tick` they start in the same second, and in `jittered` at any time of the period; both \
+        use the official SDK. `dripgate` gets the tick and queues it.",
     run: cron_tick,
 };
 
@@ -63,10 +64,10 @@ fn cron_tick(seed: u64) -> Vec<NamedRun> {
 pub const RETRY_STORM: Scenario = Scenario {
     name: "retry-storm",
     lesson: "Retries turn an outage into a storm.",
-    description: "800 calls a minute under 1,000 RPM, and the provider answers 529 for the third and \
-            fourth minutes. `tight-loop` multiplies the load while it is down. `next-minute` \
-            saves the load up, returns as a herd, and meets 429s after the outage. The SDK gives \
-            up after three attempts, and `dripgate` adds about a fifth to those.",
+    description: "800 calls a minute under 1,000 RPM, and the provider answers 529 for the third \
+        and fourth minutes. `tight-loop` multiplies the load while it is down. `next-minute` saves \
+        the load up, returns as a herd, and meets 429s after the outage. The SDK gives up after \
+        three attempts, and `dripgate` adds about a fifth to those.",
     run: retry_storm,
 };
 
@@ -80,9 +81,9 @@ fn retry_storm(seed: u64) -> Vec<NamedRun> {
 pub const COLD_CACHE: Scenario = Scenario {
     name: "cold-cache",
     lesson: "A cold cache is written many times, and a warmed one once.",
-    description: "300 calls at once share a prefix of 50,000 tokens, which can be read only after a \
-            reply has begun. `warmed` sends one of them two seconds early, and `cold` does not; \
-            both use the official SDK. `dripgate` gets the cold herd and lets one call go first.",
+    description: "300 calls at once share a prefix of 50,000 tokens, which can be read only after \
+        a reply has begun. `warmed` sends one of them two seconds early, and `cold` does not; both \
+        use the official SDK. `dripgate` gets the cold herd and lets one call go first.",
     run: cold_cache,
 };
 

@@ -1,7 +1,7 @@
 //! What one request takes from each bucket, and so how many requests the limits allow.
 //!
-//! The amounts are not computed here. One request is run through a real engine, and they are read off
-//! its buckets, so that a plan counts as the gateway does.
+//! The amounts are not computed here. One request is run through a real engine, and they are read
+//! off its buckets, so that a plan counts as the gateway does.
 
 use dripgate_config::{METERS, MeterKey};
 use dripgate_core::{

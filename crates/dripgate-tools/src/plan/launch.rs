@@ -1,7 +1,7 @@
 //! Finds a launch schedule by trying some in the simulator, against the assumed ramp limit.
 //!
-//! The schedules are tried from the fewest steps to the most. The first that meets no 429 from a cold
-//! start, at whichever second of a clock minute it begins, is the advice.
+//! The schedules are tried from the fewest steps to the most. The first that meets no 429 from a
+//! cold start, at whichever second of a clock minute it begins, is the advice.
 
 use std::time::Duration;
 

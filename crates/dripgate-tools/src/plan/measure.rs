@@ -54,7 +54,8 @@ pub fn measure(mut trace: Trace, wanted: Option<&Model>) -> anyhow::Result<Measu
         ));
     }
     if has_blocks {
-        let note = "Prefix hashes were ignored, so nothing counts as cached; `dripgate simulate` uses them.";
+        let note = "Prefix hashes were ignored, so nothing counts as cached; \
+                    `dripgate simulate` uses them.";
         notes.push(note.to_owned());
     }
     Ok(totals.to_workload(notes))

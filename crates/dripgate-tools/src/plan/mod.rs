@@ -51,7 +51,8 @@ pub enum Volume {
     Batch(u64),
 }
 
-/// For each limit, the requests a minute of the mean size that would load it as its busiest minute does.
+/// For each limit, the requests a minute of the mean size that would load it as its busiest minute
+/// does.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PeakRates {
     pub requests: f64,

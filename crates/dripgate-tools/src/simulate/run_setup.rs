@@ -117,8 +117,8 @@ impl RunSetup {
 }
 
 impl ProviderFlags {
-    /// Each of a model's limits comes from a flag, or else from the configuration, or else from what
-    /// the platform publishes.
+    /// Each of a model's limits comes from a flag, or else from the configuration, or else from
+    /// what the platform publishes.
     fn limits_for(
         &self,
         platform: Platform,

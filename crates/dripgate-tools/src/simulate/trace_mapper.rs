@@ -92,8 +92,8 @@ impl<'a> TraceMapper<'a> {
         notes
     }
 
-    /// The record's cacheable prefixes, if it has hashes of them. Each copy of a record has prefixes
-    /// of its own, as another user would.
+    /// The record's cacheable prefixes, if it has hashes of them. Each copy of a record has
+    /// prefixes of its own, as another user would.
     fn prompt(&self, record: &TraceRecord, copy: u64, model: usize) -> Option<Prompt> {
         if record.blocks.is_empty() {
             return None;

@@ -23,7 +23,8 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// Starts one nginx process with `limit_req`, upstream keep-alive, and request bodies in memory.
+    /// Starts one nginx process with `limit_req`, upstream keep-alive, and request bodies in
+    /// memory.
     pub fn nginx(upstream: SocketAddr) -> Result<Proxy> {
         let settings = |address| {
             format!(

@@ -1,4 +1,5 @@
-//! A canned upstream. The request header `x-reply` asks it for a `stream`, or for one that is `held`.
+//! A canned upstream. The request header `x-reply` asks it for a `stream`, or for one that is
+//! `held`.
 
 use std::net::SocketAddr;
 use std::time::Duration;

@@ -31,8 +31,8 @@ impl Query {
         Query { parameters }
     }
 
-    /// Refuses any other parameter, because a filter that was ignored would give a wrong answer that
-    /// looks right.
+    /// Refuses any other parameter, because a filter that was ignored would give a wrong answer
+    /// that looks right.
     pub fn allow_only(&self, known: &[&str]) -> Result<(), ApiError> {
         for Parameter { name, .. } in &self.parameters {
             if !known.contains(&name.as_str()) {

@@ -122,7 +122,8 @@ fn override_changes(
         }
         let meter = limiter.kind.meter;
         let mut pools = vec![limiter.pool];
-        // Fast requests have no limiter type of their own, so the limit on requests covers them too.
+        // Fast requests have no limiter type of their own, so the limit on requests covers them
+        // too.
         if meter == Meter::Requests {
             pools.extend(group.fast_pool);
         }

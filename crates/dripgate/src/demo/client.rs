@@ -22,7 +22,8 @@ pub(super) struct DemoRequest {
 pub(super) struct RetryingClient {
     http: reqwest::Client,
     url: String,
-    /// The key for every request. Without one, each request presents its workspace's name as its key.
+    /// The key for every request. Without one, each request presents its workspace's name as its
+    /// key.
     key: Option<&'static str>,
     pub results: Arc<Mutex<SideResults>>,
 }

@@ -78,8 +78,8 @@ struct Interval {
 }
 
 impl Interval {
-    /// Brings a bucket's history up to now, and sets the bucket's `fall`. Returns `None` if the bucket
-    /// has been full all along, because such a history is not kept.
+    /// Brings a bucket's history up to now, and sets the bucket's `fall`. Returns `None` if the
+    /// bucket has been full all along, because such a history is not kept.
     fn extend(&self, earlier: Option<LevelHistory>, bucket: &mut Bucket) -> Option<LevelHistory> {
         let level = (bucket.fill() * 100.0).round() as u8;
         let mut levels = match earlier {

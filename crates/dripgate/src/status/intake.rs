@@ -59,8 +59,8 @@ impl Effect {
 }
 
 impl ThrottleCount {
-    /// What tells one kind of throttle from another. The advised `max_tokens` is left out, because it
-    /// drifts from one request to the next.
+    /// What tells one kind of throttle from another. The advised `max_tokens` is left out, because
+    /// it drifts from one request to the next.
     pub fn kind(&self) -> (Verdict, Effect) {
         (Verdict { enough: None, ..self.verdict }, self.effect)
     }

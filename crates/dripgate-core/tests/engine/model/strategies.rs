@@ -122,7 +122,8 @@ pub fn operation() -> impl Strategy<Value = Operation> {
     let micros =
         prop_oneof![4 => 0..3_000_000_u64, 2 => 0..40_000_000_u64, 1 => 0..200_000_000_u64];
     prop_oneof![
-        16 => (0..WORKSPACES, request()).prop_map(|(workspace, request)| Operation::Submit { workspace, request }),
+        16 => (0..WORKSPACES, request())
+            .prop_map(|(workspace, request)| Operation::Submit { workspace, request }),
         3 => (pick(), tokens()).prop_map(|(pick, prompt)| Operation::Began { pick, prompt }),
         4 => (pick(), 0..2_000_u64).prop_map(|(pick, more)| Operation::Generate { pick, more }),
         7 => (pick(), usage).prop_map(|(pick, usage)| Operation::Settle { pick, usage }),

@@ -27,8 +27,8 @@ fn settle(harness: &mut Harness, ticket: Ticket) {
     harness.engine.settle(harness.now, ticket, &FinalUsage::default());
 }
 
-/// Runs one request, and makes a second wait and leave, so that the flow has used both the limits and
-/// the queue. It calls the engine directly, because the harness keeps every decision.
+/// Runs one request, and makes a second wait and leave, so that the flow has used both the limits
+/// and the queue. It calls the engine directly, because the harness keeps every decision.
 fn use_flow(harness: &mut Harness, flow: FlowId) {
     let submit =
         |engine: &mut Engine, request: AdmissionRequest| engine.submit(harness.now, flow, request);

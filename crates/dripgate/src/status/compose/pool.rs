@@ -187,8 +187,8 @@ impl<'a> PoolSummary<'a> {
         }
     }
 
-    /// The organization's buckets and the upstreams'. Where callers bring their own credentials, one
-    /// upstream has many buckets for a limit, and the emptiest stands for all of them.
+    /// The organization's buckets and the upstreams'. Where callers bring their own credentials,
+    /// one upstream has many buckets for a limit, and the emptiest stands for all of them.
     fn buckets(&self, pool: &str, upstream_pools: &[&UpstreamPoolSurvey]) -> Vec<Bucket> {
         let mut buckets = Vec::new();
         for (meter, view) in self.view.scope(ScopeKind::Organization).buckets.present() {

@@ -9,8 +9,8 @@ use jiff::tz::TimeZone;
 use crate::clock::{time_of, timestamp};
 use crate::status::report::{Dollars, Spend};
 
-/// Spend is projected from at least this much of the month. Its first busy minute would otherwise be
-/// multiplied by 40,000.
+/// Spend is projected from at least this much of the month. Its first busy minute would otherwise
+/// be multiplied by 40,000.
 const SHORTEST_BASIS: Duration = Duration::from_hours(24);
 
 pub(super) struct MonthProjection {
