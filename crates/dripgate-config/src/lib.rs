@@ -69,6 +69,9 @@ pub struct Config {
     pub admin_key: Option<KeyDigest>,
     /// The key that opens the status listener, for reading only.
     pub status_key: Option<KeyDigest>,
+    /// Callers must present a workspace's key. That holds if the file has keys, and also if a reload
+    /// has removed the last one, so that revoking a key never opens a gateway to everyone.
+    pub requires_keys: bool,
     pub tls: Option<Tls>,
     /// The folder of the ledger. A configuration without a file has none, and saves nothing.
     pub data_dir: Option<PathBuf>,
@@ -151,47 +154,76 @@ pub enum Role {
 /// Looks up an environment variable.
 type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 
+/// How a file is to be read.
+#[derive(Clone, Copy)]
+struct Reading<'a> {
+    /// Without a role, the file decides it.
+    role: Option<Role>,
+    secrets: Secrets,
+    env: Env<'a>,
+    /// The configuration that this one replaces required keys.
+    required_keys: bool,
+}
+
+/// Which of a file's secrets are read, whether they are in the file, a variable or another file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Secrets {
+    All,
+    /// Only the address in `shared_state` is read.
+    Store,
+    None,
+}
+
+impl Reading<'_> {
+    fn new(role: Option<Role>, secrets: Secrets) -> Self {
+        Reading { role, secrets, env: &process_env, required_keys: false }
+    }
+
+    fn load(self, path: &Path) -> Result<Config, ConfigError> {
+        self.parse(&read_file(path)?, path)
+    }
+
+    fn parse(self, text: &str, path: &Path) -> Result<Config, ConfigError> {
+        let text = text.trim_start_matches('\u{feff}');
+        let file: raw::File =
+            toml::from_str(text).map_err(|error| ConfigError::from_toml(path, text, &error))?;
+        resolve::config(file, path, self)
+            .map_err(|diagnostic| ConfigError::from_diagnostic(path, text, diagnostic))
+    }
+}
+
 impl Config {
     pub fn load(path: &Path, role: Role) -> Result<Config, ConfigError> {
-        Config::parse(&read_file(path)?, path, role)
+        Reading::new(Some(role), Secrets::All).load(path)
+    }
+
+    /// Loads a file to take this configuration's place in a running process. A file that has lost its
+    /// last key is accepted, so that the key is revoked, and it then admits nobody.
+    pub fn load_successor(&self, path: &Path, role: Role) -> Result<Config, ConfigError> {
+        Reading { required_keys: self.requires_keys, ..Reading::new(Some(role), Secrets::All) }
+            .load(path)
     }
 
     /// Loads a file for the gateway if it names an upstream, and otherwise for the emulator.
     pub fn load_for_either_role(path: &Path) -> Result<Config, ConfigError> {
-        Config::parse_with(&read_file(path)?, path, None, Some(&process_env))
+        Reading::new(None, Secrets::All).load(path)
     }
 
-    /// Loads a file for a command that serves nobody, so that its secrets need not be at hand. The
-    /// result has no keys and no credentials.
-    pub fn load_without_secrets(path: &Path) -> Result<Config, ConfigError> {
-        Config::parse_with(&read_file(path)?, path, None, None)
+    /// Loads a file for a report of usage. The result has no keys and no credentials, so those need
+    /// not be at hand. It does have the fleet's store, without which a report would be incomplete.
+    pub fn load_for_usage(path: &Path) -> Result<Config, ConfigError> {
+        Reading::new(None, Secrets::Store).load(path)
     }
 
     /// Loads a file without its secrets. It is read as a gateway's even if it names no upstream,
     /// because an emulator would ignore `max_wait`.
     pub fn load_for_simulation(path: &Path) -> Result<Config, ConfigError> {
-        Config::parse_with(&read_file(path)?, path, Some(Role::Gateway), None)
+        Reading::new(Some(Role::Gateway), Secrets::None).load(path)
     }
 
     /// Reads `text` as the content of the file at `path`.
     pub fn parse(text: &str, path: &Path, role: Role) -> Result<Config, ConfigError> {
-        Config::parse_with(text, path, Some(role), Some(&process_env))
-    }
-
-    /// Without a `role`, the file decides it. Without an `env`, no secret is read, not even one in
-    /// a file.
-    fn parse_with(
-        text: &str,
-        path: &Path,
-        role: Option<Role>,
-        env: Option<Env>,
-    ) -> Result<Config, ConfigError> {
-        let text = text.trim_start_matches('\u{feff}');
-        let file: raw::File =
-            toml::from_str(text).map_err(|error| ConfigError::from_toml(path, text, &error))?;
-        let implied = if file.upstreams.is_empty() { Role::Emulator } else { Role::Gateway };
-        resolve::config(file, path, role.unwrap_or(implied), env)
-            .map_err(|diagnostic| ConfigError::from_diagnostic(path, text, diagnostic))
+        Reading::new(Some(role), Secrets::All).parse(text, path)
     }
 
     /// A gateway with no file: one keyless workspace in front of `target`, held to `share` of
@@ -242,6 +274,7 @@ impl Config {
             status_listen: STATUS_LISTEN,
             admin_key: None,
             status_key: None,
+            requires_keys: false,
             tls: None,
             data_dir: None,
             request_log: None,
@@ -273,7 +306,7 @@ impl Config {
         self
     }
 
-    /// Whether callers must present a workspace's key.
+    /// Whether any workspace has a key.
     pub fn has_keys(&self) -> bool {
         self.orgs.iter().flat_map(|org| &org.workspaces).any(|workspace| !workspace.keys.is_empty())
     }
@@ -285,7 +318,7 @@ impl Config {
     /// Returns the name of an upstream whose credential any machine could use, because callers need
     /// no key and `listen` is not a loopback address.
     pub fn exposed_upstream(&self) -> Option<&str> {
-        if self.has_keys() || self.listen.ip().to_canonical().is_loopback() {
+        if self.requires_keys || self.listen.ip().to_canonical().is_loopback() {
             return None;
         }
         let workspaces = self.orgs.iter().flat_map(|org| &org.workspaces);

@@ -5,8 +5,9 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use dripgate_core::{BudgetPeriod, Engine, PoolId, ScopeId, ScopeKind, ScopePolicy, Time};
+use dripgate_core::{BudgetPeriod, Engine, Money, PoolId, ScopeId, ScopeKind, ScopePolicy, Time};
 use slotmap::SecondaryMap;
 
 use crate::calendar::Month;
@@ -40,8 +41,11 @@ pub struct Registry {
     workspaces: SecondaryMap<ScopeId, WorkspaceEntry>,
     pool_names: Vec<Arc<str>>,
     overrides: Overrides,
-    /// The spend that the ledger held at start-up, until its month is opened.
-    recovered_spend: RecoveredSpend,
+    /// This replica's spend in the months that are not open, from the ledger and from this run. A
+    /// month gets its spend back when it is opened, as it is again if the clock is set back.
+    closed_months: RecoveredSpend,
+    /// How far the host's time is ahead of the calendar.
+    clock_lead: Duration,
 }
 
 #[derive(Debug)]
@@ -120,7 +124,8 @@ impl Registry {
             workspaces: SecondaryMap::new(),
             pool_names: Vec::new(),
             overrides,
-            recovered_spend,
+            closed_months: recovered_spend,
+            clock_lead: Duration::ZERO,
         }
     }
 
@@ -216,6 +221,7 @@ impl Registry {
         }
         let entry = self.orgs.remove(org)?;
         self.org_ids.remove(&entry.name);
+        self.closed_months.retain(|(org, _), _| **org != *entry.name);
         self.overrides.retain(|key, _| key.org != entry.name);
         let workspaces: Vec<ScopeId> = entry.workspace_ids.into_values().collect();
         for &id in &workspaces {
@@ -229,6 +235,7 @@ impl Registry {
     pub(crate) fn reset(&mut self, engine: &mut Engine, now: Time, org: ScopeId) -> Vec<ScopeId> {
         let entry = &mut self.orgs[org];
         entry.resets += 1;
+        self.closed_months.retain(|(org, _), _| **org != *entry.name);
         let ids: Vec<ScopeId> = entry.workspace_ids.values().copied().collect();
         self.overrides.retain(|key, _| key.org != entry.name);
         let workspaces: Vec<_> = ids.iter().filter_map(|&id| self.workspace(id).cloned()).collect();
@@ -261,27 +268,62 @@ impl Registry {
         engine.set_policies(now, self.policies_of(&affected));
     }
 
+    /// What the calendar shows at the host's time `now`.
+    pub(crate) fn calendar_time(&self, now: Time) -> Time {
+        now - self.clock_lead
+    }
+
+    /// If the lead has grown, the calendar has gone back, and each organization's month follows it.
+    pub(crate) fn set_clock_lead(&mut self, engine: &mut Engine, now: Time, lead: Duration) {
+        let has_gone_back = lead > self.clock_lead;
+        self.clock_lead = lead;
+        if !has_gone_back {
+            return;
+        }
+        let calendar_now = self.calendar_time(now);
+        for org_id in Vec::from_iter(self.orgs.keys()) {
+            let org = &self.orgs[org_id];
+            if Month::of(calendar_now, &org.settings.time_zone) < org.month {
+                self.change_month(engine, calendar_now, org_id);
+            }
+        }
+    }
+
     /// Opens the next month for `org` if the open one has ended.
     pub(crate) fn advance_calendar(&mut self, engine: &mut Engine, now: Time, org: ScopeId) {
-        if self.orgs.get(org).is_some_and(|org| now >= org.month_ends) {
+        if self.orgs.get(org).is_some_and(|org| self.calendar_time(now) >= org.month_ends) {
             self.open_month(engine, now, org);
         }
     }
 
-    /// Opens the month that holds `now`, unless it is open. A month only ever follows an earlier
-    /// one, even when a reload changes the time zone.
+    /// Opens the month that holds `now` if it is later than the open one. A reload that changes the
+    /// time zone therefore never goes back to an earlier month.
     fn open_month(&mut self, engine: &mut Engine, now: Time, org_id: ScopeId) {
+        let calendar_now = self.calendar_time(now);
         let org = &mut self.orgs[org_id];
-        let month = Month::of(now, &org.settings.time_zone);
-        org.month_ends = Month::end(now, &org.settings.time_zone);
-        if month <= org.month {
+        if Month::of(calendar_now, &org.settings.time_zone) > org.month {
+            self.change_month(engine, calendar_now, org_id);
+        } else {
+            org.month_ends = Month::end(calendar_now, &org.settings.time_zone);
             engine.move_period_end(org_id, BudgetPeriod::Month, org.month_ends);
-            return;
         }
-        org.month = month;
+    }
+
+    /// Closes the open month, and opens the one that holds `calendar_now` with the spend that it has.
+    fn change_month(&mut self, engine: &mut Engine, calendar_now: Time, org_id: ScopeId) {
+        let org = &mut self.orgs[org_id];
+        for (workspace, &id) in &org.workspace_ids {
+            let spent = engine.spent_here(id, BudgetPeriod::Month);
+            if spent > Money::ZERO {
+                let closed = self.closed_months.entry((org.name.to_string(), org.month));
+                closed.or_default().push((workspace.to_string(), spent));
+            }
+        }
+        org.month = Month::of(calendar_now, &org.settings.time_zone);
+        org.month_ends = Month::end(calendar_now, &org.settings.time_zone);
         engine.open_period(org_id, BudgetPeriod::Month, org.month_ends);
-        let recovered = self.recovered_spend.remove(&(org.name.to_string(), month));
-        for (workspace, amount) in recovered.into_iter().flatten() {
+        let earlier_spend = self.closed_months.remove(&(org.name.to_string(), org.month));
+        for (workspace, amount) in earlier_spend.unwrap_or_default() {
             let workspace = self.workspace_id(engine, org_id, &workspace.into());
             engine.add_spend(workspace, BudgetPeriod::Month, amount);
         }

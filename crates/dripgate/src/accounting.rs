@@ -18,10 +18,10 @@ pub enum Accounting {
 
 impl Accounting {
     /// Also returns what an earlier run left in the ledger.
-    pub fn open(config: &Config, role: Role, now: Time) -> anyhow::Result<(Accounting, Recovered)> {
+    pub fn open(config: &Config, role: Role) -> anyhow::Result<(Accounting, Recovered)> {
         let accounting = match (&config.data_dir, role) {
             (Some(dir), _) => {
-                let (ledger, recovered) = Ledger::open(dir, role, now)?;
+                let (ledger, recovered) = Ledger::open(dir, role)?;
                 return Ok((Accounting::Ledger(ledger), recovered));
             }
             (None, Role::Emulator) => Accounting::InMemory(InMemoryUsage::default()),
@@ -49,9 +49,9 @@ impl Accounting {
         Receipt::default()
     }
 
-    pub fn save(&self, now: Time, state: Vec<(StateKey, SavedState)>) {
+    pub fn save(&self, state: Vec<(StateKey, SavedState)>, prune_at: Option<Time>) {
         if let Some(ledger) = self.ledger() {
-            ledger.save(now, state);
+            ledger.save(state, prune_at);
         }
     }
 

@@ -40,7 +40,7 @@ impl Instance {
             Role::Gateway => (Mode::Gateway, Speaker::Gateway, UnlistedKeyMeans::UpstreamAccount),
             Role::Emulator => (Mode::Provider, Speaker::Provider, UnlistedKeyMeans::Organization),
         };
-        let (accounting, recovered) = Accounting::open(&config, role, clock.now())?;
+        let (accounting, recovered) = Accounting::open(&config, role)?;
         let pacer = LivePacer::new(clock, Pacer::new(mode, rand::random(), recovered));
         let identity = Identity::new(unlisted_key_means, configure(&pacer, config, None));
         Ok(Arc::new(Instance { role, speaker, identity, pacer, accounting, observers }))
@@ -60,7 +60,9 @@ impl Instance {
     }
 
     /// Puts another configuration in force. Levels, waiting requests and open streams are kept.
-    pub fn reload(&self, config: Config) {
+    /// A gateway that has required keys goes on requiring them, even if `config` has none left.
+    pub fn reload(&self, mut config: Config) {
+        config.requires_keys |= self.config().requires_keys;
         let directory = configure(&self.pacer, config, Some(&self.identity.directory()));
         self.identity.replace(directory);
     }
@@ -110,22 +112,28 @@ impl Instance {
     pub async fn keep_saving(&self) {
         loop {
             tokio::time::sleep(SAVE_EVERY).await;
-            self.clock().catch_up();
+            self.clock().follow_machine();
             self.save();
         }
     }
 
-    /// Saves the state for the last time.
-    pub async fn close(&self) {
+    /// Saves the state for the last time. Fails if the ledger is left without some usage.
+    pub async fn close(&self) -> anyhow::Result<()> {
         self.save();
-        if let Some(ledger) = self.accounting.ledger() {
-            ledger.close().await;
+        match self.accounting.ledger() {
+            Some(ledger) => ledger.close().await,
+            None => Ok(()),
         }
     }
 
     fn save(&self) {
+        let lead = self.clock().lead();
+        let prune_at = self.clock().time_for_pruning();
         // The state is handed over under the lock, so that a reset cannot come in between.
-        self.pacer.with(|pacer, now| self.accounting.save(now, pacer.maintain(now)));
+        self.pacer.with(|pacer, now| {
+            pacer.set_clock_lead(now, lead);
+            self.accounting.save(pacer.maintain(now), prune_at);
+        });
     }
 }
 

@@ -1,96 +1,90 @@
-//! Writes the request log on a thread of its own, so that a slow disk or pipe holds up no request.
+//! The request log: one line of JSON for each request that has ended.
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use parking_lot::Mutex;
-
-use crate::clock::timestamp;
-use crate::record::{Observer, Record};
 use dripgate_config::LogTarget;
 use dripgate_wire::request_log::Line;
 
-const FLUSH_EVERY: Duration = Duration::from_millis(200);
-/// Beyond this many bytes, lines are dropped and counted.
-const LARGEST_BACKLOG: usize = 32 << 20;
+use crate::clock::timestamp;
+use crate::log_writer::{Log, LogWriter, Sink};
+use crate::record::{Observer, Record};
+use crate::supervisor;
 
 pub struct RequestLog {
-    backlog: Mutex<Backlog>,
-    sink: Mutex<Sink>,
+    writer: LogWriter,
 }
 
-#[derive(Default)]
-struct Backlog {
-    lines: Vec<u8>,
-    dropped: u64,
-}
-
-struct Sink {
+struct RequestSink {
     target: LogTarget,
+    /// The last write failed. Only the first failure in a row is reported.
     is_failing: bool,
 }
 
 impl RequestLog {
+    /// Fails if `target` cannot be written, so that a wrong path is found at start-up.
     pub fn open(target: LogTarget) -> anyhow::Result<Arc<RequestLog>> {
-        let sink = Sink { target, is_failing: false };
-        sink.write(&[])?;
-        let log = Arc::new(RequestLog { backlog: Mutex::default(), sink: sink.into() });
-        let weak = Arc::downgrade(&log);
-        std::thread::Builder::new().name("request log".into()).spawn(move || {
-            while weak.upgrade().map(|log| log.flush()).is_some() {
-                std::thread::sleep(FLUSH_EVERY);
-            }
-        })?;
-        Ok(log)
+        append(&target, &[]).with_context(|| cannot_write(&target))?;
+        let writer = LogWriter::start(RequestSink { target, is_failing: false })?;
+        Ok(Arc::new(RequestLog { writer }))
     }
 
-    pub fn flush(&self) {
-        let mut sink = self.sink.lock();
-        let Backlog { lines, dropped } = mem::take(&mut *self.backlog.lock());
-        if dropped > 0 {
-            tracing::error!("the request log is too slow, and has lost {dropped} lines");
-        }
-        if lines.is_empty() {
-            return;
-        }
-        let outcome = sink.write(&lines);
-        if let (Err(error), false) = (&outcome, sink.is_failing) {
-            tracing::error!("{error:#}; lines are lost until it can be written");
-        }
-        sink.is_failing = outcome.is_err();
-    }
-}
-
-impl Sink {
-    /// The file is opened for each write, so it can be rotated by renaming it.
-    fn write(&self, lines: &[u8]) -> anyhow::Result<()> {
-        match &self.target {
-            LogTarget::Stdout => {
-                io::stdout().write_all(lines).context("cannot print the request log")
-            }
-            LogTarget::File(path) => File::options()
-                .create(true)
-                .append(true)
-                .open(path)
-                .and_then(|mut file| file.write_all(lines))
-                .with_context(|| format!("cannot write the request log {}", path.display())),
+    /// Waits a few seconds at most for the lines so far to be written.
+    pub async fn flush(self: Arc<Self>) {
+        if !supervisor::blocking(move || self.writer.flush()).await {
+            tracing::error!("the request log is too slow, and has lost its last lines");
         }
     }
 }
 
 impl Observer for RequestLog {
     fn ended(&self, record: &Record) {
-        let Ok(line) = serde_json::to_vec(&line_of(record)) else { return };
-        let mut backlog = self.backlog.lock();
-        if backlog.lines.len() < LARGEST_BACKLOG {
-            backlog.lines.extend(line.iter().chain(b"\n"));
-        } else {
-            backlog.dropped += 1;
+        let Ok(mut line) = serde_json::to_vec(&line_of(record)) else { return };
+        line.push(b'\n');
+        self.writer.push(&line);
+    }
+}
+
+impl Sink for RequestSink {
+    const LOG: Log = Log::Requests;
+    const THREAD_NAME: &str = "request log";
+    const LARGEST_BACKLOG: usize = 32 << 20;
+    const PAUSE: Duration = Duration::from_millis(200);
+
+    fn write(&mut self, lines: &[u8]) -> io::Result<()> {
+        let outcome = append(&self.target, lines);
+        if let Err(error) = &outcome
+            && !self.is_failing
+        {
+            let cannot_write = cannot_write(&self.target);
+            tracing::error!("{cannot_write}: {error}; lines are lost until it can be written");
         }
+        self.is_failing = outcome.is_err();
+        outcome
+    }
+
+    fn report_overflow(&mut self, lines: u64) {
+        tracing::error!("the request log is too slow, and has lost {lines} lines");
+    }
+}
+
+/// A file is opened for each write, so that it can be rotated by renaming it.
+fn append(target: &LogTarget, lines: &[u8]) -> io::Result<()> {
+    match target {
+        LogTarget::Stdout => io::stdout().write_all(lines),
+        LogTarget::File(path) => {
+            File::options().create(true).append(true).open(path)?.write_all(lines)
+        }
+    }
+}
+
+fn cannot_write(target: &LogTarget) -> String {
+    match target {
+        LogTarget::Stdout => "cannot print the request log".to_owned(),
+        LogTarget::File(path) => format!("cannot write the request log {}", path.display()),
     }
 }
 

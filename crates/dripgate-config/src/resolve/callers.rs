@@ -53,12 +53,19 @@ pub fn check_callers(config: &Config) -> Result<Vec<String>, Diagnostic> {
     for org in &config.orgs {
         all.extend(org.workspaces.iter().map(|workspace| (org, workspace)));
     }
-    if !has_keys && let Some((org, second)) = all.get(1) {
+    if !config.requires_keys
+        && let Some((org, second)) = all.get(1)
+    {
         let message =
             "there are several workspaces and no keys, so callers could not be told apart";
         return Err(path_of(org, second).error(message).help(ADD_KEYS));
     }
     let mut warnings = Vec::new();
+    if config.requires_keys && !has_keys {
+        let warning = "the last key is gone, so every caller gets 401. Add a key before a restart, \
+                       since a file that starts with none asks for none";
+        warnings.push(warning.to_owned());
+    }
     for (org, workspace) in all {
         if has_keys && workspace.keys.is_empty() {
             warnings.push(format!("{}: no keys, so no caller reaches it", path_of(org, workspace)));

@@ -16,19 +16,18 @@ use jiff::tz::TimeZone;
 use crate::diagnostic::{Diagnostic, KeyPath};
 use crate::raw::{self, Name};
 use crate::{
-    Config, ConfiguredLimits, DEFAULT_NAME, Env, LISTEN, LogTarget, MAX_WAIT, NamedLimits, Org,
-    Role, STATUS_LISTEN, STORE_LEASE, STORE_TIMEOUT, Tls, Upstream, Workspace,
+    Config, ConfiguredLimits, DEFAULT_NAME, LISTEN, LogTarget, MAX_WAIT, NamedLimits, Org, Reading,
+    Role, STATUS_LISTEN, STORE_LEASE, STORE_TIMEOUT, Secrets, Tls, Upstream, Workspace,
 };
 use callers::KeyRegistry;
 
 const DATA_DIR: &str = "dripgate-data";
 
-pub(super) fn config(
-    file: raw::File,
-    path: &Path,
-    role: Role,
-    env: Option<Env>,
-) -> Result<Config, Diagnostic> {
+pub(super) fn config(file: raw::File, path: &Path, reading: Reading) -> Result<Config, Diagnostic> {
+    let implied_role = if file.upstreams.is_empty() { Role::Emulator } else { Role::Gateway };
+    let role = reading.role.unwrap_or(implied_role);
+    // Keys and credentials are read only where there is an environment to read them from.
+    let env = (reading.secrets == Secrets::All).then_some(reading.env);
     let dir = path.parent().unwrap_or(Path::new(""));
     let listen = file.listen.map_or(LISTEN, |address| address.0);
     let status_listen = file.status_listen.map_or(STATUS_LISTEN, |address| address.0);
@@ -59,9 +58,9 @@ pub(super) fn config(
     let mut shared_state = None;
     if role == Role::Gateway
         && let Some(secret) = &file.shared_state
-        && let Some(env) = env
+        && reading.secrets != Secrets::None
     {
-        let address = secret.address(dir, env);
+        let address = secret.address(dir, reading.env);
         shared_state = Some(address.map_err(|cause| KeyPath::top("shared_state").error(cause))?);
     }
     let mut keys = KeyRegistry::new(dir, env);
@@ -76,6 +75,7 @@ pub(super) fn config(
         status_listen,
         admin_key,
         status_key,
+        requires_keys: reading.required_keys,
         tls: file.tls.map(|tls| Tls { cert: dir.join(tls.cert.0), key: dir.join(tls.key.0) }),
         data_dir: Some(dir.join(file.data_dir.map_or(DATA_DIR.into(), |path| path.0))),
         request_log: file.request_log.map(|log| match log.0.to_str() {
@@ -92,6 +92,7 @@ pub(super) fn config(
         orgs,
         warnings: resolver.warnings,
     };
+    config.requires_keys |= config.has_keys();
     // The rules on callers are about keys, so they apply only when the keys have been read.
     if env.is_some() {
         let unreachable = callers::check_callers(&config)?;

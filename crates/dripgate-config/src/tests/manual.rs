@@ -19,7 +19,8 @@ fn every_example_loads_without_a_warning() {
     for page in pages.chain([Path::new(ROOT).join("README.md")]) {
         for rest in fs::read_to_string(&page).unwrap().split("```toml").skip(1) {
             let (example, _) = rest.split_once("```").unwrap();
-            let config = Config::parse_with(example, &page, None, Some(&examples_env));
+            let reading = Reading { env: &examples_env, ..Reading::new(None, Secrets::All) };
+            let config = reading.parse(example, &page);
             let warnings = config.unwrap_or_else(|error| panic!("{error}")).warnings;
             assert!(warnings.is_empty(), "{}: {warnings:?}", page.display());
             examples += 1;

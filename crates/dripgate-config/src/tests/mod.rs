@@ -16,7 +16,7 @@ fn env(name: &str) -> Option<String> {
 }
 
 fn parse(text: &str, role: Option<Role>) -> Result<Config, ConfigError> {
-    Config::parse_with(text, Path::new(PATH), role, Some(&env))
+    Reading { env: &env, ..Reading::new(role, Secrets::All) }.parse(text, Path::new(PATH))
 }
 
 fn only_rpm(rpm: u64) -> RateLimits {

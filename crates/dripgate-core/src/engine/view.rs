@@ -42,6 +42,12 @@ impl Engine {
         self.flows.upstreams.pools[pool].view(now, self.flows.upstreams.account_of(pool))
     }
 
+    /// A scope's spend in the open period, without what other replicas have reported.
+    pub fn spent_here(&self, scope: ScopeId, period: BudgetPeriod) -> Money {
+        let budget = self.flows.scopes.scopes[scope].spend.budget(period);
+        budget.map_or(Money::ZERO, |budget| budget.spent_here())
+    }
+
     pub fn view_scope(&self, scope: ScopeId, period: BudgetPeriod) -> ScopeView {
         let scope = &self.flows.scopes.scopes[scope];
         let spent = scope.spend.budget(period).map_or(Money::ZERO, |budget| budget.spent);

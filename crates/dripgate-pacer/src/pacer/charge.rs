@@ -189,7 +189,12 @@ impl Pacer {
                 cost: price::iteration_cost(&own.catalog, &own.model, &iteration, modifiers),
                 ..UsageTotals::default()
             };
-            entries.push(UsageEntry { key, minute: now.minute(), month, totals });
+            entries.push(UsageEntry {
+                key,
+                minute: self.registry.calendar_time(now).minute(),
+                month,
+                totals,
+            });
         }
         if let Some(first) = entries.first_mut() {
             first.totals.web_searches = usage.web_searches;

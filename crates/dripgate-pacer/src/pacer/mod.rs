@@ -142,6 +142,12 @@ impl Pacer {
         self.routes.take_unsaved(&parts)
     }
 
+    /// Says how far the host's time is ahead of the calendar, as it is once the machine's clock has
+    /// been set back. Months and the minutes of usage follow the calendar.
+    pub fn set_clock_lead(&mut self, now: Time, lead: std::time::Duration) {
+        self.registry.set_clock_lead(&mut self.engine, now, lead);
+    }
+
     /// Opens the next month for `org` if the open one has ended.
     pub fn advance_calendar(&mut self, now: Time, org: ScopeId) {
         self.registry.advance_calendar(&mut self.engine, now, org);

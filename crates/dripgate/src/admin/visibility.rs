@@ -86,7 +86,7 @@ fn workspaces_visible_to(
     }
     let caller = instance.identify(keys)?;
     // In an emulator that was told of no key, each key is an organization and its own admin.
-    if instance.role == Role::Emulator && !config.has_keys() && !has_admin_key(config) {
+    if instance.role == Role::Emulator && !config.requires_keys && !has_admin_key(config) {
         Ok(vec![caller.workspace().clone()])
     } else {
         Err(ApiError::new(StatusCode::FORBIDDEN, "The Admin API takes an admin key."))

@@ -5,11 +5,14 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::Level;
 
+use super::stderr;
 use crate::service::{Options, Service, Source};
+use crate::supervisor;
 use dripgate_config::{Config, LogTarget, parse_address};
 
 /// Requests get this long to finish, which is as long as the API lets an unstreamed reply take.
@@ -50,8 +53,11 @@ impl ListenArgs {
         let prepare = move |config| self.apply(adjust(config)?);
         let (config, source) = match path {
             Some(path) => {
-                let source = Source::new(path, move |path| prepare(Config::load(path, role)?));
-                (source.load()?, Some(source))
+                let source = Source::new(path, move |path, running| match running {
+                    Some(running) => prepare(running.load_successor(path, role)?),
+                    None => prepare(Config::load(path, role)?),
+                });
+                (source.load_first()?, Some(source))
             }
             None => (prepare(fallback)?, None),
         };
@@ -67,30 +73,52 @@ impl ListenArgs {
             }
             announce(&service, &description);
 
-            signals.next().await;
-            tracing::info!("finishing the requests under way; a second signal cuts them off");
-            service
-                .stop(async { drop(tokio::time::timeout(LONGEST_DRAIN, signals.next()).await) })
-                .await;
-            Ok(())
+            tokio::select! {
+                () = signals.next() => {
+                    tracing::info!("finishing the requests under way; a second signal cuts them off");
+                }
+                _ = supervisor::failure() => {}
+            }
+            // Requests cannot be counted on to finish once a background task has died.
+            let end_of_drain = async {
+                tokio::select! {
+                    () = signals.next() => {}
+                    () = tokio::time::sleep(LONGEST_DRAIN) => {}
+                    _ = supervisor::failure() => {}
+                }
+            };
+            let stopped = service.stop(end_of_drain).await;
+            match supervisor::failure().now_or_never() {
+                Some(death) => {
+                    if let Err(error) = stopped {
+                        tracing::error!("{error:#}");
+                    }
+                    Err(death)
+                }
+                None => stopped,
+            }
         })
     }
 }
 
 fn announce(service: &Service, description: &str) {
     let mut text = format!("listening on {} ({description})\n", service.url);
-    text.extend(service.status_url.iter().map(|url| format!("status on {url}\n")));
+    if let Some(url) = &service.status_url {
+        text += &format!("status on {url}\n");
+    }
     // If the request log goes to standard output, nothing else may, so that it can be piped.
-    let _ = match service.instance.config().request_log {
-        Some(LogTarget::Stdout) => io::stderr().write_all(text.as_bytes()),
-        _ => io::stdout().write_all(text.as_bytes()),
-    };
+    if service.instance.config().request_log == Some(LogTarget::Stdout) {
+        stderr::print(&text);
+    } else {
+        // The warnings of start-up come before the line that says that it is over.
+        stderr::flush();
+        let _ = io::stdout().write_all(text.as_bytes());
+    }
 }
 
 /// Runs `work` in a process that is set up to serve, and logs from `level` up to standard error.
 pub fn run<T>(level: Level, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let log = tracing_subscriber::fmt().with_max_level(level).with_target(false);
-    let _ = log.with_writer(io::stderr).log_internal_errors(false).try_init();
+    stderr::start_logging(level)?;
     // Each open stream takes two descriptors, and the usual soft limit is 1,024.
     let most = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });

@@ -10,6 +10,7 @@ use super::daemon::{self, StopSignals};
 use super::{UsageError, print};
 use crate::demo::{Demo, SETTING};
 use crate::status::{ComparedRow, terminal};
+use crate::supervisor;
 use dripgate_config::{STATUS_LISTEN, parse_address};
 use dripgate_wire::format::hanging;
 
@@ -39,6 +40,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         print(format_args!("Dashboard: {}\n\n{}\n", demo.dashboard_url(), hanging("", SETTING)))?;
         let outcome = tokio::select! {
             () = signals.next() => Ok(()),
+            error = supervisor::failure() => Err(error),
             outcome = narrate(&demo) => outcome,
         };
         demo.stop().await;

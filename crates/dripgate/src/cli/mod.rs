@@ -14,6 +14,7 @@ mod run;
 mod serve;
 mod simulate;
 mod status;
+mod stderr;
 mod usage;
 
 use std::fmt::Display;
@@ -65,6 +66,12 @@ fn parse_upstream(origin: &str, text: &str) -> Result<Target, UsageError> {
 }
 
 pub fn main() -> ExitCode {
+    let status = run_command();
+    stderr::flush();
+    status
+}
+
+fn run_command() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Demo(args) => demo::run(args),
         Command::Run(args) => match run::run(args) {
@@ -84,7 +91,7 @@ pub fn main() -> ExitCode {
         Command::Completions(args) => completions::run(args, Command::command()),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("error: {error:#}");
+    stderr::print(&format!("error: {error:#}\n"));
     let is_usage = error.chain().any(|cause| cause.is::<ConfigError>() || cause.is::<UsageError>());
     ExitCode::from(if is_usage { 2 } else { 1 })
 }

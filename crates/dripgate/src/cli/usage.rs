@@ -24,9 +24,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let config = Config::load_without_secrets(&args.config)?;
+    let config = Config::load_for_usage(&args.config)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let report = runtime.block_on(UsageReport::read(&config, args.month, Clock::system().now()))?;
+    let report = runtime.block_on(UsageReport::read(&config, args.month, Clock::system().now()));
+    // A read that has timed out may still be running, and must not keep the command from ending.
+    runtime.shutdown_background();
+    let report = report?;
     let text = if args.json {
         serde_json::to_string_pretty(&report)? + "\n"
     } else if args.csv {

@@ -17,6 +17,7 @@ use self::client::RetryingClient;
 use self::results::DemoResults;
 use crate::service::{Options, Service};
 use crate::status::ComparedRow;
+use crate::supervisor::supervised;
 
 pub const SETTING: &str = "A chat, some agents and a batch job share an emulated Claude API that \
     allows 600,000 input tokens a minute. The same requests go to two accounts: directly, with the \
@@ -48,7 +49,8 @@ impl Demo {
         let direct = RetryingClient::new(&emulator.url, Some("direct"), results.direct.clone())?;
         let paced = RetryingClient::new(&gateway.url, None, results.paced.clone())?;
         let rounds = Arc::new(AtomicU32::new(0));
-        let traffic = tokio::spawn(send_rounds([direct, paced], rounds.clone()));
+        let traffic =
+            tokio::spawn(supervised("demo", send_rounds([direct, paced], rounds.clone())));
         Ok(Demo { emulator, gateway, results, rounds, traffic })
     }
 
@@ -69,8 +71,9 @@ impl Demo {
 
     pub async fn stop(self) {
         self.traffic.abort();
-        self.gateway.stop(async {}).await;
-        self.emulator.stop(async {}).await;
+        // The demo keeps no ledger, so stopping cannot fail.
+        let _ = self.gateway.stop(async {}).await;
+        let _ = self.emulator.stop(async {}).await;
     }
 }
 

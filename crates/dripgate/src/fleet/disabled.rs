@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use dripgate_config::Config;
+use dripgate_config::{Config, Role};
+use dripgate_core::Time;
 
 use crate::instance::Instance;
 use crate::ledger::{Period, UsageRows};
@@ -17,6 +18,10 @@ impl Membership {
     }
 
     pub async fn leave(self) {}
+}
+
+pub async fn restore_ledger(config: &Config, _role: Role, _now: Time) -> anyhow::Result<()> {
+    refuse_shared_state(config)
 }
 
 pub async fn add_usage_of_other_replicas(

@@ -1,24 +1,26 @@
 #!lua
--- One exchange between a replica and the cells of one organization; exchange.rs has its form.
+-- One exchange between a replica and the cells of one organization; exchange.rs has its form
+-- and its invariant.
 -- KEYS[1] remembers the last exchange of this run of the replica. The other keys are the cells.
 --
 -- Numbers are doubles, so a bucket's level is a pair: whole units, and sixty-millionths. A
 -- microsecond refills exactly `per_minute` of the latter, and no product here passes 2^53.
 
 local MINUTE = 60000000
-local ask = cjson.decode(ARGV[1])
+local request = cjson.decode(ARGV[1])
 local clock = redis.call('TIME')
 local now = clock[1] * 1000000 + clock[2]
 
-local last, verdicts = string.match(redis.call('GET', KEYS[1]) or '0 ', '(%d+) (%d*)')
-last = tonumber(last)
-local forgot = last < ask.after and 1 or 0
-if last > ask.number or (forgot == 1 and not ask.heals) then
+local last_number, verdicts = string.match(redis.call('GET', KEYS[1]) or '0 ', '(%d+) (%d*)')
+last_number = tonumber(last_number)
+local lost_data = last_number < request.last_answered and 1 or 0
+if last_number > request.number or (lost_data == 1 and not request.rejoins) then
   return { 1, '', {} }
 end
--- A resend changes nothing, and gets the same verdicts.
-local is_new = last < ask.number
+-- An exchange that is not new is a resend, which changes nothing and gets the same verdicts.
+local is_new = last_number < request.number
 
+-- Returns the quotient and the remainder of a division by MINUTE.
 local function divide(number)
   local rest = math.fmod(number, MINUTE)
   return (number - rest) / MINUTE, rest
@@ -28,7 +30,7 @@ local function is_below(a, b)
   return a[1] < b[1] or (a[1] == b[1] and a[2] < b[2])
 end
 
-local function cut(level, most)
+local function lower_to(level, most)
   if is_below(most, level) then
     level[1], level[2] = most[1], most[2]
   end
@@ -41,8 +43,9 @@ local function refill(level, per_minute, micros)
   level[1], level[2] = level[1] + per_minute * minutes + per_micro * rest + carry, fraction
 end
 
-local bucket, leased, kept = {}, {}, {}
-local kinds = { bucket = bucket, leased = leased, kept = kept }
+-- Each kind of cell can be read, asked whether it allows a term, added to, and written.
+local bucket, leased, durable = {}, {}, {}
+local kinds = { bucket = bucket, leased = leased, durable = durable }
 
 function bucket.read(cell, key)
   local whole, fraction, at = string.match(redis.call('GET', key) or '', '(%S+) (%d+) (%d+)')
@@ -54,12 +57,12 @@ function bucket.read(cell, key)
   local elapsed, mirror = now - at, cell.level
   cell.level = { tonumber(whole), tonumber(fraction) }
   refill(cell.level, cell.per_minute, math.max(elapsed, 0))
-  cut(cell.level, cell.capacity)
+  lower_to(cell.level, cell.capacity)
   bucket.add(cell, is_new and cell.debit or 0)
-  if ask.heals then
-    cut(cell.level, mirror)
+  if request.rejoins then
+    lower_to(cell.level, mirror)
   end
-  cell.is_changed = cell.is_changed or ask.heals or elapsed < 0
+  cell.is_changed = cell.is_changed or request.rejoins or elapsed < 0
 end
 
 function bucket.allows(cell, term)
@@ -69,7 +72,7 @@ end
 function bucket.add(cell, amount)
   if amount ~= 0 then
     cell.level[1], cell.is_changed = cell.level[1] - amount, true
-    cut(cell.level, cell.capacity)
+    lower_to(cell.level, cell.capacity)
   end
 end
 
@@ -86,7 +89,7 @@ function leased.read(cell, key)
   cell.others = 0
   for i = 1, #fields, 2 do
     local part, ends = string.match(fields[i + 1], '(%d+) (%d+)')
-    if fields[i] == ask.replica then
+    if fields[i] == request.replica then
       cell.is_listed = true
     elseif tonumber(ends) > now then
       cell.others = cell.others + part
@@ -99,21 +102,26 @@ end
 function leased.write(cell, key)
   if cell.part > 0 then
     local ends = now + cell.seconds * 1000000
-    redis.call('HSET', key, ask.replica, string.format('%d %d', cell.part, ends))
+    redis.call('HSET', key, request.replica, string.format('%d %d', cell.part, ends))
     redis.call('EXPIRE', key, cell.seconds)
   elseif cell.is_listed then
-    redis.call('HDEL', key, ask.replica)
+    redis.call('HDEL', key, request.replica)
   end
 end
 
--- A sum of parts that outlive their replicas. There may be many, so it keeps its total.
-function kept.read(cell, key)
+-- A sum of parts that outlive their replicas. There may be many parts, so the total is stored too.
+function durable.read(cell, key)
   local fields = redis.call('HMGET', key, cell.author, 'total')
   cell.stored = tonumber(fields[1]) or 0
   cell.others = (tonumber(fields[2]) or 0) - cell.stored
+  if cell.never_falls and cell.part < cell.stored then
+    -- The stored part stays. Its author counts what it has lost as if another replica had spent it.
+    cell.others = cell.others + cell.stored - cell.part
+    cell.stored = cell.part
+  end
 end
 
-function kept.write(cell, key)
+function durable.write(cell, key)
   if cell.part ~= cell.stored then
     local total = string.format('%d', math.min(cell.others + cell.part, 2 ^ 62))
     redis.call('HSET', key, cell.author, string.format('%d', cell.part), 'total', total)
@@ -122,7 +130,7 @@ function kept.write(cell, key)
 end
 
 function leased.allows(cell, term)
-  local plus = ask.cells[term.plus]
+  local plus = request.cells[term.plus]
   return cell.others + cell.part + (plus and plus.others + plus.part or 0) <= term.most
 end
 
@@ -130,39 +138,39 @@ function leased.add(cell, amount)
   cell.part = math.min(cell.part + amount, 2 ^ 62)
 end
 
-kept.allows, kept.add = leased.allows, leased.add
+durable.allows, durable.add = leased.allows, leased.add
 
 local function grant(claim)
   for _, term in ipairs(claim) do
-    local cell = ask.cells[term.cell]
+    local cell = request.cells[term.cell]
     if (term.least or term.most) and not kinds[cell.kind].allows(cell, term) then
       return '0'
     end
   end
   for _, term in ipairs(claim) do
-    local cell = ask.cells[term.cell]
+    local cell = request.cells[term.cell]
     kinds[cell.kind].add(cell, term.amount)
   end
   return '1'
 end
 
-for i, cell in ipairs(ask.cells) do
+for i, cell in ipairs(request.cells) do
   kinds[cell.kind].read(cell, KEYS[i + 1])
 end
 if is_new then
   verdicts = ''
-  for _, claim in ipairs(ask.claims) do
+  for _, claim in ipairs(request.claims) do
     verdicts = verdicts .. grant(claim)
   end
-  for i, cell in ipairs(ask.cells) do
+  for i, cell in ipairs(request.cells) do
     kinds[cell.kind].write(cell, KEYS[i + 1])
   end
-  redis.call('SET', KEYS[1], string.format('%d %s', ask.number, verdicts), 'EX', 3600)
+  redis.call('SET', KEYS[1], string.format('%d %s', request.number, verdicts), 'EX', 3600)
 end
 
 local values = {}
-for i, cell in ipairs(ask.cells) do
+for i, cell in ipairs(request.cells) do
   values[2 * i - 1] = cell.level and cell.level[1] or math.min(cell.others, 2 ^ 62)
   values[2 * i] = cell.level and cell.level[2] or 0
 end
-return { forgot, verdicts, values }
+return { lost_data, verdicts, values }

@@ -1,12 +1,28 @@
 //! Carries the engine's exchanges to `exchange.lua`, and its answers back.
+//!
+//! **Inputs.** The engine makes an [`Exchange`] for one organization: what this replica has to report
+//! about each *cell* (a bucket, or a sum to which each replica gives a part), and the *claims* of the
+//! requests that it would admit. The core's `fleet` module defines those. This file gives each cell its
+//! key and its form in the store. The script applies the reports, grants each claim whole or not at
+//! all, and returns every cell's value.
+//!
+//! **Invariant.** Each exchange takes effect at most once, and a replica finds out if one that was
+//! answered has since been lost. Exchanges are numbered, and the store remembers each run's last
+//! number with its verdicts. The same number again is a resend, which changes nothing and gets the
+//! same verdicts. A stored number below the last that was answered means that the store was emptied
+//! or has failed over. The script then does nothing until the replica rejoins with its own levels.
+//!
+//! **Constants.** Lua's numbers are doubles, so a level travels as two integers below [`EXACT`]. Each
+//! cell expires some time after its last change, when it can no longer matter, so the store needs no
+//! clean-up. `tests/fleet/differential.rs` holds the script to the engine's own decisions.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use dripgate_core::{
     BudgetPeriod, Cell, CellReport, Exchange, PARTS_PER_UNIT, PoolId, ScopeId, StoreAnswer, Term,
 };
 use serde::Serialize;
-use std::time::Duration;
 
 use super::keys::prefix;
 use super::store::{LazyScript, Script, Store};
@@ -16,7 +32,16 @@ pub static SCRIPT: LazyScript = LazyScript::new(|| Script::new(SOURCE));
 
 /// Up to this bound, Lua's numbers are exact.
 const EXACT: i128 = 1 << 53;
+/// A sum beyond [`EXACT`] is rounded, so its bound is raised by itself shifted right by this. That is
+/// 512 times the error of one rounding.
+const ROUNDING_MARGIN_BITS: u32 = 44;
 const DAY_SECONDS: u64 = 86_400;
+/// A bucket that nobody has used for a day is as good as full.
+const BUCKET_SECONDS: u64 = DAY_SECONDS;
+/// Spend must outlast the longest month.
+const SPEND_SECONDS: u64 = 40 * DAY_SECONDS;
+/// A ramp's minute must outlast the longest window, which is a day.
+const RAMP_SECONDS: u64 = DAY_SECONDS + 120;
 
 /// Who speaks to the store.
 #[derive(Clone, Debug)]
@@ -27,7 +52,7 @@ pub struct ReplicaName {
     pub run: Arc<str>,
 }
 
-/// What the engine's numbers stand for.
+/// The names under which the store knows the engine's ids.
 pub trait Names {
     /// An organization's own cells have an empty name.
     fn scope(&self, id: ScopeId) -> &str;
@@ -63,28 +88,49 @@ pub struct ScriptArgs {
 struct ScriptRequest<'a> {
     replica: &'a str,
     number: u64,
-    after: u64,
-    heals: bool,
+    last_answered: u64,
+    rejoins: bool,
     cells: Vec<ScriptCell<'a>>,
     claims: Vec<Vec<ScriptTerm>>,
 }
 
-/// Each cell is dropped `seconds` after its last change.
+/// The store drops each cell `seconds` after its last change.
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 enum ScriptCell<'a> {
-    Bucket { per_minute: u64, capacity: [i64; 2], level: [i64; 2], debit: i64, seconds: u64 },
-    Leased { part: i64, seconds: u64 },
-    Kept { part: i64, author: &'a str, seconds: u64 },
+    Bucket {
+        per_minute: u64,
+        capacity: SplitLevel,
+        level: SplitLevel,
+        debit: i64,
+        seconds: u64,
+    },
+    /// A sum whose parts lapse unless their replicas renew them.
+    Leased {
+        part: i64,
+        seconds: u64,
+    },
+    /// A sum whose parts outlive their replicas. Each is stored under the name of its `author`.
+    Durable {
+        part: i64,
+        author: &'a str,
+        never_falls: bool,
+        seconds: u64,
+    },
 }
 
-/// Cells are counted from 1.
+/// A bucket's level as whole units and the parts of a unit that are left over.
+type SplitLevel = [i64; 2];
+
+/// A [`Term`] whose cells are counted from 1, as Lua counts.
 #[derive(Serialize)]
 struct ScriptTerm {
     cell: usize,
     amount: i64,
+    /// The least that a bucket must hold.
     #[serde(skip_serializing_if = "Option::is_none")]
-    least: Option<[i64; 2]>,
+    least: Option<SplitLevel>,
+    /// The most that a sum may hold.
     #[serde(skip_serializing_if = "Option::is_none")]
     most: Option<i128>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -96,22 +142,23 @@ impl Conversation {
         Conversation { name, prefix: prefix(org), lease, last_sent: 0, last_answered: 0 }
     }
 
+    /// Gives `exchange` the next number, and puts it into the form that the script takes.
     pub fn write(&mut self, exchange: &Exchange, names: &impl Names) -> ScriptArgs {
         self.last_sent += 1;
-        let own = format!("{}:run:{}", self.prefix, self.name.run);
+        let run_key = format!("{}:run:{}", self.prefix, self.name.run);
         let keys = exchange.cells.iter().map(|&(cell, _)| self.key(cell, names));
         let terms =
             |claim: &Vec<Term>| claim.iter().map(|term| script_term(exchange, term)).collect();
-        let ask = ScriptRequest {
+        let request = ScriptRequest {
             replica: &self.name.replica,
             number: self.last_sent,
-            after: self.last_answered,
-            heals: exchange.rejoins,
+            last_answered: self.last_answered,
+            rejoins: exchange.rejoins,
             cells: exchange.cells.iter().map(|&(cell, report)| self.cell(cell, report)).collect(),
             claims: exchange.claims.iter().map(terms).collect(),
         };
-        let argument = serde_json::to_vec(&ask).unwrap_or_default();
-        ScriptArgs { keys: [own].into_iter().chain(keys).collect(), argument }
+        let argument = serde_json::to_vec(&request).unwrap_or_default();
+        ScriptArgs { keys: [run_key].into_iter().chain(keys).collect(), argument }
     }
 
     /// Sends the latest arguments, which were written for `exchange`.
@@ -128,11 +175,13 @@ impl Conversation {
             return Ok(Reply { store_lost_data, answer: None });
         }
         self.last_answered = self.last_sent;
-        let value = |((cell, _), (whole, fraction)): (&(Cell, CellReport), (i64, i64))| match cell {
-            Cell::Bucket { .. } => i128::from(whole) * PARTS_PER_UNIT + i128::from(fraction),
-            _ => whole.into(),
-        };
-        let values = exchange.cells.iter().zip(pairs).map(value).collect();
+        let mut values = Vec::with_capacity(pairs.len());
+        for ((cell, _), (whole, parts)) in exchange.cells.iter().zip(pairs) {
+            values.push(match cell {
+                Cell::Bucket { .. } => i128::from(whole) * PARTS_PER_UNIT + i128::from(parts),
+                _ => whole.into(),
+            });
+        }
         let granted = verdicts.bytes().map(|verdict| verdict == b'1').collect();
         Ok(Reply { store_lost_data, answer: Some(StoreAnswer { granted, values }) })
     }
@@ -169,15 +218,20 @@ impl Conversation {
         let ReplicaName { replica, run } = &self.name;
         match (cell, report) {
             (_, CellReport::Bucket { per_minute, capacity, level, debit }) => {
-                let (capacity, level) = (pair(capacity), pair(level));
-                ScriptCell::Bucket { per_minute, capacity, level, debit, seconds: DAY_SECONDS }
+                let capacity = split(capacity);
+                let level = split(level);
+                ScriptCell::Bucket { per_minute, capacity, level, debit, seconds: BUCKET_SECONDS }
             }
-            (Cell::Spent { .. }, CellReport::Part(part)) => {
-                ScriptCell::Kept { part, author: replica, seconds: 40 * DAY_SECONDS }
-            }
+            // A replica that reports less spend than before has a ledger that has lost some.
+            (Cell::Spent { .. }, CellReport::Part(part)) => ScriptCell::Durable {
+                part,
+                author: replica,
+                never_falls: true,
+                seconds: SPEND_SECONDS,
+            },
             // A replica's part of a ramp is in no ledger, so each of its runs has its own.
             (Cell::Ramp { .. }, CellReport::Part(part)) => {
-                ScriptCell::Kept { part, author: run, seconds: DAY_SECONDS + 120 }
+                ScriptCell::Durable { part, author: run, never_falls: false, seconds: RAMP_SECONDS }
             }
             (_, CellReport::Part(part)) => {
                 ScriptCell::Leased { part, seconds: self.lease.as_secs() }
@@ -187,19 +241,26 @@ impl Conversation {
 }
 
 fn script_term(exchange: &Exchange, &Term { cell, amount, bound, plus }: &Term) -> ScriptTerm {
-    let is_bucket = matches!(exchange.cells[cell], (Cell::Bucket { .. }, _));
-    // Where the store rounds, it must never refuse what the engine would ask for again at once.
-    let lenient = |most: i128| if most < EXACT { most } else { most + (most >> 44) };
-    ScriptTerm {
+    let mut term = ScriptTerm {
         cell: cell + 1,
         amount,
-        least: bound.filter(|_| is_bucket).map(pair),
-        most: bound.filter(|_| !is_bucket).map(lenient),
+        least: None,
+        most: None,
         plus: plus.map(|plus| plus + 1),
+    };
+    match exchange.cells[cell] {
+        (Cell::Bucket { .. }, _) => term.least = bound.map(split),
+        _ => term.most = bound.map(with_rounding_margin),
     }
+    term
 }
 
-fn pair(level: i128) -> [i64; 2] {
+/// Where the store rounds, it must never refuse what the engine would ask for again at once.
+fn with_rounding_margin(most: i128) -> i128 {
+    if most < EXACT { most } else { most + (most >> ROUNDING_MARGIN_BITS) }
+}
+
+fn split(level: i128) -> SplitLevel {
     let level = level.clamp(-EXACT / 2 * PARTS_PER_UNIT, EXACT / 2 * PARTS_PER_UNIT);
     [level.div_euclid(PARTS_PER_UNIT) as i64, level.rem_euclid(PARTS_PER_UNIT) as i64]
 }

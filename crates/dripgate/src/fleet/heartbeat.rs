@@ -14,6 +14,7 @@ use super::link::Task;
 use super::members::{self, CheckIn, LEDGER_VERSION, Members};
 use super::replica::Replica;
 
+/// An override that is set at another replica is in force here within this time.
 const PERIOD: Duration = Duration::from_millis(500);
 
 pub(super) struct Heartbeat {
@@ -22,7 +23,7 @@ pub(super) struct Heartbeat {
     /// The version of this replica's copy of the overrides.
     version: u64,
     has_checked_in: bool,
-    has_reported_twin: bool,
+    has_reported_shared_ledger: bool,
     /// Until this time, the store may not have heard from every replica.
     count_unsure_until: Instant,
 }
@@ -36,7 +37,7 @@ impl Heartbeat {
             replica,
             version,
             has_checked_in: false,
-            has_reported_twin: false,
+            has_reported_shared_ledger: false,
             count_unsure_until: Instant::now(),
         }
     }
@@ -60,6 +61,7 @@ impl Heartbeat {
         }
     }
 
+    /// Checks in once, for `lease`, and exchanges overrides with the store.
     pub async fn beat(&mut self, lease: Duration) -> anyhow::Result<()> {
         let replica = self.replica.clone();
         // These callers are taken first, so that this beat carries the changes that they wait for.
@@ -69,15 +71,18 @@ impl Heartbeat {
             name: &replica.name,
             lease,
             version: self.version,
-            all: None,
+            all_overrides: None,
             changes: &changes,
         };
         let mut members = members::check_in(&replica.store, &check_in).await?;
-        self.count(&members);
+        self.update_count(&members);
         if members.version < self.version {
             let all = own_overrides(&replica);
-            members =
-                members::check_in(&replica.store, &CheckIn { all: Some(&all), ..check_in }).await?;
+            members = members::check_in(
+                &replica.store,
+                &CheckIn { all_overrides: Some(&all), ..check_in },
+            )
+            .await?;
         }
         self.version = members.version;
         replica
@@ -85,47 +90,51 @@ impl Heartbeat {
             .lock()
             .unshared_overrides
             .retain(|key, change| changes.get(key) != Some(change));
-        if let Some(theirs) = &members.overrides {
-            self.adopt(theirs);
+        if let Some(in_store) = &members.overrides {
+            self.adopt(in_store);
         }
         Ok(())
     }
 
-    fn count(&mut self, members: &Members) {
-        match &members.previous_run {
-            None if self.has_checked_in => {
-                self.count_unsure_until = Instant::now() + self.replica.lease;
-                self.replica.store_lost_data.notify_one();
-            }
-            Some(run)
-                if self.has_checked_in
-                    && **run != *self.replica.name.run
-                    && !self.has_reported_twin =>
-            {
-                self.has_reported_twin = true;
-                tracing::error!(
-                    "another replica has a copy of this one's ledger, so their holds and spend \
-                     overwrite each other; give it an empty `data_dir`"
-                );
-            }
-            _ => {}
+    fn update_count(&mut self, members: &Members) {
+        if self.has_checked_in {
+            self.check_previous_run(members.previous_run.as_deref());
         }
         self.has_checked_in = true;
-        let known = &mut self.replica.link.lock().replicas;
+        // Too low a count would give this replica too large a share in an outage.
         let is_sure = Instant::now() >= self.count_unsure_until;
-        *known = if is_sure { members.replicas } else { members.replicas.max(*known) };
+        let mut link = self.replica.link.lock();
+        link.replicas =
+            if is_sure { members.replicas } else { members.replicas.max(link.replicas) };
+    }
+
+    /// After the first check-in, the store should name this run as the last under this replica's name.
+    fn check_previous_run(&mut self, previous_run: Option<&str>) {
+        let Some(run) = previous_run else {
+            // The store has lost its data, or this replica was silent for a whole lease.
+            self.count_unsure_until = Instant::now() + self.replica.lease;
+            self.replica.store_lost_data.notify_one();
+            return;
+        };
+        if run != &*self.replica.name.run && !self.has_reported_shared_ledger {
+            self.has_reported_shared_ledger = true;
+            tracing::error!(
+                "another replica has a copy of this one's ledger, so their holds and spend \
+                 overwrite each other; give it an empty `data_dir`"
+            );
+        }
     }
 
     /// Takes on the store's overrides, except for those that have been changed here since.
-    fn adopt(&self, theirs: &Overrides) {
+    fn adopt(&self, in_store: &Overrides) {
         let instance = &self.replica.instance;
         instance.pacer.with(|pacer, now| {
             let link = self.replica.link.lock();
             let own = pacer.registry().overrides();
             let mut changes = OverrideChanges::new();
-            for key in own.keys().chain(theirs.keys()) {
-                if own.get(key) != theirs.get(key) && !link.unshared_overrides.contains_key(key) {
-                    changes.insert(key.clone(), theirs.get(key).copied());
+            for key in own.keys().chain(in_store.keys()) {
+                if own.get(key) != in_store.get(key) && !link.unshared_overrides.contains_key(key) {
+                    changes.insert(key.clone(), in_store.get(key).copied());
                 }
             }
             pacer.apply(now, &Change::SetOverrides(&changes));

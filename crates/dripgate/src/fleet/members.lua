@@ -1,46 +1,47 @@
 #!lua
--- A replica answers the roll (KEYS[1]), and brings its copy of the overrides (KEYS[2]) in line.
--- roll.rs has the form of the call.
+-- A replica checks in: it renews its lease in the list of members (KEYS[1]), and brings its copy of
+-- the overrides and the store's (KEYS[2]) in line. members.rs has the form of the call.
 
-local ask = cjson.decode(ARGV[1])
+local request = cjson.decode(ARGV[1])
 local clock = redis.call('TIME')
 local now = clock[1] * 1000000 + clock[2]
 
-local replicas, previous = 1, ''
-local roll = redis.call('HGETALL', KEYS[1])
-for i = 1, #roll, 2 do
-  local run, ends = string.match(roll[i + 1], '(%S+) (%d+)')
+local replicas, previous_run = 1, ''
+local members = redis.call('HGETALL', KEYS[1])
+for i = 1, #members, 2 do
+  local run, ends = string.match(members[i + 1], '(%S+) (%d+)')
   if tonumber(ends) <= now then
-    redis.call('HDEL', KEYS[1], roll[i])
-  elseif roll[i] == ask.replica then
-    previous = run
+    redis.call('HDEL', KEYS[1], members[i])
+  elseif members[i] == request.replica then
+    previous_run = run
   else
     replicas = replicas + 1
   end
 end
-redis.call('HSET', KEYS[1], ask.replica, string.format('%s %d', ask.run, now + ask.lease_micros))
+redis.call('HSET', KEYS[1], request.replica, string.format('%s %d', request.run, now + request.lease_micros))
 
 local version = tonumber(redis.call('HGET', KEYS[2], 'version')) or 0
 
-local function change(figures, new_version)
-  for field, figure in pairs(figures) do
-    if figure == cjson.null then
+local function apply(changes, new_version)
+  for field, per_minute in pairs(changes) do
+    if per_minute == cjson.null then
       redis.call('HDEL', KEYS[2], field)
     else
-      redis.call('HSET', KEYS[2], field, string.format('%d', figure))
+      redis.call('HSET', KEYS[2], field, string.format('%d', per_minute))
     end
   end
   version = new_version
   redis.call('HSET', KEYS[2], 'version', string.format('%d', version))
 end
 
--- Version 1 is a copy from a ledger, which any copy that has been in the store outranks.
-if version < ask.version and ask.all ~= cjson.null then
+-- A store whose copy is older has lost data, and takes the replica's. Version 1 marks a copy from a
+-- ledger, so a copy that is in the store gets at least 2, and outranks every ledger's.
+if version < request.version and request.all_overrides ~= cjson.null then
   redis.call('DEL', KEYS[2])
-  change(ask.all, math.max(ask.version, 2))
+  apply(request.all_overrides, math.max(request.version, 2))
 end
-if version >= ask.version and next(ask.changes) then
-  change(ask.changes, math.max(version + 1, now))
+if version >= request.version and next(request.changes) then
+  apply(request.changes, math.max(version + 1, now))
 end
-local newer = version > ask.version and redis.call('HGETALL', KEYS[2]) or {}
-return { replicas, previous, version, newer }
+local newer = version > request.version and redis.call('HGETALL', KEYS[2]) or {}
+return { replicas, previous_run, version, newer }

@@ -16,6 +16,7 @@ static SCRIPT: LazyScript = LazyScript::new(|| Script::new(include_str!("members
 /// The version of overrides that were read from a ledger.
 pub(super) const LEDGER_VERSION: u64 = 1;
 
+/// What a replica tells the store at each heartbeat.
 pub(super) struct CheckIn<'a> {
     pub name: &'a ReplicaName,
     /// For how long the replica is to be counted.
@@ -23,15 +24,18 @@ pub(super) struct CheckIn<'a> {
     /// The version of the replica's copy of the overrides.
     pub version: u64,
     /// The replica's whole copy, for a store whose own is older.
-    pub all: Option<&'a Overrides>,
+    pub all_overrides: Option<&'a Overrides>,
     /// The store makes these changes only if its copy is not older than the replica's.
     pub changes: &'a OverrideChanges,
 }
 
+/// The store's answer to a check-in.
 pub(super) struct Members {
+    /// The number of replicas whose leases run, this one included.
     pub replicas: u32,
     /// The run that last checked in for this replica, unless its lease had ended.
     pub previous_run: Option<String>,
+    /// The version of the store's copy of the overrides.
     pub version: u64,
     /// The store's copy of the overrides, if it is newer than the replica's.
     pub overrides: Option<Overrides>,
@@ -43,7 +47,7 @@ pub(super) async fn check_in(store: &Store, check_in: &CheckIn<'_>) -> anyhow::R
         "run": &*check_in.name.run,
         "lease_micros": check_in.lease.as_micros(),
         "version": check_in.version,
-        "all": check_in.all.map(by_field),
+        "all_overrides": check_in.all_overrides.map(by_field),
         "changes": by_field(check_in.changes),
     });
     // No organization can have the name `*`.
@@ -51,7 +55,7 @@ pub(super) async fn check_in(store: &Store, check_in: &CheckIn<'_>) -> anyhow::R
     let (replicas, previous_run, version, fields): (u32, String, u64, Vec<(String, u64)>) =
         store.run(&SCRIPT, &keys, argument.to_string().as_bytes()).await?;
     let overrides =
-        fields.iter().filter_map(|(field, per_minute)| Some((key_of(field)?, *per_minute)));
+        fields.iter().filter_map(|(field, per_minute)| Some((parse_field(field)?, *per_minute)));
     Ok(Members {
         replicas,
         previous_run: (!previous_run.is_empty()).then_some(previous_run),
@@ -60,6 +64,7 @@ pub(super) async fn check_in(store: &Store, check_in: &CheckIn<'_>) -> anyhow::R
     })
 }
 
+/// Names each override by its field in the store. The pool comes last, since it can hold a space.
 fn by_field<T>(values: &BTreeMap<LimitKey, T>) -> BTreeMap<String, &T> {
     let field = |LimitKey { org, workspace, pool, meter }: &LimitKey| {
         format!("{org} {workspace} {} {pool}", meter.stored_name())
@@ -67,7 +72,7 @@ fn by_field<T>(values: &BTreeMap<LimitKey, T>) -> BTreeMap<String, &T> {
     values.iter().map(|(key, value)| (field(key), value)).collect()
 }
 
-fn key_of(field: &str) -> Option<LimitKey> {
+fn parse_field(field: &str) -> Option<LimitKey> {
     let mut words = field.splitn(4, ' ');
     let org = words.next()?.into();
     let workspace = words.next()?.into();

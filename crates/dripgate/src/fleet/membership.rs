@@ -1,6 +1,7 @@
 //! Joining and leaving a fleet.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use tokio::sync::Notify;
@@ -15,6 +16,12 @@ use super::replica::Replica;
 use super::store::Store;
 use super::usage::Publisher;
 use crate::instance::Instance;
+use crate::supervisor::supervised;
+
+/// Leaving takes a few calls, each within `store_timeout`, and some reads of the ledger. It gets this
+/// long beyond the time for those calls.
+const LEAVE_ALLOWANCE: Duration = Duration::from_secs(10);
+const CALLS_TO_LEAVE: u32 = 3;
 
 /// This process's place in its fleet. Dropping it ends the fleet's tasks.
 pub struct Membership {
@@ -49,12 +56,10 @@ impl Membership {
 
         let tasks = TaskTracker::new();
         sync_new_organizations(&replica, &tasks);
-        tasks.spawn(heartbeat.run());
-        tasks.spawn(follow_reloads(replica.clone(), tasks.clone()));
-        tasks.spawn(publish_usage(
-            replica.clone(),
-            Publisher::new(ledger.path.clone(), ledger.replica.clone()),
-        ));
+        tasks.spawn(supervised("heartbeat", heartbeat.run()));
+        tasks.spawn(supervised("fleet reload", follow_reloads(replica.clone(), tasks.clone())));
+        let publisher = Publisher::new(ledger.path.clone(), ledger.replica.clone());
+        tasks.spawn(supervised("usage publisher", publish_usage(replica.clone(), publisher)));
         Ok(Some(Membership { replica, tasks }))
     }
 
@@ -62,7 +67,13 @@ impl Membership {
     pub async fn leave(self) {
         self.replica.leaving.cancel();
         self.tasks.close();
-        self.tasks.wait().await;
+        let store_timeout = self.replica.instance.config().store_timeout;
+        let longest = store_timeout * CALLS_TO_LEAVE + LEAVE_ALLOWANCE;
+        if tokio::time::timeout(longest, self.tasks.wait()).await.is_err() {
+            tracing::warn!(
+                "the store may lack the latest usage until this ledger is started again"
+            );
+        }
     }
 }
 
@@ -83,7 +94,8 @@ fn sync_new_organizations(replica: &Arc<Replica>, tasks: &TaskTracker) {
         pacer.with(|pacer, _| pacer.engine_for_fleet().share(*org));
         // The first sweeps are spread out, so that thousands of organizations do not come at once.
         let first_sweep = replica.sweep_period().mul_f64(position as f64 / orgs.len() as f64);
-        tasks.spawn(OrgSync::new(replica.clone(), *org, name, wake, first_sweep).run());
+        let sync = OrgSync::new(replica.clone(), *org, name, wake, first_sweep);
+        tasks.spawn(supervised("organization sync", sync.run()));
     }
 }
 
@@ -98,8 +110,8 @@ async fn follow_reloads(replica: Arc<Replica>, tasks: TaskTracker) {
 async fn publish_usage(replica: Arc<Replica>, mut publisher: Publisher) {
     loop {
         let is_last = replica.leaving.is_cancelled();
-        if let Err(error) = publisher.publish(&replica.store, replica.instance.clock().now()).await
-        {
+        let now = replica.instance.clock().calendar_now();
+        if let Err(error) = publisher.publish(&replica.store, now).await {
             tracing::debug!("cannot publish usage: {error:#}");
         }
         if is_last {

@@ -1,4 +1,8 @@
 //! The connection to the store, and its replacement when it breaks.
+//!
+//! All calls share one connection. A call that finds it broken says so and waits, one background task
+//! dials a new one, and the call is sent again until its deadline. Connections are numbered, so that
+//! many calls which fail on the same one cause only one new dial.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -21,22 +25,36 @@ use tokio_util::task::AbortOnDropHandle;
 
 use dripgate_config::{StoreAddress, StoreLayout, StoreLogin, StoreNode};
 
+use crate::supervisor::supervised;
+
+/// A failed call waits at most this long for a new connection before it is sent again.
 const RESEND_AFTER: Duration = Duration::from_millis(50);
-const LONGEST_DIAL: Duration = Duration::from_secs(5);
-const REDIAL_AFTER: Duration = Duration::from_millis(200);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
+const PAUSE_AFTER_FAILED_DIAL: Duration = Duration::from_millis(200);
+/// The shortest time between two new connections to a single server.
+const PAUSE_AFTER_DIAL: Duration = Duration::from_millis(5);
+/// A cluster's client mends its own connections, and needs replacing only when a node falls silent.
+const PAUSE_AFTER_CLUSTER_DIAL: Duration = Duration::from_secs(1);
+/// The scripts need the `#!lua` line, which came with this major version.
+const OLDEST_VERSION: u32 = 7;
 
 pub struct Store {
     pub address: StoreAddress,
     /// The longest that a call takes, resends included. A connection that leaves a call unanswered
     /// for half of this time is replaced.
     timeout: Duration,
-    /// With its number.
-    connection: watch::Receiver<(u64, Connection)>,
+    current: watch::Receiver<NumberedConnection>,
     /// The highest number of a connection that has failed.
-    broken: watch::Sender<u64>,
-    /// Why that one cannot be replaced, for as long as it cannot.
+    last_broken: watch::Sender<u64>,
+    /// Why the broken connection cannot be replaced, for as long as it cannot.
     dial_failure: watch::Receiver<Option<RedisError>>,
-    _keeper: AbortOnDropHandle<()>,
+    _reconnect_task: AbortOnDropHandle<()>,
+}
+
+#[derive(Clone)]
+struct NumberedConnection {
+    number: u64,
+    connection: Connection,
 }
 
 #[derive(Clone)]
@@ -61,25 +79,26 @@ impl Script {
 impl Store {
     pub async fn open(address: &StoreAddress, timeout: Duration) -> anyhow::Result<Store> {
         let cannot = || format!("cannot use the `shared_state` at {address}");
-        let mut first = dial(address).await.map_err(plain).with_context(cannot)?;
-        first.inspect().await.with_context(cannot)?;
-        let ((replace, connection), (broken, failures)) =
-            (watch::channel((1, first)), watch::channel(0));
-        let (note, dial_failure) = watch::channel(None);
-        let keeper = tokio::spawn(keep_connected(address.clone(), replace, failures, note));
+        let mut first = dial(address).await.map_err(without_causes).with_context(cannot)?;
+        first.check_server().await.with_context(cannot)?;
+        let (current_sender, current) =
+            watch::channel(NumberedConnection { number: 1, connection: first });
+        let (last_broken, broken_receiver) = watch::channel(0);
+        let (failure_sender, dial_failure) = watch::channel(None);
+        let task = reconnect(address.clone(), current_sender, broken_receiver, failure_sender);
         Ok(Store {
             address: address.clone(),
             timeout,
-            connection,
-            broken,
+            current,
+            last_broken,
             dial_failure,
-            _keeper: AbortOnDropHandle::new(keeper),
+            _reconnect_task: AbortOnDropHandle::new(tokio::spawn(supervised("reconnect", task))),
         })
     }
 
-    /// The command may run more than once, and also if this fails.
+    /// Sends a command. It may run more than once, and it may have run even if this fails.
     pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> anyhow::Result<T> {
-        self.insist(command, Instant::now() + self.timeout).await.map_err(plain)
+        self.send_until(command, Instant::now() + self.timeout).await.map_err(without_causes)
     }
 
     /// As [`Store::query`], for a script with one argument.
@@ -95,32 +114,35 @@ impl Store {
             command.arg(script).arg(keys.len()).arg(keys).arg(argument);
             command
         };
-        // Loading it ahead would need every shard to be up.
-        match self.insist(&call("EVALSHA", &script.hash), deadline).await {
+        // The script is sent when it is found missing. Loading it ahead would need every shard up.
+        match self.send_until(&call("EVALSHA", &script.hash), deadline).await {
             Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-                self.insist(&call("EVAL", &script.source), deadline).await
+                self.send_until(&call("EVAL", &script.source), deadline).await
             }
             outcome => outcome,
         }
-        .map_err(plain)
+        .map_err(without_causes)
     }
 
-    async fn insist<T: FromRedisValue>(&self, command: &Cmd, deadline: Instant) -> RedisResult<T> {
-        let mut latest = self.connection.clone();
+    async fn send_until<T: FromRedisValue>(
+        &self,
+        command: &Cmd,
+        deadline: Instant,
+    ) -> RedisResult<T> {
+        let mut current = self.current.clone();
         loop {
-            let (number, mut connection) = latest.borrow_and_update().clone();
-            let asked = timeout_at(
-                deadline.min(Instant::now() + self.timeout / 2),
-                connection.query(command),
-            );
-            let error = match asked.await.unwrap_or_else(|_| Err(timed_out())) {
+            let NumberedConnection { number, mut connection } = current.borrow_and_update().clone();
+            let attempt_deadline = deadline.min(Instant::now() + self.timeout / 2);
+            let attempt = timeout_at(attempt_deadline, connection.query(command)).await;
+            let error = match attempt.unwrap_or_else(|_| Err(timed_out())) {
                 Err(error) if calls_for_another_connection(&error) => error,
                 outcome => return outcome,
             };
-            self.broken.send_modify(|broken| *broken = number.max(*broken));
-            let _ = timeout_at(deadline.min(Instant::now() + RESEND_AFTER), latest.changed()).await;
+            self.last_broken.send_modify(|last_broken| *last_broken = number.max(*last_broken));
+            let resend_at = deadline.min(Instant::now() + RESEND_AFTER);
+            let _ = timeout_at(resend_at, current.changed()).await;
             if Instant::now() >= deadline {
-                // The old connection only says "broken pipe", whatever keeps a new one away.
+                // The old connection only says "broken pipe". The dial's error says why it stays so.
                 return Err(self.dial_failure.borrow().clone().unwrap_or(error));
             }
         }
@@ -138,31 +160,37 @@ fn timed_out() -> RedisError {
     std::io::Error::new(std::io::ErrorKind::TimedOut, "no answer in time").into()
 }
 
-/// The client's errors repeat their own causes, and some of the server's end a sentence.
-fn plain(error: RedisError) -> anyhow::Error {
+/// Keeps only an error's own text, without a final stop. The client's errors repeat their causes.
+fn without_causes(error: RedisError) -> anyhow::Error {
     anyhow!("{}", error.to_string().trim_end_matches('.'))
 }
 
-/// Callers never dial, so a shard that is slow to fail holds up no other.
-async fn keep_connected(
+/// Replaces the `current` connection whenever a call reports it broken. Only this task dials, so a
+/// shard that is slow to fail holds up no call to another.
+async fn reconnect(
     address: StoreAddress,
-    replace: watch::Sender<(u64, Connection)>,
-    mut broken: watch::Receiver<u64>,
+    current: watch::Sender<NumberedConnection>,
+    mut last_broken: watch::Receiver<u64>,
     dial_failure: watch::Sender<Option<RedisError>>,
 ) {
-    // A cluster's client mends its own connections, but not one to a node that has fallen silent.
-    let rest = if matches!(address.layout, StoreLayout::Cluster) { 1_000 } else { 5 };
-    let mut number = 1;
-    while broken.wait_for(|&broken| broken == number).await.is_ok() {
-        let dialed = dial(&address).await;
-        dial_failure.send_replace(dialed.as_ref().err().cloned());
-        let Ok(connection) = dialed else {
-            sleep(REDIAL_AFTER).await;
-            continue;
-        };
-        number += 1;
-        replace.send_replace((number, connection));
-        sleep(Duration::from_millis(rest)).await;
+    let pause = match address.layout {
+        StoreLayout::Cluster => PAUSE_AFTER_CLUSTER_DIAL,
+        StoreLayout::Standalone | StoreLayout::Sentinel { .. } => PAUSE_AFTER_DIAL,
+    };
+    let mut number = current.borrow().number;
+    while last_broken.wait_for(|&broken| broken == number).await.is_ok() {
+        match dial(&address).await {
+            Ok(connection) => {
+                number += 1;
+                dial_failure.send_replace(None);
+                current.send_replace(NumberedConnection { number, connection });
+                sleep(pause).await;
+            }
+            Err(error) => {
+                dial_failure.send_replace(Some(error));
+                sleep(PAUSE_AFTER_FAILED_DIAL).await;
+            }
+        }
     }
 }
 
@@ -181,7 +209,7 @@ async fn dial(address: &StoreAddress) -> RedisResult<Connection> {
             AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         client.get_multiplexed_async_connection_with_config(&config).await.map(Connection::Single)
     };
-    timeout(LONGEST_DIAL, connect).await.unwrap_or_else(|_| Err(timed_out()))
+    timeout(DIAL_TIMEOUT, connect).await.unwrap_or_else(|_| Err(timed_out()))
 }
 
 async fn dial_cluster(address: &StoreAddress) -> RedisResult<Connection> {
@@ -250,26 +278,25 @@ impl Connection {
         }
     }
 
-    /// Names a server of the wrong kind, which would otherwise fail obscurely, or only later.
-    async fn inspect(&mut self) -> anyhow::Result<()> {
+    /// Refuses a server of the wrong kind or version, which would otherwise fail obscurely or later.
+    async fn check_server(&mut self) -> anyhow::Result<()> {
         let Connection::Single(connection) = self else { return Ok(()) };
-        let asked =
-            timeout(LONGEST_DIAL, cmd("INFO").arg("server").query_async::<InfoDict>(connection))
-                .await;
-        // Its user may not be allowed to ask.
-        let Ok(info) = asked.map_err(|_| plain(timed_out()))? else { return Ok(()) };
+        let mut command = cmd("INFO");
+        let answer = timeout(DIAL_TIMEOUT, command.arg("server").query_async(connection)).await;
+        let info: InfoDict = match answer {
+            Ok(Ok(info)) => info,
+            // The store's user may not be allowed to run INFO.
+            Ok(Err(_)) => return Ok(()),
+            Err(_) => return Err(without_causes(timed_out())),
+        };
         let mode = info.get::<String>("redis_mode").or_else(|| info.get("server_mode"));
         if let Some(mode @ ("cluster" | "sentinel")) = mode.as_deref() {
             bail!("the server runs in {mode} mode; begin the address with redis+{mode}://");
         }
         let version: String = info.get("redis_version").unwrap_or_default();
-        if version
-            .split('.')
-            .next()
-            .and_then(|major| major.parse().ok())
-            .is_some_and(|major: u32| major < 7)
-        {
-            bail!("the server has version {version}, and 7.0 or later is needed");
+        let major = version.split('.').next().and_then(|major| major.parse::<u32>().ok());
+        if major.is_some_and(|major| major < OLDEST_VERSION) {
+            bail!("the server has version {version}, and {OLDEST_VERSION}.0 or later is needed");
         }
         Ok(())
     }

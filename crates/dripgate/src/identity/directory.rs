@@ -88,7 +88,7 @@ impl Directory {
     }
 
     pub fn requires_keys(&self) -> bool {
-        !self.by_key.is_empty()
+        self.config.requires_keys
     }
 
     /// Where no keys are required, the only workspace takes every caller.

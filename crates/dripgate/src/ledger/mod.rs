@@ -1,7 +1,15 @@
-//! The ledger: usage, spend and the limits' state, in one SQLite file with one writer.
+//! The ledger: usage, spend, overrides and the limits' state, in one SQLite file.
+//!
+//! Requests add their changes to the `inbox`, and one thread, the `writer`, commits them. A reply's
+//! last byte waits for its [`Receipt`], so a caller who has a whole reply has been charged for it. That
+//! wait has a deadline: a ledger that fails or stalls raises an alert, and traffic goes on from memory.
+//!
+//! `file` opens the file and puts it back if it is deleted, `tables` has the statements that change
+//! it, and `reader` reads usage from it, also in another process.
 
 mod file;
 mod in_memory;
+mod inbox;
 mod overrides;
 mod period;
 mod reader;
@@ -11,112 +19,157 @@ mod writer;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::{Context, anyhow};
+use dripgate_config::Role;
 use dripgate_core::{SavedState, Time};
-use tokio::sync::oneshot;
-
 pub use dripgate_pacer::{
     LimitKey, Month, OverrideChanges, Overrides, Recovered, RecoveredSpend, StateKey, StateOwner,
     UsageEntry, UsageKey, UsageTotals,
 };
-pub use file::path;
-pub use in_memory::InMemoryUsage;
-pub use period::{Period, Width};
-pub use reader::{UsageRows, replica, usage};
-use writer::{Inbox, Writer};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
-use dripgate_config::Role;
+use self::file::LedgerFile;
+pub use self::file::path;
+pub use self::in_memory::InMemoryUsage;
+use self::inbox::{Batch, Inbox};
+pub use self::period::{Period, Width};
+pub use self::reader::{UsageRows, replica, usage};
+use self::writer::Writer;
+
+/// A reply waits at most this long for its commit. A healthy disk takes a few milliseconds, and a
+/// caller should not lose a whole second to a sick one.
+const COMMIT_TIMEOUT: Duration = Duration::from_millis(750);
+/// The last write gets this long, which is more than it waits for another program's lock.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Ledger {
     pub path: PathBuf,
-    /// Its name in a fleet.
+    /// The name under which a fleet's store knows this ledger's totals.
     pub replica: Arc<str>,
     inbox: Arc<Inbox>,
 }
 
-/// Proof that entries will survive the death of the process.
-#[derive(Debug, Default)]
+/// The means to wait until a change will survive the death of the process.
+#[derive(Default)]
 #[must_use = "a reply's last byte waits for its receipt"]
 pub struct Receipt {
-    ledger: Option<oneshot::Receiver<()>>,
+    ledger: Option<PendingCommit>,
     store: Option<oneshot::Receiver<()>>,
 }
 
-impl From<oneshot::Receiver<()>> for Receipt {
-    fn from(commit: oneshot::Receiver<()>) -> Receipt {
-        Receipt { ledger: Some(commit), store: None }
-    }
+struct PendingCommit {
+    /// Ends once the writer has tried the commit, whether or not it succeeded.
+    tried: oneshot::Receiver<()>,
+    inbox: Arc<Inbox>,
 }
 
 impl Receipt {
-    /// Makes the receipt also wait for a call to a fleet's store.
+    /// Makes the receipt also wait for a call to a fleet's store, which `store_timeout` bounds.
     pub fn and_store(self, store: Option<oneshot::Receiver<()>>) -> Receipt {
         Receipt { store, ..self }
     }
 
-    /// Also ends if the commit fails: a full disk must not stop traffic.
+    /// Also ends if the commit fails or takes too long, because a sick disk must not stop traffic.
     pub async fn committed(self) {
-        for commit in [self.ledger, self.store].into_iter().flatten() {
-            let _ = commit.await;
+        if let Some(commit) = self.ledger
+            && timeout(COMMIT_TIMEOUT, commit.tried).await.is_err()
+        {
+            commit.inbox.note_failure(format!("a write has taken over {COMMIT_TIMEOUT:?}"));
+        }
+        if let Some(store_call) = self.store {
+            let _ = store_call.await;
         }
     }
 }
 
 impl Ledger {
     /// Opens or creates the ledger in `dir`. A file that cannot be used is left as it is.
-    pub fn open(dir: &Path, role: Role, now: Time) -> anyhow::Result<(Ledger, Recovered)> {
-        let (file, past) = file::open(dir, role, now)?;
-        let (path, replica) = (file.path.clone(), file.replica.clone());
-        Ok((Ledger { path, replica, inbox: Writer::start(file)? }, past))
+    pub fn open(dir: &Path, role: Role) -> anyhow::Result<(Ledger, Recovered)> {
+        let (file, recovered) = LedgerFile::open(&path(dir, role))?;
+        let ledger = Ledger {
+            path: file.path.clone(),
+            replica: file.replica.clone(),
+            inbox: Arc::new(Inbox::new(file.path.clone())),
+        };
+        Writer::start(file, ledger.inbox.clone())?;
+        Ok((ledger, recovered))
     }
 
-    /// `is_busy` says that other requests are in flight, whose entries are worth gathering.
-    pub fn record(&self, entries: impl IntoIterator<Item = UsageEntry>, is_busy: bool) -> Receipt {
-        let (commit, receipt) = oneshot::channel();
-        self.inbox.post(|batch| {
-            batch.entries.extend(entries);
-            batch.is_busy |= is_busy;
-            batch.receipts.push(commit);
-        });
-        receipt.into()
+    /// `others_in_flight` says that more entries will follow soon, which are worth gathering.
+    pub fn record(
+        &self,
+        entries: impl IntoIterator<Item = UsageEntry>,
+        others_in_flight: bool,
+    ) -> Receipt {
+        self.post_with_receipt(|batch| {
+            for entry in entries {
+                batch.changes.add_usage(entry);
+            }
+            batch.expects_more |= others_in_flight;
+        })
     }
 
-    /// Stores `state`, rolls usage up and syncs the file to disk. To be called each second.
-    pub fn save(&self, now: Time, state: Vec<(StateKey, SavedState)>) {
+    /// Stores `state`, rolls usage up and syncs the file to disk. It is called each second. What is
+    /// too old at `prune_at` is deleted.
+    pub fn save(&self, state: Vec<(StateKey, SavedState)>, prune_at: Option<Time>) {
         self.inbox.post(|batch| {
-            batch.state.extend(state);
-            batch.sync_at = Some(now);
+            batch.changes.state.extend(state);
+            batch.syncs = true;
+            batch.prune_at = prune_at;
         });
     }
 
     pub fn set_overrides(&self, changes: OverrideChanges) -> Receipt {
-        let (commit, receipt) = oneshot::channel();
-        self.inbox.post(|batch| {
-            batch.overrides.extend(changes);
-            batch.receipts.push(commit);
-        });
-        receipt.into()
+        self.post_with_receipt(|batch| batch.changes.overrides.extend(changes))
     }
 
     /// Removes all that is known of an organization.
     pub fn forget(&self, org: Arc<str>) -> Receipt {
-        let (commit, receipt) = oneshot::channel();
-        self.inbox.post(|batch| {
-            batch.forget(org);
-            batch.receipts.push(commit);
-        });
-        receipt.into()
+        self.post_with_receipt(|batch| batch.changes.forget(org))
     }
 
-    /// Why writing fails, for as long as it does.
-    pub fn failure(&self) -> Option<String> {
-        self.inbox.failure()
+    /// What an operator should know of the ledger now, if anything is or has lately been wrong.
+    pub fn alert(&self) -> Option<String> {
+        self.inbox.alert()
     }
 
-    /// Writes what is left and lets go of the file.
-    pub async fn close(&self) {
-        let (closed, receipt) = oneshot::channel();
+    /// Writes what is left and lets go of the file. Fails if usage or overrides are lost.
+    pub async fn close(&self) -> anyhow::Result<()> {
+        let (closed, outcome) = oneshot::channel();
         self.inbox.post(|batch| batch.closing = Some(closed));
-        let _ = receipt.await;
+        let outcome = match timeout(CLOSE_TIMEOUT, outcome).await {
+            Ok(Ok(outcome)) => outcome,
+            Ok(Err(_)) => Err(anyhow!("its writer has stopped")),
+            Err(_) => Err(anyhow!("a write has taken over {CLOSE_TIMEOUT:?}")),
+        };
+        outcome.with_context(|| format!("cannot finish the ledger {}", self.path.display()))
     }
+
+    fn post_with_receipt(&self, add: impl FnOnce(&mut Batch)) -> Receipt {
+        // A ledger that fails is tried again each second, and nobody waits for it meanwhile.
+        if self.inbox.is_failing() {
+            self.inbox.post(add);
+            return Receipt::default();
+        }
+        let (sender, tried) = oneshot::channel();
+        self.inbox.post(|batch| {
+            add(batch);
+            batch.receipts.push(sender);
+        });
+        Receipt { ledger: Some(PendingCommit { tried, inbox: self.inbox.clone() }), store: None }
+    }
+}
+
+/// Raises the totals in the ledger at `path` to at least those of `usage`. The ledger must not be open.
+pub fn raise_usage(path: &Path, usage: &[(Period, UsageRows)]) -> anyhow::Result<()> {
+    let (mut file, _) = LedgerFile::open(path)?;
+    let transaction = file.connection.transaction()?;
+    tables::roll_up(&transaction)?;
+    for (period, rows) in usage {
+        tables::raise_usage(&transaction, period, rows)?;
+    }
+    Ok(transaction.commit()?)
 }

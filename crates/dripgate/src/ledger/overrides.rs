@@ -6,30 +6,36 @@ use rusqlite::{Connection, Result, params};
 
 use super::tables::integer;
 
-pub(super) fn write(db: &Connection, key: &LimitKey, figure: Option<u64>) -> Result<()> {
-    let (org, workspace, pool) = (&*key.org, &*key.workspace, &*key.pool);
+/// Sets an override, or removes it if there is no `per_minute`.
+pub(super) fn write(db: &Connection, key: &LimitKey, per_minute: Option<u64>) -> Result<()> {
     let meter = key.meter.stored_name();
-    let written = match figure {
-        Some(figure) => db.execute(
+    match per_minute {
+        Some(per_minute) => db.execute(
             "REPLACE INTO overrides VALUES (?, ?, ?, ?, ?)",
-            params![org, workspace, pool, meter, integer(figure)],
-        ),
+            params![key.org, key.workspace, key.pool, meter, integer(per_minute)],
+        )?,
         None => db.execute(
             "DELETE FROM overrides WHERE (org, workspace, pool, meter) = (?, ?, ?, ?)",
-            [org, workspace, pool, meter],
-        ),
+            params![key.org, key.workspace, key.pool, meter],
+        )?,
     };
-    written.map(drop)
+    Ok(())
 }
 
 pub(super) fn read(db: &Connection) -> Result<Overrides> {
     let mut overrides = Overrides::new();
-    let mut rows =
+    let mut statement =
         db.prepare("SELECT org, workspace, pool, per_minute FROM overrides WHERE meter = ?")?;
     for meter in Meter::ALL {
-        for row in rows.query([meter.stored_name()])?.mapped(|row| row.try_into()) {
-            let (org, workspace, pool, figure): (_, _, _, i64) = row?;
-            overrides.insert(LimitKey { org, workspace, pool, meter }, figure.unsigned_abs());
+        let mut rows = statement.query([meter.stored_name()])?;
+        while let Some(row) = rows.next()? {
+            let key = LimitKey {
+                org: row.get("org")?,
+                workspace: row.get("workspace")?,
+                pool: row.get("pool")?,
+                meter,
+            };
+            overrides.insert(key, row.get::<_, i64>("per_minute")?.unsigned_abs());
         }
     }
     Ok(overrides)

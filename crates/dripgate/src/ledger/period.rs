@@ -7,7 +7,7 @@ use dripgate_core::Time;
 
 use super::Month;
 
-/// The width of a roll-up. Its buckets follow UTC.
+/// The width of the buckets in which usage is summed. They follow UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Width {
     Minute,
@@ -27,12 +27,20 @@ impl Width {
     pub const ALL: [Width; 3] = [Width::Minute, Width::Hour, Width::Day];
 
     pub fn seconds(self) -> u32 {
-        [60, 3_600, 86_400][self as usize]
+        match self {
+            Width::Minute => 60,
+            Width::Hour => 3_600,
+            Width::Day => 86_400,
+        }
     }
 
-    /// Months are kept for good.
+    /// For how many days buckets of this width are kept. Totals by month are never deleted.
     pub fn days_kept(self) -> u32 {
-        [2, 35, 800][self as usize]
+        match self {
+            Width::Minute => 2,
+            Width::Hour => 35,
+            Width::Day => 800,
+        }
     }
 
     pub fn span(self) -> Duration {

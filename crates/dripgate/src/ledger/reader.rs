@@ -1,79 +1,105 @@
 //! Reads usage from a ledger, also while another process writes it.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::anyhow;
 use dripgate_core::{Money, Time, Tokens};
-use rusqlite::{Connection, Row, params};
+use rusqlite::{Connection, Row, named_params};
 
-use super::tables::integer;
+use super::tables::{MONTH_WIDTH, integer};
 use super::{Period, UsageKey, UsageTotals, file, tables};
 
-/// By the start of the bucket, which for a month is [`Time::EPOCH`], and by account.
+/// The largest report takes about a second, so only a disk that hangs takes this long.
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Totals by the start of their bucket and by who used which model. A month's rows all start at
+/// [`Time::EPOCH`].
 pub type UsageRows = BTreeMap<(Time, UsageKey), UsageTotals>;
 
-/// One statement sees one moment, so nothing is missed or seen twice while `recent` is folded.
+/// One statement sees one moment, so nothing is missed or seen twice while `recent` is rolled up.
 const QUERY: &str = "
-    SELECT start, workspace, model, requests, input, cache_write, cache_write_1h, cache_read,
-           output, web_searches, cost, org
-    FROM usage WHERE width = ?1 AND start >= ?2 AND start < ?3 AND org = ifnull(?4, org)
+    SELECT start, org, workspace, model, requests, input, cache_write, cache_write_1h, cache_read,
+           output, web_searches, cost
+    FROM usage WHERE width = :width AND start >= :from AND start < :to AND org = ifnull(:org, org)
     UNION ALL
-    SELECT iif(?1 = 0, month, second - second % ?1) AS start, workspace, model, requests, input,
-           cache_write, cache_write_1h, cache_read, output, web_searches, cost, org
-    FROM recent WHERE start >= ?2 AND start < ?3 AND org = ifnull(?4, org)";
+    SELECT iif(:width = 0, month, second - second % :width) AS start, org, workspace, model,
+           requests, input, cache_write, cache_write_1h, cache_read, output, web_searches, cost
+    FROM recent WHERE start >= :from AND start < :to AND org = ifnull(:org, org)";
 
-/// The name in a fleet of the ledger at `path`.
+/// The name under which a fleet's store knows the ledger at `path`.
 pub async fn replica(path: PathBuf) -> anyhow::Result<Arc<str>> {
-    tokio::task::spawn_blocking(move || Ok(tables::replica(&file::open_to_read(&path)?)?)).await?
+    read(path, tables::replica).await
 }
 
-/// What the ledger at `path` has, of one organization or of all.
+/// The usage in the ledger at `path`, of one organization or of all.
 pub async fn usage(
     path: PathBuf,
     org: Option<String>,
     period: Period,
 ) -> anyhow::Result<UsageRows> {
-    tokio::task::spawn_blocking(move || read(&path, org.as_deref(), &period)).await?
+    read(path, move |db| select(db, org.as_deref(), &period)).await
 }
 
-fn read(path: &Path, org: Option<&str>, period: &Period) -> anyhow::Result<UsageRows> {
-    select(&file::open_to_read(path)?, org, period).map_err(|error| file::damaged(path, error))
+/// Runs `query` on a connection of its own, off the threads that carry traffic.
+async fn read<T: Send + 'static>(
+    path: PathBuf,
+    query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+) -> anyhow::Result<T> {
+    let too_slow = anyhow!("the ledger {} was not read in {READ_TIMEOUT:?}", path.display());
+    let reading = tokio::task::spawn_blocking(move || {
+        query(&file::open_to_read(&path)?).map_err(|error| file::damaged(&path, error))
+    });
+    tokio::time::timeout(READ_TIMEOUT, reading).await.map_err(|_| too_slow)??
 }
 
 fn select(db: &Connection, org: Option<&str>, period: &Period) -> rusqlite::Result<UsageRows> {
-    let (width, from, to) = match period {
+    let (width, starts) = match period {
         Period::Buckets(width, range) => {
-            (width.seconds(), range.start.as_secs(), range.end.as_secs())
+            (width.seconds(), range.start.as_secs()..range.end.as_secs())
         }
-        Period::Month(month) => (0, month.0.into(), u64::from(month.0) + 1),
+        Period::Month(month) => (MONTH_WIDTH, u64::from(month.0)..u64::from(month.0) + 1),
     };
     let mut statement = db.prepare(QUERY)?;
-    let mut rows = statement.query(params![width, integer(from), integer(to), org])?;
+    let mut rows = statement.query(named_params! {
+        ":width": width,
+        ":from": integer(starts.start),
+        ":to": integer(starts.end),
+        ":org": org,
+    })?;
     let mut usage = UsageRows::new();
     while let Some(row) = rows.next()? {
-        let start = if width == 0 { Time::EPOCH } else { Time::from_secs(count(row, 0)?) };
-        let account = UsageKey { org: row.get(11)?, workspace: row.get(1)?, model: row.get(2)? };
-        *usage.entry((start, account)).or_default() += counts(row)?;
+        let start = match period {
+            Period::Buckets(..) => Time::from_secs(count(row, "start")?),
+            Period::Month(_) => Time::EPOCH,
+        };
+        let key = UsageKey {
+            org: row.get("org")?,
+            workspace: row.get("workspace")?,
+            model: row.get("model")?,
+        };
+        *usage.entry((start, key)).or_default() += totals(row)?;
     }
     Ok(usage)
 }
 
-fn counts(row: &Row) -> rusqlite::Result<UsageTotals> {
+fn totals(row: &Row) -> rusqlite::Result<UsageTotals> {
     Ok(UsageTotals {
-        requests: count(row, 3)?,
+        requests: count(row, "requests")?,
         tokens: Tokens {
-            input: count(row, 4)?,
-            cache_write: count(row, 5)?,
-            cache_read: count(row, 7)?,
-            output: count(row, 8)?,
+            input: count(row, "input")?,
+            cache_write: count(row, "cache_write")?,
+            cache_read: count(row, "cache_read")?,
+            output: count(row, "output")?,
         },
-        write_1h: count(row, 6)?,
-        web_searches: count(row, 9)?,
-        cost: Money::from_nanos(count(row, 10)?),
+        write_1h: count(row, "cache_write_1h")?,
+        web_searches: count(row, "web_searches")?,
+        cost: Money::from_nanos(count(row, "cost")?),
     })
 }
 
-fn count(row: &Row, column: usize) -> rusqlite::Result<u64> {
+fn count(row: &Row, column: &str) -> rusqlite::Result<u64> {
     row.get(column).map(i64::unsigned_abs)
 }

@@ -1,6 +1,6 @@
 -- Version 1 of the ledger. A request's usage is in `recent` or in `usage`, never in both.
 
--- Appending here is the one write that a reply waits for. Each second, it is folded into `usage`.
+-- Appending here is the one write that a reply waits for. Each second, it is rolled up into `usage`.
 CREATE TABLE recent (
     second INTEGER NOT NULL, -- the start of its minute, in Unix time
     month INTEGER NOT NULL, -- YYYYMM in the organization's time zone

@@ -25,11 +25,12 @@ pub(super) fn owner_of_columns(kind: &str, workspace: &str) -> StateOwner {
 #[derive(Deserialize, Serialize)]
 pub(super) struct StoredState {
     at_micros: u64,
-    /// Requests, input, output, and input with cache reads.
+    /// The buckets of requests, input, output, and input with cache reads, in that order.
     buckets: [Option<StoredBucket>; 4],
+    /// Each pair of a ramp is the number of a clock minute and the tokens used in it.
     input_ramp: Vec<(u64, u64)>,
     output_ramp: Vec<(u64, u64)>,
-    /// The step, and since when in microseconds.
+    /// The launch step that has been reached, and the time of that in microseconds.
     launch: Option<(usize, u64)>,
 }
 
@@ -47,7 +48,7 @@ impl From<&SavedState> for StoredState {
             capacity,
             level,
         };
-        let pairs = |ramp: &[MinuteUse]| ramp.iter().map(|past| (past.minute, past.used)).collect();
+        let pairs = |ramp: &[MinuteUse]| ramp.iter().map(|each| (each.minute, each.used)).collect();
         StoredState {
             at_micros: state.at.as_micros(),
             buckets: Meter::ALL.map(|meter| state.buckets[meter].map(stored)),

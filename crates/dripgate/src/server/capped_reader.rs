@@ -19,6 +19,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::io::poll_read_buf;
 
 /// This is one byte short of hyper's first buffer, whose size of 8 KiB is not part of its API.
+/// A test below fails if a later hyper grows its buffer all the same.
 const MAX_READ: usize = (8 << 10) - 1;
 /// One system call fetches at most this much of a long request. It is a whole number of capped
 /// reads, so a full buffer ends with a full read, and reading ahead goes on.
@@ -98,9 +99,54 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for CappedReader<S> {
 
 #[cfg(test)]
 mod tests {
+    use std::convert::Infallible;
+
+    use http_body_util::BodyExt;
+    use hyper::body::Incoming;
+    use hyper::server::conn::http1;
+    use hyper::service::service_fn;
+    use hyper_util::rt::TokioIo;
     use tokio::io::AsyncReadExt;
 
     use super::*;
+
+    /// Notes the most room that hyper offers for a read, which is the size of its buffer.
+    struct RoomGauge<'a, S> {
+        socket: S,
+        most_room: &'a mut usize,
+    }
+
+    impl<S: AsyncRead + Unpin> AsyncRead for RoomGauge<'_, S> {
+        fn poll_read(
+            mut self: Pin<&mut Self>,
+            cx: &mut Context<'_>,
+            out: &mut ReadBuf<'_>,
+        ) -> Poll<io::Result<()>> {
+            *self.most_room = out.remaining().max(*self.most_room);
+            Pin::new(&mut self.socket).poll_read(cx, out)
+        }
+    }
+
+    /// Has hyper serve the one request that `socket` holds.
+    async fn largest_buffer(socket: impl AsyncRead + Unpin) -> usize {
+        let mut most_room = 0;
+        let gauge = RoomGauge { socket, most_room: &mut most_room };
+        let service = service_fn(|request: http::Request<Incoming>| async {
+            request.into_body().collect().await.unwrap();
+            Ok::<_, Infallible>(http::Response::new(String::new()))
+        });
+        let socket = TokioIo::new(tokio::io::join(gauge, tokio::io::sink()));
+        http1::Builder::new().half_close(true).serve_connection(socket, service).await.unwrap();
+        most_room
+    }
+
+    #[tokio::test]
+    async fn hyper_keeps_its_buffer_small_through_a_long_request() {
+        let body = "x".repeat(1 << 20);
+        let request = format!("POST / HTTP/1.1\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+        assert!(largest_buffer(request.as_bytes()).await > 64 << 10);
+        assert!(largest_buffer(CappedReader::new(request.as_bytes())).await <= 8 << 10);
+    }
 
     #[tokio::test]
     async fn hands_on_every_byte_in_capped_reads_and_keeps_no_memory() {

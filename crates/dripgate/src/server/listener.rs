@@ -27,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::capped_reader::CappedReader;
 use super::{Request, Response, Upload, reply};
+use crate::supervisor::supervised;
 use dripgate_config::Tls;
 
 /// This many connections leave room for a full queue with 10,000 streams beside it.
@@ -85,13 +86,13 @@ impl Listener {
         let abandoned = CancellationToken::new();
         let drain = draining.clone();
         let abandon = abandoned.clone();
-        let task = tokio::spawn(async move {
+        let task = tokio::spawn(supervised("listener", async move {
             let mut connections = JoinSet::new();
             drain.run_until_cancelled(self.accept(handler, &drain, &mut connections)).await;
             let finished = async { while connections.join_next().await.is_some() {} };
             abandon.run_until_cancelled(finished).await;
             connections.shutdown().await;
-        });
+        }));
         Server { draining, abandoned, task }
     }
 

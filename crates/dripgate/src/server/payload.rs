@@ -1,5 +1,6 @@
 //! A request's body in memory, within bounds on its size, its time and the memory of all of them.
 
+use std::collections::TryReserveError;
 use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -21,9 +22,6 @@ const MIB: usize = 1 << 20;
 const MAX_TOTAL_BYTES: usize = 1024 * MIB;
 /// One workspace may hold less than the total, so that a flood from it leaves room for the others.
 const MAX_WORKSPACE_BYTES: usize = 768 * MIB;
-/// No more than this is allocated for a declared length before its bytes have come, because
-/// declaring costs a caller nothing.
-const MAX_PREALLOCATION: usize = 4 * MIB;
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 const UPLOAD_TIMEOUT: Duration = Duration::from_mins(10);
 /// Work on a larger body would hold up the other requests of its thread, so it is moved to another.
@@ -94,7 +92,8 @@ async fn receive(mut upload: Upload, budget: &BodyBudget) -> Result<Bytes, ApiEr
     if declared_length > MAX_BODY_BYTES {
         return Err(too_large(None));
     }
-    let mut buffer = Buffer::new(budget, declared_length.min(MAX_PREALLOCATION));
+    let longest = if declared_length > 0 { declared_length } else { MAX_BODY_BYTES };
+    let mut buffer = Buffer::new(budget, longest);
     let deadline = Instant::now() + UPLOAD_TIMEOUT;
     while !upload.is_finished() {
         let chunk = timeout_at(deadline.min(Instant::now() + STALL_TIMEOUT), upload.chunk()).await;
@@ -119,7 +118,7 @@ fn decompress(
     } else {
         Box::new(ZlibDecoder::new(compressed))
     };
-    let mut buffer = Buffer::new(budget, 0);
+    let mut buffer = Buffer::new(budget, MAX_BODY_BYTES);
     let mut piece = vec![0; 64 << 10];
     loop {
         let length = decoder.read(&mut piece).map_err(|error| {
@@ -136,13 +135,15 @@ fn decompress(
 /// Bytes that count against the memory for bodies for as long as they exist.
 struct Buffer {
     bytes: Vec<u8>,
+    /// The body will be no longer than this, so no more is ever allocated.
+    longest: usize,
     counted: usize,
     budget: BodyBudget,
 }
 
 impl Buffer {
-    fn new(budget: &BodyBudget, capacity: usize) -> Buffer {
-        Buffer { bytes: Vec::with_capacity(capacity), counted: 0, budget: budget.clone() }
+    fn new(budget: &BodyBudget, longest: usize) -> Buffer {
+        Buffer { bytes: Vec::new(), longest, counted: 0, budget: budget.clone() }
     }
 
     /// Appends `chunk`, unless that breaks a bound. `code` goes into the error for a body that is
@@ -156,12 +157,23 @@ impl Buffer {
             return Err(too_large(code));
         }
         let has_room = own <= MAX_WORKSPACE_BYTES && all <= MAX_TOTAL_BYTES;
-        if !has_room || self.bytes.try_reserve(chunk.len()).is_err() {
+        if !has_room || self.make_room(chunk.len()).is_err() {
             let message = "dripgate has no memory left for request bodies. Try again later.";
             return Err(ApiError { message: message.into(), ..ApiError::overloaded() });
         }
         self.bytes.extend_from_slice(chunk);
         Ok(())
+    }
+
+    /// Allocates at most twice what has come. Declaring a length costs a caller nothing, so the
+    /// declared length only ever lowers an allocation.
+    fn make_room(&mut self, more: usize) -> Result<(), TryReserveError> {
+        let needed = self.bytes.len() + more;
+        if needed <= self.bytes.capacity() {
+            return Ok(());
+        }
+        let capacity = (2 * needed).min(self.longest).max(needed);
+        self.bytes.try_reserve_exact(capacity - self.bytes.len())
     }
 }
 

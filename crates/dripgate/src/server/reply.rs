@@ -13,6 +13,7 @@ use http_body_util::{BodyExt, Either, Full, StreamBody};
 use hyper::body::Frame;
 use rand::distr::{Alphanumeric, SampleString};
 use serde::Serialize;
+use serde_json::ser::{Formatter, Serializer};
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("request-id");
 
@@ -54,9 +55,26 @@ pub fn typed(status: StatusCode, content_type: &'static str, body: Body) -> Resp
 }
 
 pub fn json(value: &impl Serialize) -> Response {
+    let mut body = Vec::new();
     // Our own types always serialize.
-    let body = serde_json::to_vec(value).unwrap_or_default();
+    let _ = value.serialize(&mut Serializer::with_formatter(&mut body, EscapeAllControls));
     typed(StatusCode::OK, "application/json", whole(body))
+}
+
+/// JSON lets DEL and the C1 controls stand raw in a string, and a terminal acts on them.
+struct EscapeAllControls;
+
+impl Formatter for EscapeAllControls {
+    fn write_string_fragment<W>(&mut self, out: &mut W, mut text: &str) -> io::Result<()>
+    where
+        W: ?Sized + io::Write,
+    {
+        while let Some((at, control)) = text.char_indices().find(|(_, each)| each.is_control()) {
+            write!(out, "{}\\u{:04x}", &text[..at], u32::from(control))?;
+            text = &text[at + control.len_utf8()..];
+        }
+        out.write_all(text.as_bytes())
+    }
 }
 
 /// Renders an error in the default protocol, with its advice on retrying.

@@ -13,20 +13,21 @@ pub use self::reload::Source;
 use crate::admin;
 use crate::clock::Clock;
 use crate::emulator::Emulator;
-use crate::fleet::Membership;
+use crate::fleet::{self, Membership};
 use crate::gateway::Gateway;
 use crate::instance::Instance;
 use crate::record::Observer;
 use crate::request_log::RequestLog;
 use crate::server::{Listener, Request, Response, Server};
 use crate::status::{Intake, Status};
+use crate::supervisor::supervised;
 use crate::transport::Transport;
 use dripgate_config::{Config, Role};
 
 pub struct Options {
     pub role: Role,
     pub clock: Clock,
-    /// For the emulator's answers.
+    /// The seed of the emulator's made-up answers.
     pub seed: u64,
     pub observers: Vec<Arc<dyn Observer>>,
     /// Whether to open the status listener.
@@ -74,12 +75,17 @@ impl Service {
         let Options { role, clock, seed, mut observers, with_status } = options;
         crate::credentials::verify(&config).await?;
         let listener = Listener::bind(config.listen, config.tls.as_ref())?;
-        let status_listener = with_status.then(|| bind_status(&config)).transpose()?;
+        let status_listener = if with_status { Some(bind_status(&config)?) } else { None };
         let request_log = config.request_log.clone().map(RequestLog::open).transpose()?;
-        observers.extend(request_log.clone().map(|log| log as Arc<dyn Observer>));
+        if let Some(log) = &request_log {
+            observers.push(log.clone());
+        }
         let intake = Arc::new(Intake::default());
-        observers.extend(with_status.then(|| intake.clone() as Arc<dyn Observer>));
+        if with_status {
+            observers.push(intake.clone());
+        }
 
+        fleet::restore_ledger(&config, role, clock.now()).await?;
         let instance = Instance::open(config, role, clock, observers)?;
         let membership = Membership::join(&instance).await?;
         let status = Arc::new(Status::new(instance.clone(), intake, listener.url()));
@@ -92,15 +98,16 @@ impl Service {
         });
         let mut tasks = JoinSet::new();
         let timer = instance.clone();
-        tasks.spawn(async move { timer.pacer.run_timer().await });
+        tasks.spawn(supervised("timer", async move { timer.pacer.run_timer().await }));
         let saver = instance.clone();
-        tasks.spawn(async move { saver.keep_saving().await });
+        tasks.spawn(supervised("saver", async move { saver.keep_saving().await }));
         admin::upstream::learn_limits(instance.clone(), &mut tasks).await;
         if with_status {
-            tasks.spawn(status.clone().watch());
+            tasks.spawn(supervised("monitor", status.clone().watch()));
         }
 
-        let (pages, api_instance) = (status.clone(), instance.clone());
+        let pages = status.clone();
+        let api_instance = instance.clone();
         Ok(Service {
             url: listener.url(),
             status_url: status_listener.as_ref().map(Listener::url),
@@ -118,25 +125,27 @@ impl Service {
 
     /// Reloads the configuration on SIGHUP and whenever its file changes.
     pub fn follow(&mut self, source: Source) -> anyhow::Result<()> {
-        self.tasks.spawn(reload::follow(self.instance.clone(), source)?);
+        self.tasks.spawn(supervised("reload", reload::follow(self.instance.clone(), source)?));
         Ok(())
     }
 
     /// Lets the requests under way finish, unless `deadline` ends first, and saves everything.
-    pub async fn stop(mut self, deadline: impl Future<Output = ()>) {
+    /// Fails if some usage could not be saved.
+    pub async fn stop(mut self, deadline: impl Future<Output = ()>) -> anyhow::Result<()> {
         self.status.begin_draining();
         self.api_server.drain(deadline).await;
         if let Some(server) = self.status_server {
             server.drain(async {}).await;
         }
         self.tasks.shutdown().await;
-        self.instance.close().await;
+        let saved = self.instance.close().await;
         if let Some(membership) = self.membership {
             membership.leave().await;
         }
-        if let Some(log) = &self.request_log {
-            log.flush();
+        if let Some(log) = self.request_log {
+            log.flush().await;
         }
+        saved
     }
 }
 

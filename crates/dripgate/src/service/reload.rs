@@ -5,75 +5,103 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use dripgate_config::Config;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::instance::Instance;
-use dripgate_config::Config;
+use crate::supervisor;
 
-/// Watching for events misses changes on network file systems and behind symbolic links.
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// The file is polled, because events miss changes on network file systems and behind symbolic links.
+const POLL_EVERY: Duration = Duration::from_millis(250);
 
 /// Where a configuration comes from.
 pub struct Source {
     path: PathBuf,
-    /// The file's stamp before it was first read.
-    stamp: Stamp,
-    load: Arc<Load>,
+    /// The file's version before it was first read.
+    first_version: Option<FileVersion>,
+    load: Box<Load>,
 }
 
-type Load = dyn Fn(&Path) -> anyhow::Result<Config> + Send + Sync;
-/// Not the time of modification, which `cp -p` and `rsync` set as they like.
-type Stamp = Option<(u64, u64, i64, i64)>;
+type Load = dyn Fn(&Path, Option<&Config>) -> anyhow::Result<Config> + Send + Sync;
+
+/// Differs whenever a file has been written or replaced. It leaves out the time of modification,
+/// which `cp -p` and `rsync` set as they like.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct FileVersion {
+    inode: u64,
+    length: u64,
+    changed_seconds: i64,
+    changed_nanos: i64,
+}
 
 impl Source {
-    /// `load` reads the file and lays the command's flags over it.
+    /// `load` reads the file and lays the command's flags over it. On a reload, it is also given the
+    /// configuration that is running.
     pub fn new(
         path: PathBuf,
-        load: impl Fn(&Path) -> anyhow::Result<Config> + Send + Sync + 'static,
+        load: impl Fn(&Path, Option<&Config>) -> anyhow::Result<Config> + Send + Sync + 'static,
     ) -> Source {
-        Source { stamp: stamp(&path), path, load: Arc::new(load) }
+        Source { first_version: FileVersion::of(&path), path, load: Box::new(load) }
     }
 
-    pub fn load(&self) -> anyhow::Result<Config> {
-        (self.load)(&self.path)
+    pub fn load_first(&self) -> anyhow::Result<Config> {
+        (self.load)(&self.path, None)
     }
 }
 
-fn stamp(path: &Path) -> Stamp {
-    let metadata = path.metadata().ok()?;
-    Some((metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec()))
+impl FileVersion {
+    /// Returns `None` for a file that is missing.
+    fn of(path: &Path) -> Option<FileVersion> {
+        let metadata = path.metadata().ok()?;
+        Some(FileVersion {
+            inode: metadata.ino(),
+            length: metadata.len(),
+            changed_seconds: metadata.ctime(),
+            changed_nanos: metadata.ctime_nsec(),
+        })
+    }
 }
 
+/// Returns the task that reloads. SIGHUP is caught from this call on, and not only once the task runs.
 pub(super) fn follow(
     instance: Arc<Instance>,
     source: Source,
 ) -> std::io::Result<impl Future<Output = ()>> {
     let mut hangups = signal(SignalKind::hangup())?;
-    let (mut loaded, mut last_seen, source) = (source.stamp, source.stamp, Arc::new(source));
+    let mut loaded = source.first_version;
+    let mut last_seen = source.first_version;
+    let source = Arc::new(source);
     Ok(async move {
         loop {
-            let is_asked = tokio::time::timeout(LOOK_EVERY, hangups.recv()).await.is_ok();
-            let seen = stamp(&source.path);
-            // A file that is still being written could lack its keys, and so admit anyone.
-            let is_settled = std::mem::replace(&mut last_seen, seen) == seen;
+            let is_asked = tokio::time::timeout(POLL_EVERY, hangups.recv()).await.is_ok();
+            // A network file system can hang, which must not stop a thread that carries traffic.
+            let path = source.path.clone();
+            let seen = supervisor::blocking(move || FileVersion::of(&path)).await;
+            // A file that is still being written could lack some of its keys or limits.
+            let is_settled = seen == last_seen;
+            last_seen = seen;
             if is_asked || (is_settled && seen != loaded) {
                 loaded = seen;
-                let (instance, source) = (instance.clone(), source.clone());
-                let _ = tokio::task::spawn_blocking(move || reload(&instance, &source, seen)).await;
+                let instance = instance.clone();
+                let source = source.clone();
+                supervisor::blocking(move || reload(&instance, &source, seen)).await;
             }
         }
     })
 }
 
-fn reload(instance: &Instance, source: &Source, seen: Stamp) {
-    let (running, loaded) = (instance.config(), source.load());
-    // It was written to while we read it, and is read again once that has settled.
-    if stamp(&source.path) != seen {
+fn reload(instance: &Instance, source: &Source, version: Option<FileVersion>) {
+    let running = instance.config();
+    let loaded = (source.load)(&source.path, Some(&running));
+    // A file that was written while we read it is read again once it has settled.
+    if FileVersion::of(&source.path) != version {
         return;
     }
-    match loaded.and_then(|config| within_reach(config, &running)) {
+    match loaded.and_then(|config| keep_start_up_settings(config, &running)) {
         Ok(config) => {
-            config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            for warning in &config.warnings {
+                tracing::warn!("{warning}");
+            }
             instance.reload(config);
             tracing::info!("reloaded {}", source.path.display());
         }
@@ -81,8 +109,8 @@ fn reload(instance: &Instance, source: &Source, seen: Stamp) {
     }
 }
 
-/// `config`, with what only a restart can change left as it is `running`.
-fn within_reach(mut config: Config, running: &Config) -> anyhow::Result<Config> {
+/// Gives `config` the `running` value of each setting that only a restart can change.
+fn keep_start_up_settings(mut config: Config, running: &Config) -> anyhow::Result<Config> {
     fn keep<T: Clone + PartialEq>(key: &str, new: &mut T, running: &T) {
         if new != running {
             tracing::warn!("`{key}` has changed, which takes a restart");

@@ -3,6 +3,7 @@
 //! Every label comes from the configuration, the catalog or a fixed set of words, but for the
 //! emulator's organizations and the names of unknown models, which the instance itself bounds.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use dripgate_core::Limit;
@@ -18,6 +19,7 @@ use super::counts::{Outcome, WAIT_BOUNDS};
 use super::monitor::Monitor;
 use super::report::{Bucket, Dollars, Place, Report, Spend};
 use super::traffic::Series;
+use crate::log_writer::Log;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -56,6 +58,8 @@ impl Collector for Scrape {
         out.gauge("dripgate_build_info", "The version that runs.", [(version, 1.0)])?;
         let replicas = self.report.fleet.iter().map(|fleet| (Vec::new(), fleet.replicas.into()));
         out.gauge("dripgate_replicas", "The replicas in the fleet, as last known.", replicas)?;
+        let dropped = Log::ALL.map(|log| (vec![("log", log.name())], log.dropped_lines() as f64));
+        out.counter("dripgate_dropped_log_lines", "Lines that could not be written.", dropped)?;
         self.traffic(out)?;
         self.waits(out)?;
         self.buckets(out)?;
@@ -255,8 +259,29 @@ fn write_rows<'a>(
     rows: impl IntoIterator<Item = (Labels<'a>, f64)>,
     write: fn(&mut MetricEncoder, f64) -> fmt::Result,
 ) -> fmt::Result {
-    rows.into_iter().try_for_each(|(mut labels, value)| {
-        labels.retain(|(_, value)| !value.is_empty());
-        write(&mut family.encode_family(&labels)?, value)
-    })
+    for (labels, value) in rows {
+        let present = labels.into_iter().filter(|(_, text)| !text.is_empty());
+        let labels: Vec<_> = present.map(|(name, text)| (name, printable(text))).collect();
+        write(&mut family.encode_family(&labels)?, value)?;
+    }
+    Ok(())
+}
+
+/// A caller chooses an unknown model's name, so it may hold control characters. Those are escaped
+/// and not replaced, and so is a backslash, because two names must never become one series.
+fn printable(text: &str) -> Cow<'_, str> {
+    // The format has an escape of its own for a line feed.
+    let needs_escape = |each: char| each == '\\' || (each.is_control() && each != '\n');
+    if !text.contains(needs_escape) {
+        return Cow::Borrowed(text);
+    }
+    let mut escaped = String::new();
+    for each in text.chars() {
+        if needs_escape(each) {
+            escaped.extend(each.escape_debug());
+        } else {
+            escaped.push(each);
+        }
+    }
+    Cow::Owned(escaped)
 }

@@ -63,12 +63,13 @@ impl Status {
     /// Keeps the history and the alerts current while nobody looks. It never returns.
     pub async fn watch(self: Arc<Status>) {
         loop {
-            let took = self.with_monitor(|mut monitor| {
+            let mut monitor = self.monitor.clone().lock_owned().await;
+            let took = crate::supervisor::blocking(move || {
                 let began = Instant::now();
                 monitor.sample();
                 began.elapsed()
             });
-            let pause = took.await.unwrap_or_default() * PAUSE_PER_SAMPLE_TIME;
+            let pause = took.await * PAUSE_PER_SAMPLE_TIME;
             tokio::time::sleep(pause.clamp(SAMPLE_EVERY, LONGEST_PAUSE)).await;
         }
     }

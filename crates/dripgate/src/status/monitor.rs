@@ -42,7 +42,7 @@ impl Monitor {
         report.fleet = self.instance.pacer.fleet().map(|fleet| fleet.status());
         self.history.record(survey.now, &mut report);
         let failures =
-            Failures { ledger: self.instance.accounting.ledger().and_then(Ledger::failure) };
+            Failures { ledger: self.instance.accounting.ledger().and_then(Ledger::alert) };
         self.alerts.judge(survey.now, &report, failures).iter().for_each(log);
         report.alerts = self.alerts.firing();
         mark_shortages(&mut report);

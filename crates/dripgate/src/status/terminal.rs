@@ -14,7 +14,11 @@ const MOST_THROTTLES: usize = 5;
 
 /// `text` with nothing left in it that a terminal or a log would act on.
 pub fn plain(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
+    // The other characters break a line or change the direction of what follows.
+    let is_acted_on = |each: char| {
+        each.is_control() || matches!(each, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.replace(is_acted_on, "\u{fffd}")
 }
 
 /// Aligned columns with no rules. Those from `first_figure` on stand to the right.

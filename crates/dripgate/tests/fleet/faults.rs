@@ -40,34 +40,50 @@ async fn spend_is_exact_when_replies_are_lost_on_a_cluster() {
     lost_replies_count_once(Topology::cluster().await).await;
 }
 
-/// Waits, by the store's clock, until the lease that the one taken slot has now is over.
-async fn await_end_of_current_lease(store: &Topology) {
-    let key = "dripgate:1:{acme}:slots:";
+const SLOTS: &str = "dripgate:1:{acme}:slots:";
+const MEMBERS: &str = "dripgate:1:{*}:replicas";
+
+fn shard_with<'a>(store: &'a Topology, key: &str) -> &'a Server {
     let has_key = |server: &&Server| !server.ask::<Vec<String>>(&format!("KEYS {key}")).is_empty();
-    let shard = store.servers.iter().find(has_key).unwrap();
-    for lease in shard.ask::<Vec<String>>(&format!("HVALS {key}")) {
-        let (_slots, ends_at_micros) = lease.split_once(' ').unwrap();
-        let ends_at_micros: u64 = ends_at_micros.parse().unwrap();
-        eventually(async || {
-            let (seconds, micros): (u64, u64) = shard.ask("TIME");
-            (seconds * 1_000_000 + micros > ends_at_micros).then_some(())
-        })
-        .await;
-    }
+    store.servers.iter().find(has_key).unwrap()
 }
 
+/// When the lease of `replica` in the hash `key` ends, in microseconds of the store's clock.
+fn lease_end(store: &Topology, key: &str, replica: &str) -> u64 {
+    let lease: String = shard_with(store, key).ask(&format!("HGET {key} {replica}"));
+    lease.split_once(' ').unwrap().1.parse().unwrap()
+}
+
+/// Moves the end of a lease an hour back, as if the store's clock had moved an hour on.
+fn age_lease_by_an_hour(store: &Topology, key: &str, replica: &str) {
+    let shard = shard_with(store, key);
+    let lease: String = shard.ask(&format!("HGET {key} {replica}"));
+    let (value, ends) = lease.split_once(' ').unwrap();
+    let ends = ends.parse::<u64>().unwrap() - 3_600_000_000;
+    shard.set_field(key, replica, &format!("{value} {ends}"));
+}
+
+/// The lease is an hour long and the test ages it, so no stall of the machine can end it early.
 async fn holds_last_as_long_as_their_replica(store: Topology) {
-    let top = "store_timeout = '1m'\nstore_lease = '3s'";
-    let mut fleet = Replicas::start(&store.url, top, "max_wait = '0s'\nmax_concurrent = 1").await;
+    let org = "max_wait = '0s'\nmax_concurrent = 1";
+    let mut fleet = Replicas::start(&store.url, HEALTHY_STORE, org).await;
     let held = fleet.one_cent_call(2).emulate("hold=1h");
     let _held = tokio::spawn(held.request().send());
-    eventually(async || store.has("dripgate:1:{acme}:slots:").then_some(())).await;
-    await_end_of_current_lease(&store).await;
+    eventually(async || store.has(SLOTS).then_some(())).await;
+    let shard = shard_with(&store, SLOTS);
+    let holder = shard.ask::<Vec<String>>(&format!("HKEYS {SLOTS}")).remove(0);
+    for key in [SLOTS, MEMBERS] {
+        let first_end = lease_end(&store, key, &holder);
+        eventually(async || (lease_end(&store, key, &holder) > first_end).then_some(())).await;
+    }
     assert_eq!(fleet.served_of(3).await, 0);
 
     fleet.kill(2);
-    // The key expires with its last lease.
-    eventually(async || (!store.has("dripgate:1:{acme}:slots:")).then_some(())).await;
+    assert_eq!(fleet.served_of(2).await, 0);
+    assert!((1..=3_600).contains(&shard.ask::<i64>(&format!("TTL {SLOTS}"))));
+    for key in [SLOTS, MEMBERS] {
+        age_lease_by_an_hour(&store, key, &holder);
+    }
     fleet.one_cent_call(0).send().await.ok();
     fleet.await_status(|fleet| fleet["replicas"] == 2).await;
 }
@@ -95,7 +111,7 @@ async fn without_the_store_each_has_a_share_and_an_empty_one_grants_no_fresh_bur
     fleet.assert_held(first, 10, 3 * REQUEST_REFILL);
     let mut total = first + fleet.served_of(60).await;
     fleet.assert_held(total, 30, REQUEST_REFILL);
-    assert!(fleet[0].log().contains("1/3 of each limit"), "{}", fleet[0].log());
+    fleet[0].until_logged("1/3 of each limit").await;
     let is_refused = |cause: &str| cause.contains("Connection refused");
     fleet.await_status(|fleet| fleet["failure"].as_str().is_some_and(is_refused)).await;
     let metrics = client().get(format!("{}/metrics", fleet[0].status_url)).send().await.unwrap();

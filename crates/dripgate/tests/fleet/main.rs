@@ -15,3 +15,4 @@ mod server;
 mod shared_limits;
 mod start_up;
 mod topology;
+mod usage;

@@ -23,7 +23,8 @@ pub const REQUEST_REFILL: Duration = Duration::from_secs(20);
 /// The timeout and the lease are so long that no busy machine makes a healthy store seem to fail.
 pub const HEALTHY_STORE: &str = "store_timeout = '1m'\nstore_lease = '1h'";
 /// A replica notices an outage only when a call times out, so a test of one waits this timeout out.
-pub const FAILING_STORE: &str = "store_timeout = '2s'\nstore_lease = '1h'";
+/// A stall of the machine that is as long looks like an outage too, so it is far above the usual stalls.
+pub const FAILING_STORE: &str = "store_timeout = '10s'\nstore_lease = '1h'";
 
 pub struct Replicas {
     processes: Vec<Process>,

@@ -63,6 +63,13 @@ impl Server {
         self.try_ask(line).unwrap()
     }
 
+    /// Sets a field of a hash. Unlike [`Server::ask`], it takes a value with spaces.
+    #[allow(dead_code, reason = "the tests of the release share this file")]
+    pub fn set_field(&self, key: &str, field: &str, value: &str) {
+        let mut connection = Client::open(self.url()).unwrap().get_connection().unwrap();
+        redis::cmd("HSET").arg(key).arg(field).arg(value).exec(&mut connection).unwrap();
+    }
+
     fn try_ask<T: FromRedisValue>(&self, line: &str) -> RedisResult<T> {
         let mut command = redis::Cmd::new();
         command.arg(line.split(' ').collect::<Vec<_>>());

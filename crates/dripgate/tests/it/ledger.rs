@@ -123,11 +123,14 @@ async fn kill_at_random(role: Role, upstream: &str) {
         });
         process.exit().await;
         booked = folder.booked().await;
+        // Replies stop waiting for a ledger that a busy machine has stalled, and the log says so.
+        let has_stalled = process.log().contains("a write has taken over");
         for (name, whole) in names.iter().zip(whole) {
             let UsageTotals { requests, tokens, .. } =
                 booked.get(name).copied().unwrap_or_default();
             // One may have been booked and then lost its last byte.
-            assert!((whole..=whole + 1).contains(&requests), "{whole} came, {requests} booked");
+            let least = if has_stalled { 0 } else { whole };
+            assert!((least..=whole + 1).contains(&requests), "{whole} came, {requests} booked");
             assert_eq!(tokens.input, (1..=requests).sum::<u64>());
         }
     }
@@ -315,7 +318,7 @@ async fn a_year_of_traffic_stays_small() {
     let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("year");
     let _ = fs::remove_dir_all(&dir);
     let end = Clock::system().now().minute();
-    let (ledger, _) = Ledger::open(&dir, Role::Gateway, Time::EPOCH).unwrap();
+    let (ledger, _) = Ledger::open(&dir, Role::Gateway).unwrap();
     let mut busy_minutes = 0;
     for age in (1..=366).rev() {
         // As dense as it takes to fill every bucket that will still be kept, and some more.
@@ -324,9 +327,11 @@ async fn a_year_of_traffic_stays_small() {
         busy_minutes += DAY / step;
         let minutes = day.clone().step_by(step as usize);
         ledger.record(minutes.flat_map(busy_minute), false).committed().await;
-        ledger.save(Time::start_of_minute(day.end), Vec::new());
+        ledger.save(Vec::new(), Some(Time::start_of_minute(day.end)));
+        // A receipt stops waiting for so large a write, and the ledger's alert then fires until it is done.
+        eventually(async || ledger.alert().is_none().then_some(())).await;
     }
-    ledger.close().await;
+    ledger.close().await.unwrap();
     fs::write(dir.join("dripgate.toml"), "data_dir = '.'\nupstreams.main.platform = 'emulator'")
         .unwrap();
 

@@ -17,6 +17,8 @@ mod network;
 mod overloads;
 mod pacing;
 mod platforms;
+#[cfg(target_os = "linux")]
+mod process;
 mod recorded;
 mod reload;
 mod run_command;

@@ -2,11 +2,12 @@
 
 use std::fs::{self, File};
 
+use dripgate::config::{Config, Role};
 use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::harness::{Call, Process, TestServer, eventually, within_timeout};
+use crate::harness::{Call, Process, ScriptedUpstream, TestServer, eventually, within_timeout};
 
 fn limited_to(rpm: u32, max_wait: &str, keys: &str) -> String {
     format!(
@@ -88,10 +89,6 @@ async fn status_under(process: &Process, key: &str) -> u16 {
     Call::to(&process.url).key(key).at("/v1/messages/count_tokens").send().await.status
 }
 
-async fn until_logged(process: &Process, words: &str) {
-    eventually(async || process.log().contains(words).then_some(())).await;
-}
-
 #[tokio::test]
 async fn a_changed_file_is_loaded_though_its_size_and_time_are_the_same() {
     let process = Process::configured("emulate", &limited_to(60, "0s", "['old']"), &[]);
@@ -101,7 +98,7 @@ async fn a_changed_file_is_loaded_though_its_size_and_time_are_the_same() {
     File::options().write(true).open(&draft).unwrap().set_modified(modified).unwrap();
     fs::rename(draft, path).unwrap();
 
-    until_logged(&process, "reloaded").await;
+    process.until_logged("reloaded").await;
     assert_eq!(
         [status_under(&process, "old").await, status_under(&process, "new").await],
         [401, 200]
@@ -118,7 +115,7 @@ async fn a_hangup_reads_secret_files_again() {
     assert_eq!(status_under(&process, "old").await, 200);
 
     process.signal(Signal::HUP);
-    until_logged(&process, "reloaded").await;
+    process.until_logged("reloaded").await;
     assert_eq!(
         [status_under(&process, "old").await, status_under(&process, "new").await],
         [401, 200]
@@ -134,9 +131,9 @@ async fn a_bad_or_missing_file_is_reported_and_the_old_one_stays() {
         fs::rename(path.with_extension("draft"), &path).unwrap();
     };
     save(limited_to(60, "soon", "['new']"));
-    until_logged(&process, "expected a duration").await;
+    process.until_logged("expected a duration").await;
     fs::remove_file(&path).unwrap();
-    until_logged(&process, "cannot read").await;
+    process.until_logged("cannot read").await;
     assert!(process.log().contains("the old configuration stays"));
     assert_eq!(
         [status_under(&process, "old").await, status_under(&process, "new").await],
@@ -144,7 +141,57 @@ async fn a_bad_or_missing_file_is_reported_and_the_old_one_stays() {
     );
 
     save(format!("data_dir = 'other'\n{}", limited_to(60, "0s", "['new']")));
-    until_logged(&process, "reloaded").await;
+    process.until_logged("reloaded").await;
     assert!(process.log().contains("`data_dir` has changed, which takes a restart"));
     assert_eq!(status_under(&process, "new").await, 200);
+}
+
+#[tokio::test]
+async fn removing_the_last_key_admits_nobody() {
+    let upstream = ScriptedUpstream::always_ok().await;
+    let toml = |workspaces: &str| {
+        let upstream = format!("upstreams.main = {{ url = '{}', key = 'made-up' }}", upstream.url);
+        format!("{upstream}\n[orgs.acme.workspaces]\n{workspaces}")
+    };
+    for subcommand in ["serve", "emulate"] {
+        // A file with several workspaces and no keys would be refused at start-up.
+        for keyless in ["app.keys = []", "app = {}\nother = {}", ""] {
+            let process = Process::configured(subcommand, &toml("app.keys = ['old']"), &[]);
+            let save = |workspaces| {
+                fs::write(process.dir().join("draft"), toml(workspaces)).unwrap();
+                fs::rename(process.dir().join("draft"), process.dir().join("dripgate.toml"))
+                    .unwrap();
+            };
+            save(keyless);
+            process.until_logged("reloaded").await;
+            assert!(process.log().contains("the last key is gone"));
+            for key in ["old", "any", ""] {
+                assert_eq!(
+                    status_under(&process, key).await,
+                    401,
+                    "{subcommand}, {keyless}, {key}"
+                );
+            }
+            let admin_call = Call::to(&process.url).key("any").at("/v1/organizations/workspaces");
+            assert_eq!(admin_call.get().await.status, 401);
+
+            save("app.keys = ['new']");
+            eventually(async || (status_under(&process, "new").await == 200).then_some(())).await;
+        }
+    }
+}
+
+/// Off loopback, a file with no keys is refused at start-up. A reload must not be, or the key that it
+/// removes would stay valid. Tests listen only on loopback, so this one loads the file and no more.
+#[test]
+fn removing_the_last_key_is_not_refused_off_loopback() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let toml = "listen = '0.0.0.0:8787'\nupstreams.main.key = 'made-up'\n";
+    fs::write(&file, format!("{toml}orgs.acme.workspaces.app.keys = ['old']")).unwrap();
+    let running = Config::load(file.path(), Role::Gateway).unwrap();
+    fs::write(&file, toml).unwrap();
+    assert!(Config::load(file.path(), Role::Gateway).is_err());
+    let reloaded = running.load_successor(file.path(), Role::Gateway).unwrap();
+    assert!(reloaded.requires_keys && !reloaded.has_keys());
+    reloaded.refuse_exposure().unwrap();
 }

@@ -33,7 +33,7 @@ struct TimeShift {
 struct Fleet {
     now: Timestamp,
     replica: Server,
-    _deployment: Deployment,
+    deployment: Deployment,
     _store: store_server::Server,
 }
 
@@ -114,7 +114,7 @@ async fn join(released: ReleasedReplica) -> Fleet {
     let store = store_server::Server::start("");
     fill(&store, &TimeShift { now, leases_end });
     let deployment = Deployment::new(&format!("shared_state = '{}'", store.url()));
-    Fleet { now, replica: deployment.folder.serve(), _deployment: deployment, _store: store }
+    Fleet { now, replica: deployment.folder.serve(), deployment, _store: store }
 }
 
 fn recorded_level(workspace: &str, meter: &str) -> i64 {
@@ -164,6 +164,15 @@ async fn the_fleets_usage_is_exact_in_the_reports() {
     assert_includes(&report["data"][0]["results"], &json!([total]));
     let report = fleet.replica.admin(&format!("cost_report?starting_at={}", fleet.now)).await;
     assert_includes(&report["data"][0]["results"], &json!([{ "amount": "23.1064" }]));
+}
+
+#[tokio::test]
+async fn the_usage_command_prints_the_fleets_usage() {
+    let fleet = join(ReleasedReplica::HasDied).await;
+    let recorded = fixture::text("store/usage.json");
+    let expected = recorded.replace(RECORDED_MONTH, &gateway::month_of(fleet.now));
+    let printed = fleet.deployment.folder.run_json("usage --json");
+    assert_includes(&printed, &serde_json::from_str(&expected).unwrap());
 }
 
 #[tokio::test]

@@ -18,8 +18,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
 use self::summary::Summary;
-use super::daemon;
+use super::{daemon, stderr};
 use crate::service::{Options, Service};
+use crate::supervisor;
 use dripgate_config::{Config, Role, parse_share};
 
 const BASE_URL: &str = "ANTHROPIC_BASE_URL";
@@ -58,8 +59,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             Ok(child) => child,
             Err(error) => return Ok(cannot_start(&args.command, &error)),
         };
-        let status = supervise(&mut child, signals).await.context("cannot wait for the command")?;
-        service.stop(async {}).await;
+        let status = tokio::select! {
+            status = wait_for(&mut child, signals) => status.context("cannot wait for the command")?,
+            error = supervisor::failure() => {
+                // Without its gateway, the command could only fail or hang.
+                send(&child, Signal::TERM);
+                return Err(error);
+            }
+        };
+        service.stop(async {}).await?;
+        stderr::flush();
         let _ = write!(io::stderr(), "{summary}");
         // A death by signal is reported as a shell reports it: 128 plus the number of the signal.
         let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
@@ -109,7 +118,7 @@ fn ignored_signals() -> Option<u128> {
 }
 
 /// Waits for the command to end, and forwards signals to it meanwhile.
-async fn supervise(
+async fn wait_for(
     child: &mut Child,
     mut signals: impl Stream<Item = Signal> + Unpin,
 ) -> io::Result<ExitStatus> {
@@ -121,10 +130,15 @@ async fn supervise(
         // A terminal sends these two to the command as well. They are not passed on then, because
         // many programs take a second one as an order to quit at once.
         let has_it_already = matches!(kind, Signal::INT | Signal::QUIT) && is_in_foreground();
-        let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        if !has_it_already && let Some(pid) = pid {
-            let _ = kill_process(pid, kind);
+        if !has_it_already {
+            send(child, kind);
         }
+    }
+}
+
+fn send(child: &Child, signal: Signal) {
+    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+        let _ = kill_process(pid, signal);
     }
 }
 

@@ -26,7 +26,7 @@ pub(super) struct Symptom {
     pub message: String,
 }
 
-/// Why each of these fails, if it does.
+/// The message of the alert for each part of the process that is in trouble.
 #[derive(Default)]
 pub struct Failures {
     pub ledger: Option<String>,
@@ -72,10 +72,9 @@ pub(super) fn of(report: &Report, failures: Failures) -> Vec<Symptom> {
             ));
         }
     }
-    found.extend(failures.ledger.map(|cause| {
-        let message = format!("The ledger cannot be written, so a restart loses spend: {cause}");
-        About::default().symptom("ledger", Duration::ZERO, message)
-    }));
+    if let Some(message) = failures.ledger {
+        found.push(About::default().symptom("ledger", Duration::ZERO, message));
+    }
     found.extend(report.fleet.iter().filter_map(|fleet| {
         let message =
             format!("This replica is cut off from its fleet: {}", fleet.failure.as_ref()?);

@@ -20,7 +20,7 @@ impl TestServer {
     /// Stops it, and starts it again on the same ledger at `time`.
     pub async fn down_until(self, time: &str) -> TestServer {
         let instance = self.service.instance.clone();
-        self.service.stop(async {}).await;
+        self.service.stop(async {}).await.unwrap();
         instance.clock().move_to(time_of(time.parse().unwrap()));
         let Clock::Manual(time) = instance.clock() else { unreachable!() };
         let options = Options { clock: Clock::Manual(time.clone()), ..Options::new(instance.role) };

@@ -19,6 +19,11 @@ pub struct Process {
     scratch: TempDir,
 }
 
+enum Stderr {
+    File,
+    UnreadPipe,
+}
+
 pub fn command(dir: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_dripgate"));
     command.env_clear().env("AWS_EC2_METADATA_DISABLED", "true").current_dir(dir);
@@ -28,21 +33,39 @@ pub fn command(dir: &Path) -> Command {
 impl Process {
     /// Runs `serve` or `emulate` on free ports, and returns once it is ready.
     pub fn start(args: &[&str]) -> Process {
-        Process::start_in(TempDir::new().unwrap(), args, &[])
+        Process::start_in(TempDir::new().unwrap(), args, &[], Stderr::File)
     }
 
     /// Runs `serve` or `emulate` on the configuration `toml`, with these variables.
     pub fn configured(subcommand: &str, toml: &str, env: &[(&str, &str)]) -> Process {
-        let scratch = TempDir::new().unwrap();
-        fs::write(scratch.path().join("dripgate.toml"), toml).unwrap();
-        Process::start_in(scratch, &[subcommand, "--config", "dripgate.toml"], env)
+        Process::start_configured(subcommand, toml, env, Stderr::File)
     }
 
-    fn start_in(scratch: TempDir, args: &[&str], env: &[(&str, &str)]) -> Process {
+    /// As [`Process::configured`], but its standard error is a pipe that nobody reads.
+    pub fn with_unread_stderr(subcommand: &str, toml: &str) -> Process {
+        Process::start_configured(subcommand, toml, &[], Stderr::UnreadPipe)
+    }
+
+    fn start_configured(
+        subcommand: &str,
+        toml: &str,
+        env: &[(&str, &str)],
+        stderr: Stderr,
+    ) -> Process {
+        let scratch = TempDir::new().unwrap();
+        fs::write(scratch.path().join("dripgate.toml"), toml).unwrap();
+        Process::start_in(scratch, &[subcommand, "--config", "dripgate.toml"], env, stderr)
+    }
+
+    fn start_in(scratch: TempDir, args: &[&str], env: &[(&str, &str)], stderr: Stderr) -> Process {
         let log = scratch.path().join("stderr");
         let mut command = command(scratch.path());
         command.args(args).args(FREE_PORTS).envs(env.iter().copied()).stdout(Stdio::piped());
-        let mut child = command.stderr(File::create(&log).unwrap()).spawn().unwrap();
+        match stderr {
+            Stderr::File => command.stderr(File::create(&log).unwrap()),
+            Stderr::UnreadPipe => command.stderr(Stdio::piped()),
+        };
+        let mut child = command.spawn().unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map_while(Result::ok);
         let mut url = || {
             let line = lines.next().unwrap_or_else(|| panic!("{:?}", fs::read_to_string(&log)));
@@ -67,6 +90,11 @@ impl Process {
     /// What it has written to standard error.
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// Standard error is written in the background, so a line can come after what it reports.
+    pub async fn until_logged(&self, words: &str) {
+        super::eventually(async || self.log().contains(words).then_some(())).await;
     }
 }
 

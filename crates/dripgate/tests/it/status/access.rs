@@ -86,5 +86,5 @@ async fn readiness_fails_while_a_stream_drains() {
         eventually(async || is_draining().await.then_some(())).await;
         send(health).await.ok();
     };
-    server.service.stop(probe).await;
+    server.service.stop(probe).await.unwrap();
 }
