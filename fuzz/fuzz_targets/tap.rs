@@ -17,7 +17,8 @@ fn read(media_type: &'static str, encoding: &'static str, body: &[u8], step: usi
     let mut tap = Tap::new(&HeaderMap::from_iter(headers), Tokenizer::Newer);
     body.chunks(step).for_each(|chunk| tap.feed(chunk));
     tap.finish();
-    format!("{:?}", (tap.usage(), tap.output_so_far(), tap.is_complete(), tap.error()))
+    let usage = (tap.usage(), tap.usage_so_far(), tap.output_so_far());
+    format!("{usage:?} {:?}", (tap.has_content(), tap.is_complete(), tap.error()))
 }
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {

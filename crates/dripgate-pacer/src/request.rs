@@ -78,9 +78,10 @@ impl ModelRequest {
         self.operation == Operation::CountTokens
     }
 
-    /// The most output that the request can have from `model`.
+    /// The most output that the request can have from `model`. A larger `max_tokens` is for the
+    /// upstream to refuse, and must not hold more of a cap or a quota in the meantime.
     pub(crate) fn most_output(&self, model: &Model) -> u64 {
-        self.max_tokens.unwrap_or(model.max_output)
+        self.max_tokens.unwrap_or(u64::MAX).min(model.max_output)
     }
 
     pub(crate) fn kind(&self) -> RequestKind {
@@ -147,6 +148,16 @@ impl PacedRequest {
     /// The prompt, as the cache is predicted to divide it.
     pub fn predicted_usage(&self) -> Usage {
         Usage::of(tokens_of(self.predicted), self.predicted.write_1h)
+    }
+
+    /// The prompt that a reply reports. One that reports none tells nothing of its cache, so the
+    /// estimate stands in as plain input.
+    pub(crate) fn prompt_in(&self, reported: &Usage) -> Tokens {
+        let tokens = reported.tokens();
+        if tokens.prompt() > 0 {
+            return tokens;
+        }
+        Tokens { input: tokens_of(self.predicted).prompt(), ..tokens }
     }
 
     /// Notes that the head of a successful reply has gone to the caller.

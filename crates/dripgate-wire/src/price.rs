@@ -3,11 +3,15 @@
 use dripgate_core::{Money, Tokens};
 
 use crate::catalog::{Catalog, Model};
+use crate::platform::canonical_model_name;
 use crate::usage::{IterationUsage, Usage};
 
 /// A web search costs $10 per 1,000.
 const WEB_SEARCH_NANOS: u64 = 10_000_000;
 const TOKENS_PER_PRICE: u128 = 1_000_000;
+
+/// The provider does not bill a refusal in these categories if it comes before any output.
+const UNBILLED_REFUSALS: [&str; 3] = ["cyber", "cryptanalysis", "general_harms"];
 
 // These are multiples of a listed price, in percent.
 const LISTED: u128 = 100;
@@ -36,11 +40,35 @@ impl Modifiers {
 /// Returns the cost of a whole reply to a request for `model`.
 pub fn cost(catalog: &Catalog, model: &Model, usage: &Usage, asked: Modifiers) -> Money {
     let served = asked.as_served(usage);
+    let model = answering_model(catalog, model, usage).unwrap_or(model);
     let tokens_cost: Money = usage
         .iterations()
         .map(|iteration| iteration_cost(catalog, model, &iteration, served))
         .sum();
     tokens_cost + tools_cost(usage)
+}
+
+/// Returns the model that answered a request for `requested`, if the reply names another one that
+/// the catalog knows. A model that the operator has added keeps the price that it was given.
+pub fn answering_model<'a>(
+    catalog: &'a Catalog,
+    requested: &Model,
+    usage: &Usage,
+) -> Option<&'a Model> {
+    let name = usage.model.as_deref()?;
+    let named = catalog.model(name).or_else(|| catalog.model(&canonical_model_name(name)))?;
+    if named.id == requested.id {
+        return None;
+    }
+    let is_operators = catalog.model(&requested.id).is_some()
+        && Catalog::built_in().model(&requested.id).is_none();
+    if is_operators { None } else { Some(named) }
+}
+
+/// Tells whether a refusal before any output is free. One with no category is, and one in a category
+/// that we do not know is taken to be billed.
+pub(crate) fn is_unbilled_refusal(category: Option<&str>) -> bool {
+    category.is_none_or(|category| UNBILLED_REFUSALS.contains(&category))
 }
 
 /// Returns what server tools cost beyond their tokens.
@@ -55,6 +83,9 @@ pub fn iteration_cost(
     iteration: &IterationUsage,
     modifiers: Modifiers,
 ) -> Money {
+    if iteration.is_free {
+        return Money::ZERO;
+    }
     let model = iteration.model.map_or(model, |name| catalog.model_or_unknown(name));
     token_cost(model, iteration.tokens, iteration.write_1h, modifiers)
 }

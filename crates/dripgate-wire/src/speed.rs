@@ -1,4 +1,5 @@
-//! How fast made-up answers come, in the emulator and the simulator. The figures are assumed.
+//! How fast a model writes. The emulator and the simulator answer at this speed, and the gateway
+//! charges by it for output that it could not see. The figures are assumed.
 
 use std::time::Duration;
 

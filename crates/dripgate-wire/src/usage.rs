@@ -5,8 +5,13 @@ use std::ops::Add;
 use dripgate_core::Tokens;
 use serde::Deserialize;
 
-#[derive(Clone, Debug, Default)]
+/// A stream's start already counts this much output, before the model has written anything.
+const OUTPUT_AT_START: u64 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
+    /// This is the model that answered, as the reply spells it.
+    pub model: Option<String>,
     /// This tells whether fast mode served the request, if the reply says.
     pub fast: Option<bool>,
     /// This tells whether inference was kept in the US, if the reply says.
@@ -21,17 +26,19 @@ pub struct Usage {
 /// One run of a model over a prompt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IterationUsage<'a> {
-    /// The model is `None` if it is that of the request.
+    /// The model is `None` if it is the one that answered.
     pub model: Option<&'a str>,
     pub tokens: Tokens,
     /// This part of `tokens.cache_write` is kept for an hour.
     pub write_1h: u64,
+    /// The provider reports the tokens of some refusals, but does not bill them.
+    pub is_free: bool,
 }
 
 impl Usage {
     /// Makes the usage of a single iteration with these counts.
     pub fn of(tokens: Tokens, write_1h: u64) -> Usage {
-        Usage { top_level: Counts { model: None, tokens, write_1h }, ..Usage::default() }
+        Usage { top_level: Counts { tokens, write_1h, ..Counts::default() }, ..Usage::default() }
     }
 
     /// Returns the tokens of all iterations together.
@@ -50,8 +57,35 @@ impl Usage {
     /// Charges output that a broken stream never reported to its last iteration.
     pub fn raise_output_to(&mut self, total: u64) {
         let missing = total.saturating_sub(self.tokens().output);
+        self.add_tokens(Tokens { output: missing, ..Tokens::default() }, 0);
+    }
+
+    /// Adds tokens that the reply did not report to its last iteration. `write_1h` is the part of
+    /// their cache writes that is kept for an hour.
+    pub fn add_tokens(&mut self, tokens: Tokens, write_1h: u64) {
         let last = self.iterations.last_mut().unwrap_or(&mut self.top_level);
-        last.tokens.output = last.tokens.output.saturating_add(missing);
+        last.tokens = clamped(clamped(last.tokens) + clamped(tokens));
+        last.write_1h = last.write_1h.saturating_add(write_1h);
+    }
+
+    /// Makes the attempt of `model` free, if it refused before any output.
+    pub(crate) fn waive_refusal_by(&mut self, model: &str) {
+        self.waive_first_iteration_of(Some(model));
+    }
+
+    /// Makes the last attempt free, if it refused before any output.
+    pub(crate) fn waive_last_refusal(&mut self) {
+        let Some(last) = self.iterations.last() else { return self.top_level.waive_if_silent() };
+        let model = last.model.clone();
+        self.waive_first_iteration_of(model.as_deref());
+    }
+
+    /// A model that ran server tools has several iterations, and the first of them has output.
+    fn waive_first_iteration_of(&mut self, model: Option<&str>) {
+        let mut iterations = self.iterations.iter_mut();
+        if let Some(first) = iterations.find(|counts| counts.model.as_deref() == model) {
+            first.waive_if_silent();
+        }
     }
 
     /// Returns the same usage without any output.
@@ -62,25 +96,31 @@ impl Usage {
         self
     }
 
-    /// Takes in a report. Reports are cumulative, so a count replaces the one before it, and a
-    /// count that is left out changes nothing.
-    pub(crate) fn update(&mut self, report: Report) {
+    /// Takes in a report from a message that names `model`. Reports are cumulative, so a count
+    /// replaces the one before it, and a count that is left out or has fallen changes nothing.
+    pub(crate) fn update(&mut self, report: Report, model: Option<String>) {
+        if model.is_some() {
+            self.model = model;
+        }
         self.top_level.update(&report);
         self.fast = report.speed.map(|speed| speed == "fast").or(self.fast);
         self.us_only = report.inference_geo.map(|geo| geo == "us").or(self.us_only);
         let searches = report.server_tool_use.and_then(|tools| tools.web_search_requests);
-        replace(&mut self.web_searches, searches);
-        if let Some(iterations) = report.iterations {
+        raise(&mut self.web_searches, searches);
+        if let Some(iterations) = report.iterations
+            && !iterations.is_empty()
+        {
             self.iterations = iterations.into_iter().map(Counts::from).collect();
         }
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Counts {
     model: Option<String>,
     tokens: Tokens,
     write_1h: u64,
+    is_free: bool,
 }
 
 impl Counts {
@@ -88,16 +128,28 @@ impl Counts {
         let tokens = clamped(self.tokens);
         // Only `message_start` splits writes by lifetime, and the total may shrink after it.
         let write_1h = self.write_1h.min(tokens.cache_write);
-        IterationUsage { model: self.model.as_deref(), tokens, write_1h }
+        IterationUsage { model: self.model.as_deref(), tokens, write_1h, is_free: self.is_free }
+    }
+
+    fn waive_if_silent(&mut self) {
+        self.is_free = self.tokens.output <= OUTPUT_AT_START;
     }
 
     fn update(&mut self, report: &Report) {
+        let before = self.tokens;
         replace(&mut self.tokens.input, report.input_tokens);
         replace(&mut self.tokens.cache_write, report.cache_creation_input_tokens);
         replace(&mut self.tokens.cache_read, report.cache_read_input_tokens);
-        replace(&mut self.tokens.output, report.output_tokens);
+        // Tokens may move between the prompt's counts, but a prompt cannot shrink. Some compatible
+        // upstreams end a stream with zeros.
+        if self.tokens.prompt() < before.prompt() {
+            self.tokens.input = self.tokens.input.max(before.input);
+            self.tokens.cache_write = self.tokens.cache_write.max(before.cache_write);
+            self.tokens.cache_read = self.tokens.cache_read.max(before.cache_read);
+        }
+        raise(&mut self.tokens.output, report.output_tokens);
         let split = report.cache_creation.as_ref();
-        replace(&mut self.write_1h, split.and_then(|split| split.ephemeral_1h_input_tokens));
+        raise(&mut self.write_1h, split.and_then(|split| split.ephemeral_1h_input_tokens));
     }
 }
 
@@ -117,6 +169,12 @@ fn replace(count: &mut u64, reported: ReportedCount) {
     if let Some(reported) = reported {
         *count = (reported as u64).min(Tokens::MAX);
     }
+}
+
+fn raise(count: &mut u64, reported: ReportedCount) {
+    let before = *count;
+    replace(count, reported);
+    *count = before.max(*count);
 }
 
 fn clamped(tokens: Tokens) -> Tokens {
@@ -143,6 +201,16 @@ pub(crate) struct Report {
     iterations: Option<Vec<Report>>,
 }
 
+impl Report {
+    pub(crate) fn has_output(&self) -> bool {
+        self.output_tokens.is_some_and(|output| output > 0.0) || self.has_iterations()
+    }
+
+    pub(crate) fn has_iterations(&self) -> bool {
+        self.iterations.as_ref().is_some_and(|iterations| !iterations.is_empty())
+    }
+}
+
 #[derive(Deserialize)]
 struct CacheCreation {
     ephemeral_1h_input_tokens: ReportedCount,
@@ -158,7 +226,7 @@ impl Usage {
     pub(crate) fn reported(reports: &[serde_json::Value]) -> Usage {
         let mut usage = Usage::default();
         for report in reports {
-            usage.update(Report::deserialize(report).unwrap());
+            usage.update(Report::deserialize(report).unwrap(), None);
         }
         usage
     }
@@ -179,6 +247,15 @@ mod tests {
         ]);
         assert_eq!((usage.tokens().uncached(), usage.tokens().output), (4_742, 15));
         assert_eq!((usage.fast, usage.us_only), (Some(true), Some(false)));
+    }
+
+    #[test]
+    fn a_count_never_falls_but_may_move_within_the_prompt() {
+        let report = |input, read, output| json!({"input_tokens": input, "cache_read_input_tokens": read, "output_tokens": output});
+        let after = |last| Usage::reported(&[report(100, 900, 7), last]);
+        assert_eq!(after(report(0, 0, 0)), Usage::reported(&[report(100, 900, 7)]));
+        assert_eq!(after(report(300, 0, 9)), Usage::reported(&[report(300, 900, 9)]));
+        assert_eq!(after(report(10, 990, 9)), Usage::reported(&[report(10, 990, 9)]));
     }
 
     #[test]

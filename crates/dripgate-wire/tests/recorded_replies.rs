@@ -120,6 +120,20 @@ fn the_live_estimate_is_near_the_reported_output() {
 
 #[test]
 #[ignore = "reads the recordings named by DRIPGATE_DATA"]
+fn the_input_that_server_tools_add_is_estimated_within_a_tenth() {
+    let with_tools = streams().into_iter().filter(|(name, ..)| name.starts_with("server_"));
+    for (name, body, expected) in with_tools {
+        let reported = summed(&expected["usage"]).unwrap().prompt();
+        let end = memchr::memmem::find(&body, b"event: message_delta").unwrap();
+        let tap = tapped("identity", Tokenizer::Older, [&body[..end]]);
+        let estimate = tap.usage_so_far().unwrap().tokens().prompt();
+        println!("{name}: {estimate} for {reported}");
+        assert!(estimate.abs_diff(reported) <= reported / 10, "{name}");
+    }
+}
+
+#[test]
+#[ignore = "reads the recordings named by DRIPGATE_DATA"]
 fn errors_get_their_cause() {
     let mut found = Vec::new();
     for line in json_lines("errors.jsonl") {

@@ -6,9 +6,9 @@ use dripgate_core::{BudgetPeriod, FinalUsage, Money, Time, Tokens};
 use dripgate_wire::usage::Usage;
 use dripgate_wire::{price, speed};
 
-use super::{Pacer, ReplyProgress};
+use super::{Mode, Pacer, ReplyProgress};
 use crate::history::Ending;
-use crate::request::{InFlight, PacedRequest};
+use crate::request::{InFlight, PacedRequest, tokens_of};
 use crate::routes::Parts;
 use crate::usage::{UsageEntry, UsageKey, UsageTotals};
 
@@ -98,6 +98,12 @@ impl Pacer {
         let time_in_flight = now - in_flight.sent_at;
         match ending {
             _ if paced.request.only_counts() => Charge::Nothing,
+            // No prompt is empty, so an upstream that reports none does not count it.
+            Ending::Complete(usage)
+                if usage.tokens().prompt() == 0 && self.mode == Mode::Gateway =>
+            {
+                Charge::Estimated(with_prompt(usage.clone(), paced))
+            }
             Ending::Complete(usage) => Charge::Measured(usage.clone()),
             Ending::Refused(_) | Ending::Throttled | Ending::Error(_) => Charge::Nothing,
             Ending::NoReply
@@ -111,11 +117,13 @@ impl Pacer {
             | Ending::CallerLeft => {
                 let mut output = in_flight.output;
                 if in_flight.has_hidden_output {
-                    let usual = self.engine.likely_output(now, paced.ticket);
-                    let likely = usual.unwrap_or_else(|| speed::output_in(time_in_flight));
+                    // Recent replies show a model that is faster than we assume, but not one that
+                    // is slower: a short reply spends most of its time before its first token.
+                    let learned = self.engine.likely_output(now, paced.ticket).unwrap_or(0);
+                    let likely = learned.max(speed::output_in(time_in_flight));
                     output = output.max(likely.min(paced.request.most_output(&paced.route.model)));
                 }
-                let mut usage = in_flight.reported.unwrap_or_else(|| paced.predicted_usage());
+                let mut usage = with_prompt(in_flight.reported.unwrap_or_default(), paced);
                 usage.raise_output_to(output);
                 Charge::Estimated(usage)
             }
@@ -161,6 +169,8 @@ impl Pacer {
         self.advance_calendar(now, own.workspace.org_id);
         let month = self.registry.month(own.workspace.org_id);
         let modifiers = paced.request.modifiers.as_served(usage);
+        // Another model's answer changes the price, but the limits that admitted the request count it.
+        let answering = price::answering_model(&own.catalog, &own.model, usage);
         let mut own_tokens = Tokens::default();
         for iteration in usage.iterations() {
             let parts = &mut Parts { engine: &mut self.engine, registry: &mut self.registry, now };
@@ -181,12 +191,20 @@ impl Pacer {
             let key = UsageKey {
                 org: own.workspace.org_name.clone(),
                 workspace: own.workspace.name().clone(),
-                model: route.model_name.clone(),
+                model: match answering {
+                    Some(model) if other.is_none() => model.id.as_str().into(),
+                    _ => route.model_name.clone(),
+                },
             };
             let totals = UsageTotals {
                 tokens: iteration.tokens,
                 write_1h: iteration.write_1h,
-                cost: price::iteration_cost(&own.catalog, &own.model, &iteration, modifiers),
+                cost: price::iteration_cost(
+                    &own.catalog,
+                    answering.unwrap_or(&own.model),
+                    &iteration,
+                    modifiers,
+                ),
                 ..UsageTotals::default()
             };
             entries.push(UsageEntry {
@@ -202,4 +220,12 @@ impl Pacer {
         }
         own_tokens
     }
+}
+
+/// Puts the estimate of the prompt into a usage that has none.
+fn with_prompt(mut usage: Usage, paced: &PacedRequest) -> Usage {
+    if usage.tokens().prompt() == 0 {
+        usage.add_tokens(tokens_of(paced.predicted), paced.predicted.write_1h);
+    }
+    usage
 }

@@ -161,7 +161,7 @@ impl Pacer {
             && let Some(usage) = progress.reported
         {
             // The first usage of a reply says how its prompt divides, and that its cache can be read.
-            let prompt = usage.tokens();
+            let prompt = paced.prompt_in(usage);
             // Reads must not be predicted at an upstream that does not cache.
             if prompt.cache_read > 0 || prompt.cache_write > 0 {
                 let scope =
@@ -343,7 +343,7 @@ impl ReplyProgress<'_> {
     fn store_in(self, paced: &mut PacedRequest) {
         let Some(in_flight) = &mut paced.in_flight else { return };
         if let Some(usage) = self.reported
-            && in_flight.reported.as_ref().map(Usage::tokens) != Some(usage.tokens())
+            && in_flight.reported.as_ref() != Some(usage)
         {
             in_flight.reported = Some(usage.clone());
         }

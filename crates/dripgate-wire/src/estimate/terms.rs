@@ -76,6 +76,9 @@ terms! {
     FixedToken,
 }
 
+/// A thinking block's signature has this many bytes however short the thinking was.
+const SIGNATURE_OVERHEAD: usize = 300;
+
 type Weights = [f64; Term::ALL.len()];
 
 struct WeightsByTokenizer {
@@ -98,6 +101,13 @@ impl TermCounts {
     pub(crate) fn add(&mut self, term: Term, count: usize) {
         let total = &mut self.0[term as usize];
         *total = total.saturating_add(u32::try_from(count).unwrap_or(u32::MAX));
+    }
+
+    /// A signature holds the whole thinking in base64, while the text may be a summary or nothing.
+    /// Only the bytes that the text does not explain are counted.
+    pub(crate) fn add_signature(&mut self, signature_bytes: usize, text_bytes: usize) {
+        let explained = SIGNATURE_OVERHEAD.saturating_add((text_bytes / 3).saturating_mul(4));
+        self.add(Term::SealedByte, signature_bytes.saturating_sub(explained));
     }
 
     pub(crate) fn tokens(&self, tokenizer: Tokenizer) -> u64 {

@@ -5,9 +5,6 @@ use super::json::{ObjectReader, Shape, Text, Value, WalkResult};
 use super::{image, pdf};
 use crate::estimate::{Term, TermCounts};
 
-/// A thinking block's signature has this many bytes however short the thinking was.
-const SIGNATURE_OVERHEAD: usize = 300;
-
 /// Reads a list of blocks, or the string that stands for one text block.
 pub(super) fn read_content(value: Value, mut take: impl FnMut(Block)) -> WalkResult<()> {
     let only_block = match value.shape {
@@ -98,10 +95,7 @@ impl Content<'_> {
             _ => BlockKind::Other,
         };
         block.counts.add(Term::ToolCall, usize::from(self.type_name.ends_with(b"tool_use")));
-        // A signature holds the whole thinking in base64, while the text may be a summary or
-        // nothing. Only the bytes that the text does not explain are counted.
-        let explained = SIGNATURE_OVERHEAD + self.text_bytes / 3 * 4;
-        block.counts.add(Term::SealedByte, self.signature_bytes.saturating_sub(explained));
+        block.counts.add_signature(self.signature_bytes, self.text_bytes);
         if let Some(source) = self.source {
             source.add_to(&mut block, &self.type_name);
         }

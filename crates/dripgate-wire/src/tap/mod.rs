@@ -3,7 +3,7 @@
 //! Its inputs are the reply's headers, and then its body in chunks. A chunk is decompressed if need
 //! be. In a stream, `sse` cuts it into events and `progress` reads each; a JSON reply is collected,
 //! and read at its end. A stream reports its input at the start but its output only at the end, so
-//! until then `output` estimates the output from the deltas.
+//! until then `output` estimates the output from the deltas, and `server_tools` what tools add.
 //!
 //! The invariant is that the result does not depend on where the chunks are cut, and a fuzz target
 //! checks it. What cannot be read is skipped, so the tap never fails a reply.
@@ -13,6 +13,8 @@
 
 mod output;
 mod progress;
+mod server_tools;
+mod shapes;
 pub(crate) mod sse;
 
 use std::io::{self, Write};
@@ -101,6 +103,17 @@ impl Tap {
     /// Returns the usage that the reply has reported up to now.
     pub fn usage(&self) -> Option<&Usage> {
         self.progress().usage.as_ref()
+    }
+
+    /// Returns the usage to charge if the reply ends here. Until a stream reports its total, that
+    /// includes an estimate of what its server tools have added.
+    pub fn usage_so_far(&self) -> Option<&Usage> {
+        self.progress().usage_with_tools.as_ref().or(self.usage())
+    }
+
+    /// Tells whether a stream has had its last event, with or without a total.
+    pub fn has_stopped(&self) -> bool {
+        self.progress().has_stopped
     }
 
     /// Returns the output tokens, which are estimated from the deltas until the reply reports its

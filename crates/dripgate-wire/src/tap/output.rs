@@ -4,11 +4,12 @@
 //! It only grows, and it is kept in thousandths of a token so that short deltas are not rounded
 //! away. The weights were fitted to recorded streams, for each tokenizer.
 
-use std::iter;
+use std::{iter, mem};
 
 use memchr::{memchr, memchr2};
 
 use crate::catalog::Tokenizer;
+use crate::estimate::TermCounts;
 
 /// What each thing in a stream weighs, in thousandths of a token.
 struct Weights {
@@ -41,11 +42,19 @@ pub fn text_length(tokenizer: Tokenizer, tokens: u64) -> u64 {
 pub(super) struct OutputEstimate {
     weights: &'static Weights,
     millitokens: u64,
+    tokenizer: Tokenizer,
+    /// This counts the bytes of thinking that have been shown since the last signature.
+    thinking_bytes: usize,
 }
 
 impl OutputEstimate {
     pub fn new(tokenizer: Tokenizer) -> OutputEstimate {
-        OutputEstimate { weights: weights_of(tokenizer), millitokens: 0 }
+        OutputEstimate {
+            weights: weights_of(tokenizer),
+            millitokens: 0,
+            tokenizer,
+            thinking_bytes: 0,
+        }
     }
 
     pub fn tokens(&self) -> u64 {
@@ -62,6 +71,12 @@ impl OutputEstimate {
     /// Takes the data of a `content_block_delta`. Nearly every event is one, so it is only skimmed.
     pub fn add_delta(&mut self, json: &[u8]) {
         for (key, text) in string_members(json) {
+            if key == b"signature" {
+                return self.add_signature(text.len());
+            }
+            if key == b"thinking" {
+                self.thinking_bytes = self.thinking_bytes.saturating_add(text.len());
+            }
             let per_char = match key {
                 // `content` is the summary that compaction writes.
                 b"text" | b"thinking" | b"content" => self.weights.text_char,
@@ -73,6 +88,13 @@ impl OutputEstimate {
             self.millitokens += ascii as u64 * per_char + non_ascii as u64 * NON_ASCII_BYTE;
             return;
         }
+    }
+
+    /// Adds the thinking that was left out or summarized, which only its signature gives away.
+    fn add_signature(&mut self, bytes: usize) {
+        let mut counts = TermCounts::default();
+        counts.add_signature(bytes, mem::take(&mut self.thinking_bytes));
+        self.millitokens += counts.tokens(self.tokenizer) * 1_000;
     }
 }
 
@@ -132,7 +154,18 @@ mod tests {
     }
 
     #[test]
-    fn signatures_and_citations_are_not_output() {
+    fn a_long_signature_stands_for_the_thinking_that_was_not_shown() {
+        let signature = format!(r#""signature":"{}""#, "x".repeat(40_300));
+        assert!((4_000_000..8_000_000).contains(&millitokens(&signature)));
+
+        let mut estimate = OutputEstimate::new(Tokenizer::Older);
+        estimate.add_delta(format!(r#"{{"thinking":"{}"}}"#, "x".repeat(30_000)).as_bytes());
+        estimate.add_delta(format!("{{{signature}}}").as_bytes());
+        assert_eq!(estimate.millitokens, 30_000 * OLDER.text_char);
+    }
+
+    #[test]
+    fn short_signatures_and_citations_are_not_output() {
         assert_eq!(millitokens(r#""type":"signature_delta","signature":"abc""#), 0);
         assert_eq!(millitokens(r#""citation":{"cited_text":"say \"text\": \"x\""}"#), 0);
     }

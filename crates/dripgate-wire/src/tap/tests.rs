@@ -146,6 +146,49 @@ fn thinking_is_unseen_while_its_block_is_open() {
     assert!(!streaming(&[block("text")]).is_thinking());
 }
 
+/// A server tool's result whose event has 10,000 bytes of data, and so about 3,000 tokens.
+fn result(kind: &str) -> String {
+    let with = |text: &str| {
+        event(
+            "content_block_start",
+            &format!(r#","content_block":{{"type":"{kind}","x":"{text}"}}"#),
+        )
+    };
+    let overhead = with("").len() - "event: content_block_start\ndata:\n".len();
+    with(&"x".repeat(10_000 - overhead))
+}
+
+#[test]
+fn each_round_of_tool_results_reads_the_context_again() {
+    let search = || result("web_search_tool_result");
+    let so_far = |events: &[String]| {
+        let tap = streaming(events);
+        let usage = tap.usage_so_far().unwrap();
+        (usage.tokens().input, usage.web_searches)
+    };
+    assert_eq!(so_far(&[start(), search()]), (1_000 + 4_000, 1));
+    assert_eq!(so_far(&[start(), search(), search()]), (1_000 + 7_000, 2));
+    assert_eq!(so_far(&[start(), search(), block("text"), search()]), (1_000 + 4_000 + 7_000, 2));
+    assert_eq!(so_far(&[start(), result("mcp_tool_result")]), (1_000 + 4_000, 0));
+    assert_eq!(so_far(&[start(), search(), end()]), (1_000, 0));
+
+    let failed = r#","content_block":{"type":"web_search_tool_result",
+        "content":{"type":"web_search_tool_result_error"}}"#;
+    assert_eq!(so_far(&[start(), event("content_block_start", &failed.replace('\n', ""))]).1, 0);
+
+    let cached = streaming(&[start().replace("input_tokens", "cache_read_input_tokens"), search()]);
+    let tokens = cached.usage_so_far().unwrap().tokens();
+    assert_eq!((tokens.input, tokens.cache_write, tokens.cache_read), (0, 3_000, 2_000));
+}
+
+#[test]
+fn an_odd_field_does_not_hide_the_usage() {
+    let odd = MESSAGE.replace(r#""usage""#, r#""model":7,"stop_details":"none","usage""#);
+    assert_eq!(settled(tap(JSON, ""), odd.as_bytes(), 7), Some((9, 4)));
+    let odd = start().replace(r#""usage""#, r#""model":7,"usage""#) + &end();
+    assert_eq!(settled(tap(EVENTS, ""), odd.as_bytes(), 7), Some((1_000, 15)));
+}
+
 #[test]
 fn a_tap_can_move_between_threads() {
     fn is_send<T: Send>() {}

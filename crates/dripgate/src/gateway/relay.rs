@@ -161,7 +161,7 @@ impl MeteredBody {
     fn progress(&self) -> ReplyProgress<'_> {
         let tap = &self.tap;
         ReplyProgress {
-            reported: tap.usage(),
+            reported: tap.usage_so_far(),
             output: tap.output_so_far(),
             has_hidden_output: !tap.is_stream() || tap.is_thinking(),
         }
@@ -179,10 +179,9 @@ impl MeteredBody {
             Some(error) if error.first && error.throttle.is_some() => Some(Ending::Throttled),
             Some(error) if error.first => Some(Ending::Error(StatusCode::BAD_GATEWAY)),
             Some(_) => Some(Ending::Interrupted),
+            None if tap.has_stopped() => Some(Ending::CompleteWithoutUsage),
             None if self.body.is_some() => None,
-            None if self.is_broken
-                || (tap.is_stream() && tap.has_event() && !tap.is_complete()) =>
-            {
+            None if self.is_broken || (tap.is_stream() && tap.has_event()) => {
                 Some(Ending::Interrupted)
             }
             None => Some(Ending::CompleteWithoutUsage),

@@ -6,6 +6,7 @@
 mod access;
 mod admin;
 mod bad_input;
+mod charges;
 mod connections;
 mod emulator;
 mod forwarding;
@@ -21,6 +22,7 @@ mod platforms;
 mod process;
 mod recorded;
 mod reload;
+mod routing;
 mod run_command;
 mod smoke;
 mod spend;

@@ -2,9 +2,10 @@
 
 use std::fs;
 
+use dripgate::server::reply;
 use serde_json::{Value, json};
 
-use crate::harness::{Call, ScriptedReply, ScriptedUpstream, TestServer, command, events};
+use crate::harness::{Call, JSON, ScriptedReply, ScriptedUpstream, TestServer, command, events};
 
 /// $55.69 at Opus 4.5's $25 for a million.
 const OUTPUT_OF_55_69: u64 = 2_227_600;
@@ -71,6 +72,17 @@ async fn each_pass_is_booked_under_its_own_model_with_the_modifiers_served() {
     let models = &org["workspaces"][0]["models"];
     assert_eq!([&models[0]["cost_usd"], &models[1]["cost_usd"]], ["1.00", "44.02"]);
     assert_eq!(server.log(1).await[0]["cost_usd"], "45.02");
+}
+
+#[tokio::test]
+async fn a_reply_is_booked_under_the_model_that_it_names() {
+    let answer = json!({ "model": "claude-haiku-4-5", "usage": { "input_tokens": 1_000_000 } });
+    let answer = ScriptedReply::of(200, JSON, reply::whole(answer.to_string()));
+    let upstream = ScriptedUpstream::replying([answer]).await;
+    let server = TestServer::gateway(&upstream.url, "").await;
+    server.call().with("model", "claude-opus-5").send().await.ok();
+    let model = &spent(&server)["workspaces"][0]["models"][0];
+    assert_eq!([&model["name"], &model["cost_usd"]], ["claude-haiku-4-5-20251001", "1.00"]);
 }
 
 #[tokio::test]
