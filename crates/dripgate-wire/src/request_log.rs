@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// A reader needs only `time`, so that a line which was trimmed with `jq` still counts.
 #[derive(Debug, Default, Deserialize, Serialize)]
-pub struct Line<'a> {
+pub struct LogLine<'a> {
     /// The request arrived at this time. Lines are written as requests end, so they are not in this
     /// order.
     pub time: Timestamp,

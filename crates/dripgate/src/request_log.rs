@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use dripgate_config::LogTarget;
-use dripgate_wire::request_log::Line;
+use dripgate_wire::request_log::LogLine;
 
 use crate::clock::timestamp;
 use crate::log_writer::{Log, LogWriter, Sink};
@@ -88,9 +88,9 @@ fn cannot_write(target: &LogTarget) -> String {
     }
 }
 
-fn line_of(record: &Record) -> Line<'_> {
+fn line_of(record: &Record) -> LogLine<'_> {
     let workspace = record.workspace.as_deref();
-    Line {
+    LogLine {
         time: timestamp(record.arrived),
         request_id: record.request_id.as_str().into(),
         org: workspace.map_or("", |workspace| &workspace.org_name).into(),

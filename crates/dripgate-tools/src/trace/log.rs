@@ -8,7 +8,7 @@ use dripgate_wire::catalog::COUNT_TOKENS_POOL;
 use super::columns::name;
 use super::times::time_of;
 use super::{Row, TraceRecord};
-use dripgate_wire::request_log::Line;
+use dripgate_wire::request_log::LogLine;
 
 /// The sums over the lines so far, from which the tokens of unserved requests are estimated.
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub(super) struct LogTotals {
 
 impl LogTotals {
     /// Counts a line and returns its row, or `None` if no limit on tokens would have counted it.
-    pub fn row(&mut self, line: &Line) -> Result<Option<Row>, String> {
+    pub fn row(&mut self, line: &LogLine) -> Result<Option<Row>, String> {
         let usage = line.usage;
         let input = usage.input_tokens.saturating_add(usage.cache_creation_input_tokens);
         let cached = usage.cache_read_input_tokens;

@@ -10,7 +10,7 @@ use url::Url;
 
 use super::{UsageError, daemon};
 use crate::server::caller::is_loopback;
-use crate::status::report::Report;
+use crate::status::report::StatusReport;
 
 const KEY_VARIABLE: &str = "DRIPGATE_STATUS_KEY";
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -42,7 +42,7 @@ fn report_url(text: &str) -> Result<Url, UsageError> {
     Ok(url)
 }
 
-async fn fetch(url: &Url) -> anyhow::Result<Report> {
+async fn fetch(url: &Url) -> anyhow::Result<StatusReport> {
     let mut client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
     if is_loopback(url.host_str().unwrap_or_default()) {
         client = client.no_proxy();

@@ -17,6 +17,7 @@ mod stored_state;
 mod tables;
 mod writer;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,7 +37,7 @@ pub use self::file::path;
 pub use self::in_memory::InMemoryUsage;
 use self::inbox::{Batch, Inbox};
 pub use self::period::{Period, Width};
-pub use self::reader::{UsageRows, replica, usage};
+pub use self::reader::{replica, usage};
 use self::writer::Writer;
 
 /// A reply waits at most this long for its commit. A healthy disk takes a few milliseconds, and a
@@ -44,6 +45,15 @@ use self::writer::Writer;
 const COMMIT_TIMEOUT: Duration = Duration::from_millis(750);
 /// The last write gets this long, which is more than it waits for another program's lock.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Totals by the start of their bucket and by who used which model. A month's rows all start at
+/// [`Time::EPOCH`].
+pub type UsageRows = BTreeMap<(Time, UsageKey), UsageTotals>;
+
+/// A count as SQLite's signed integer.
+fn integer(count: u64) -> i64 {
+    count.min(1 << 62) as i64
+}
 
 pub struct Ledger {
     pub path: PathBuf,

@@ -4,7 +4,7 @@ use dripgate_core::Meter;
 use dripgate_pacer::{LimitKey, Overrides};
 use rusqlite::{Connection, Result, params};
 
-use super::tables::integer;
+use super::integer;
 
 /// Sets an override, or removes it if there is no `per_minute`.
 pub(super) fn write(db: &Connection, key: &LimitKey, per_minute: Option<u64>) -> Result<()> {

@@ -1,6 +1,5 @@
 //! Reads usage from a ledger, also while another process writes it.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,15 +8,11 @@ use anyhow::anyhow;
 use dripgate_core::{Money, Time, Tokens};
 use rusqlite::{Connection, Row, named_params};
 
-use super::tables::{MONTH_WIDTH, integer};
-use super::{Period, UsageKey, UsageTotals, file, tables};
+use super::tables::MONTH_WIDTH;
+use super::{Period, UsageKey, UsageRows, UsageTotals, file, integer, tables};
 
 /// The largest report takes about a second, so only a disk that hangs takes this long.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// Totals by the start of their bucket and by who used which model. A month's rows all start at
-/// [`Time::EPOCH`].
-pub type UsageRows = BTreeMap<(Time, UsageKey), UsageTotals>;
 
 /// One statement sees one moment, so nothing is missed or seen twice while `recent` is rolled up.
 const QUERY: &str = "

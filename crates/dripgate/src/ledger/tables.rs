@@ -12,7 +12,7 @@ use super::inbox::UsageMinute;
 use super::stored_state::{StoredState, owner_columns, owner_of_columns};
 use super::{
     Month, Period, Recovered, RecoveredSpend, StateKey, UsageKey, UsageRows, UsageTotals, Width,
-    overrides,
+    integer, overrides,
 };
 
 /// The `width` of the rows that hold a calendar month.
@@ -43,11 +43,6 @@ const RAISE_COUNTS: &str = "
     output = max(output, excluded.output),
     web_searches = max(web_searches, excluded.web_searches),
     cost = max(cost, excluded.cost)";
-
-/// A count as SQLite's signed integer.
-pub(super) fn integer(count: u64) -> i64 {
-    count.min(1 << 62) as i64
-}
 
 pub(super) fn append_usage(db: &Connection, row: &UsageMinute, totals: &UsageTotals) -> Result<()> {
     let sql = "INSERT INTO recent VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";

@@ -16,7 +16,7 @@ pub(super) const WAIT_BOUNDS: [f64; 11] =
 const LONG_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Counts {
+pub(super) struct RequestCounts {
     /// The number of requests for each outcome, in the order of [`Outcome::ALL`].
     outcomes: [u64; Outcome::ALL.len()],
     pub tokens: Tokens,
@@ -29,12 +29,12 @@ pub(super) struct Counts {
     pub refused_for_quota: u64,
 }
 
-impl Counts {
-    pub fn of(record: &Record) -> Counts {
+impl RequestCounts {
+    pub fn of(record: &Record) -> RequestCounts {
         let outcome = record.outcome;
         let cause = record.verdict.map(|verdict| verdict.cause);
         let lacked_quota = matches!(cause, Some(Cause::Quota | Cause::Reservation));
-        Counts {
+        RequestCounts {
             outcomes: Outcome::ALL.map(|each| u64::from(each == outcome)),
             tokens: record.tokens,
             cost: record.cost,
@@ -54,8 +54,8 @@ impl Counts {
     }
 }
 
-impl AddAssign for Counts {
-    fn add_assign(&mut self, other: Counts) {
+impl AddAssign for RequestCounts {
+    fn add_assign(&mut self, other: RequestCounts) {
         for (count, more) in self.outcomes.iter_mut().zip(other.outcomes) {
             *count += more;
         }

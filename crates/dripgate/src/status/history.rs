@@ -5,7 +5,7 @@ use std::{iter, mem};
 
 use dripgate_core::Time;
 
-use super::report::{Bucket, Place, Report};
+use super::report::{BucketStatus, LimitIdentity, StatusReport};
 
 const SECONDS: usize = 180;
 const FULL: u8 = 100;
@@ -15,7 +15,7 @@ pub(super) type LevelHistory = VecDeque<u8>;
 
 /// Most buckets of a large configuration stand full, and those take no room here.
 #[derive(Default)]
-pub(super) struct History {
+pub(super) struct BucketHistory {
     /// The buckets of organizations and upstreams, by [`key`]. The dashboard draws these.
     pub shared: HashMap<String, LevelHistory>,
     /// The buckets of workspaces, by [`key`].
@@ -25,13 +25,13 @@ pub(super) struct History {
 }
 
 /// A bucket's key. The dashboard's script builds the same one to look a history up.
-fn key(owner: &str, pool: &str, place: &Place) -> String {
-    let upstream = place.upstream.as_deref().unwrap_or_default();
-    let upstream_pool = place.upstream_pool.as_deref().unwrap_or_default();
-    [owner, pool, &place.limit, upstream, upstream_pool].join("/")
+fn key(owner: &str, pool: &str, identity: &LimitIdentity) -> String {
+    let upstream = identity.upstream.as_deref().unwrap_or_default();
+    let upstream_pool = identity.upstream_pool.as_deref().unwrap_or_default();
+    [owner, pool, &identity.limit, upstream, upstream_pool].join("/")
 }
 
-impl History {
+impl BucketHistory {
     /// For how many seconds levels have been kept.
     pub fn span(&self) -> usize {
         let seconds = self.began.map_or(0, |began| self.last.as_secs() - began.as_secs());
@@ -39,7 +39,7 @@ impl History {
     }
 
     /// Takes the levels of `report`, and writes into it how far each has fallen.
-    pub fn record(&mut self, now: Time, report: &mut Report) {
+    pub fn record(&mut self, now: Time, report: &mut StatusReport) {
         let passed = (now.as_secs().saturating_sub(self.last.as_secs()) as usize).min(SECONDS);
         self.began.get_or_insert(now);
         self.last = now;
@@ -48,7 +48,7 @@ impl History {
         let mut before = mem::take(&mut self.shared);
         for pool in &mut report.pools {
             for bucket in &mut pool.buckets {
-                let key = key(&pool.org, &pool.pool, &bucket.place);
+                let key = key(&pool.org, &pool.pool, &bucket.identity);
                 if let Some(levels) = interval.extend(before.remove(&key), bucket) {
                     self.shared.insert(key, levels);
                 }
@@ -59,7 +59,7 @@ impl History {
             for pool in workspace.pools.iter_mut().filter(|pool| !pool.buckets.is_empty()) {
                 let owner = [&*workspace.org, &workspace.workspace].join("/");
                 for bucket in &mut pool.buckets {
-                    let key = key(&owner, &pool.pool, &bucket.place);
+                    let key = key(&owner, &pool.pool, &bucket.identity);
                     if let Some(levels) = interval.extend(before.remove(&key), bucket) {
                         self.own.insert(key, levels);
                     }
@@ -80,7 +80,11 @@ struct Interval {
 impl Interval {
     /// Brings a bucket's history up to now, and sets the bucket's `fall`. Returns `None` if the
     /// bucket has been full all along, because such a history is not kept.
-    fn extend(&self, earlier: Option<LevelHistory>, bucket: &mut Bucket) -> Option<LevelHistory> {
+    fn extend(
+        &self,
+        earlier: Option<LevelHistory>,
+        bucket: &mut BucketStatus,
+    ) -> Option<LevelHistory> {
         let level = (bucket.fill() * 100.0).round() as u8;
         let mut levels = match earlier {
             Some(levels) => levels,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use dripgate_core::{Origin, Priority, Verdict};
 use parking_lot::Mutex;
 
-use super::counts::{Counts, Outcome, WaitHistogram};
+use super::counts::{Outcome, RequestCounts, WaitHistogram};
 use crate::record::{Observer, Record};
 
 /// What has ended since it was last taken. Taking is a swap, so no reader holds a request up.
@@ -27,7 +27,7 @@ pub(super) struct SeriesKey {
 #[derive(Default)]
 pub(super) struct NewCounts {
     pub priority: Priority,
-    pub counts: Counts,
+    pub counts: RequestCounts,
     pub waits: WaitHistogram,
     pub throttles: Vec<ThrottleCount>,
 }
@@ -119,7 +119,7 @@ impl Observer for Intake {
         };
         // An upstream's throttles were counted as they came.
         let own = record.verdict.filter(|verdict| verdict.origin == Origin::Gateway);
-        let counts = Counts::of(record);
+        let counts = RequestCounts::of(record);
         self.note(record, |new| {
             new.counts += counts;
             new.waits.note(record.waited);

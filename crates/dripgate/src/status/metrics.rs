@@ -15,34 +15,37 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use tokio::sync::OwnedMutexGuard;
 
+use super::Content;
 use super::counts::{Outcome, WAIT_BOUNDS};
 use super::monitor::Monitor;
-use super::report::{Bucket, Dollars, Place, Report, Spend};
-use super::traffic::Series;
+use super::report::{BucketStatus, Dollars, LimitIdentity, SpendStatus, StatusReport};
+use super::traffic::SeriesTotals;
 use crate::log_writer::Log;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;
 
-/// The content type and the text. The older format is for readers that do not ask for OpenMetrics.
-pub(super) fn render(
-    mut monitor: OwnedMutexGuard<Monitor>,
-    is_open: bool,
-) -> (&'static str, String) {
-    let (report, mut registry, mut out) = (monitor.sample(), Registry::default(), String::new());
+/// Takes a sample and writes it out. The older format is for readers that do not ask for
+/// OpenMetrics.
+pub(super) fn render(mut monitor: OwnedMutexGuard<Monitor>, wants_openmetrics: bool) -> Content {
+    let report = monitor.sample();
+    let mut registry = Registry::default();
+    let mut out = String::new();
     registry.register_collector(Box::new(Scrape { monitor, report }));
     // Writing to a string cannot fail.
-    let (content_type, _) = match is_open {
-        true => (OPENMETRICS, text::encode(&mut out, &registry)),
-        false => (prometheus_text::CONTENT_TYPE, prometheus_text::encode(&mut out, &registry)),
-    };
-    (content_type, out)
+    if wants_openmetrics {
+        let _ = text::encode(&mut out, &registry);
+        Content { content_type: OPENMETRICS, body: out.into() }
+    } else {
+        let _ = prometheus_text::encode(&mut out, &registry);
+        Content { content_type: prometheus_text::CONTENT_TYPE, body: out.into() }
+    }
 }
 
 struct Scrape {
     monitor: OwnedMutexGuard<Monitor>,
-    report: Report,
+    report: StatusReport,
 }
 
 impl fmt::Debug for Scrape {
@@ -53,7 +56,7 @@ impl fmt::Debug for Scrape {
 
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let out = &mut Out(encoder);
+        let out = &mut MetricWriter { encoder };
         let version = vec![("version", &*self.report.version)];
         out.gauge("dripgate_build_info", "The version that runs.", [(version, 1.0)])?;
         let replicas = self.report.fleet.iter().map(|fleet| (Vec::new(), fleet.replicas.into()));
@@ -67,35 +70,39 @@ impl Collector for Scrape {
         self.spend(out)?;
         let alerts = self.report.alerts.iter().map(|alert| {
             let subject = &alert.subject;
-            let names = [&subject.org, &subject.workspace, &subject.pool].map(or_empty);
-            (with(&owner(names[0], names[1], names[2]), "alert", &subject.name), 1.0)
+            let owner = owner_labels(
+                or_empty(&subject.org),
+                or_empty(&subject.workspace),
+                or_empty(&subject.pool),
+            );
+            (with_label(&owner, "alert", &subject.name), 1.0)
         });
         out.gauge("dripgate_alert", "Present while this alert fires.", alerts)
     }
 }
 
 impl Scrape {
-    fn series(&self) -> impl Iterator<Item = (Labels<'_>, &Series)> {
+    fn series(&self) -> impl Iterator<Item = (Labels<'_>, &SeriesTotals)> {
         self.monitor.traffic.series.iter().flat_map(|((org, workspace), pools)| {
-            pools.iter().map(|(pool, series)| (owner(org, workspace, pool), series))
+            pools.iter().map(|(pool, series)| (owner_labels(org, workspace, pool), series))
         })
     }
 
-    fn traffic(&self, out: &mut Out) -> fmt::Result {
-        let requests = self.series().flat_map(|(labels, Series { total, .. })| {
+    fn traffic(&self, out: &mut MetricWriter) -> fmt::Result {
+        let requests = self.series().flat_map(|(labels, SeriesTotals { total, .. })| {
             Outcome::ALL
-                .map(|each| (with(&labels, "outcome", each.name()), total.ended(each) as f64))
+                .map(|each| (with_label(&labels, "outcome", each.name()), total.ended(each) as f64))
         });
         out.counter("dripgate_requests", "Requests that have ended.", requests)?;
 
-        let tokens = self.series().flat_map(|(labels, Series { total, .. })| {
+        let tokens = self.series().flat_map(|(labels, SeriesTotals { total, .. })| {
             let kinds = [
                 ("input", total.tokens.input),
                 ("cache_write", total.tokens.cache_write),
                 ("cache_read", total.tokens.cache_read),
                 ("output", total.tokens.output),
             ];
-            kinds.map(|(kind, count)| (with(&labels, "kind", kind), count as f64))
+            kinds.map(|(kind, count)| (with_label(&labels, "kind", kind), count as f64))
         });
         out.counter("dripgate_tokens", "Tokens of the requests that have ended.", tokens)?;
 
@@ -117,13 +124,15 @@ impl Scrape {
         out.counter("dripgate_throttles", "Times that a limit was in the way.", throttles)
     }
 
-    fn waits(&self, Out(encoder): &mut Out) -> fmt::Result {
-        let (name, help) = ("dripgate_wait_seconds", "How long requests waited in the queue.");
+    fn waits(&self, MetricWriter { encoder }: &mut MetricWriter) -> fmt::Result {
+        let name = "dripgate_wait_seconds";
+        let help = "How long requests waited in the queue.";
         let mut family = encoder.encode_descriptor(name, help, None, MetricType::Histogram)?;
         for ((org, pool, priority), waits) in &self.monitor.traffic.waits {
             let labels = [("org", &**org), ("pool", pool), ("priority", priority.name())];
             let buckets: Vec<_> = WAIT_BOUNDS.into_iter().zip(waits.counts).collect();
-            let (mut series, count) = (family.encode_family(&labels)?, waits.counts.iter().sum());
+            let mut series = family.encode_family(&labels)?;
+            let count = waits.counts.iter().sum();
             series.encode_histogram::<NoLabelSet>(waits.seconds, count, &buckets, None)?;
         }
         Ok(())
@@ -131,20 +140,26 @@ impl Scrape {
 
     fn each_bucket(
         &self,
-        value: fn(&Bucket) -> Option<f64>,
+        value: fn(&BucketStatus) -> Option<f64>,
     ) -> impl Iterator<Item = (Labels<'_>, f64)> {
-        let shared = self.report.pools.iter().map(|p| (owner(&p.org, "", &p.pool), &p.buckets));
-        let own = self.report.workspaces.iter().flat_map(|w| {
-            w.pools.iter().map(|pool| (owner(&w.org, &w.workspace, &pool.pool), &pool.buckets))
+        let shared = self
+            .report
+            .pools
+            .iter()
+            .map(|pool| (owner_labels(&pool.org, "", &pool.pool), &pool.buckets));
+        let own = self.report.workspaces.iter().flat_map(|workspace| {
+            workspace.pools.iter().map(|pool| {
+                (owner_labels(&workspace.org, &workspace.workspace, &pool.pool), &pool.buckets)
+            })
         });
         shared.chain(own).flat_map(move |(labels, buckets)| {
-            buckets
-                .iter()
-                .filter_map(move |bucket| Some((at(&labels, &bucket.place), value(bucket)?)))
+            buckets.iter().filter_map(move |bucket| {
+                Some((with_limit_labels(&labels, &bucket.identity), value(bucket)?))
+            })
         })
     }
 
-    fn buckets(&self, out: &mut Out) -> fmt::Result {
+    fn buckets(&self, out: &mut MetricWriter) -> fmt::Result {
         let rows = self.each_bucket(|bucket| Some(bucket.remaining as f64));
         out.gauge("dripgate_bucket_remaining", "What a bucket holds; negative in debt.", rows)?;
         let rows = self.each_bucket(|bucket| Some(bucket.capacity as f64));
@@ -155,7 +170,9 @@ impl Scrape {
         out.gauge("dripgate_bucket_reserved", "What an upstream holds for max_tokens.", rows)?;
 
         let ramps = self.report.pools.iter().flat_map(|pool| {
-            pool.ramps.iter().map(|ramp| (at(&owner(&pool.org, "", &pool.pool), &ramp.place), ramp))
+            pool.ramps.iter().map(|ramp| {
+                (with_limit_labels(&owner_labels(&pool.org, "", &pool.pool), &ramp.identity), ramp)
+            })
         });
         let rows = ramps.clone().map(|(labels, ramp)| (labels, ramp.allowed as f64));
         out.gauge("dripgate_ramp_allowed_tokens", "What a ramp allows in this minute.", rows)?;
@@ -163,18 +180,30 @@ impl Scrape {
         out.gauge("dripgate_ramp_used_tokens", "What is used of a ramp's allowance.", rows)
     }
 
-    fn workspaces(&self, out: &mut Out) -> fmt::Result {
+    fn workspaces(&self, out: &mut MetricWriter) -> fmt::Result {
         let all = self.report.workspaces.iter();
-        let ranked = all
-            .clone()
-            .map(|w| (with(&owner(&w.org, &w.workspace, ""), "priority", &w.priority), w));
-        let rows = ranked.clone().map(|(labels, workspace)| (labels, workspace.waiting as f64));
+        let with_priority = all.clone().map(|workspace| {
+            (
+                with_label(
+                    &owner_labels(&workspace.org, &workspace.workspace, ""),
+                    "priority",
+                    &workspace.priority,
+                ),
+                workspace,
+            )
+        });
+        let rows =
+            with_priority.clone().map(|(labels, workspace)| (labels, workspace.waiting as f64));
         out.gauge("dripgate_waiting_requests", "Requests in the queue.", rows)?;
-        let rows = ranked.map(|(labels, workspace)| (labels, f64::from(workspace.in_flight)));
+        let rows =
+            with_priority.map(|(labels, workspace)| (labels, f64::from(workspace.in_flight)));
         out.gauge("dripgate_in_flight_requests", "Requests that are being answered.", rows)?;
-        let rows = all.flat_map(|w| {
-            w.pools.iter().filter_map(|pool| {
-                Some((owner(&w.org, &w.workspace, &pool.pool), pool.launch_percent? / 100.0))
+        let rows = all.flat_map(|workspace| {
+            workspace.pools.iter().filter_map(|pool| {
+                Some((
+                    owner_labels(&workspace.org, &workspace.workspace, &pool.pool),
+                    pool.launch_percent? / 100.0,
+                ))
             })
         });
         out.gauge(
@@ -184,15 +213,17 @@ impl Scrape {
         )
     }
 
-    fn spend(&self, out: &mut Out) -> fmt::Result {
-        let Report { orgs, workspaces, .. } = &self.report;
-        let orgs = orgs.iter().map(|org| (owner(&org.org, "", ""), "organization", org.spend));
-        let own =
-            workspaces.iter().map(|w| (owner(&w.org, &w.workspace, ""), "workspace", w.spend));
+    fn spend(&self, out: &mut MetricWriter) -> fmt::Result {
+        let StatusReport { orgs, workspaces, .. } = &self.report;
+        let orgs =
+            orgs.iter().map(|org| (owner_labels(&org.org, "", ""), "organization", org.spend));
+        let own = workspaces.iter().map(|workspace| {
+            (owner_labels(&workspace.org, &workspace.workspace, ""), "workspace", workspace.spend)
+        });
         let all = orgs.chain(own);
-        let rows = |value: fn(Spend) -> Option<Dollars>| {
+        let rows = |value: fn(SpendStatus) -> Option<Dollars>| {
             all.clone().filter_map(move |(labels, scope, spend)| {
-                Some((with(&labels, "scope", scope), value(spend)?.as_f64()))
+                Some((with_label(&labels, "scope", scope), value(spend)?.as_f64()))
             })
         };
         out.gauge("dripgate_spend_usd", "Spent this month.", rows(|spend| Some(spend.spent_usd)))?;
@@ -206,20 +237,20 @@ impl Scrape {
     }
 }
 
-fn owner<'a>(org: &'a str, workspace: &'a str, pool: &'a str) -> Labels<'a> {
+fn owner_labels<'a>(org: &'a str, workspace: &'a str, pool: &'a str) -> Labels<'a> {
     vec![("org", org), ("workspace", workspace), ("pool", pool)]
 }
 
-fn with<'a>(labels: &Labels<'a>, name: &'static str, value: &'a str) -> Labels<'a> {
+fn with_label<'a>(labels: &Labels<'a>, name: &'static str, value: &'a str) -> Labels<'a> {
     [&labels[..], &[(name, value)]].concat()
 }
 
-fn at<'a>(labels: &Labels<'a>, place: &'a Place) -> Labels<'a> {
+fn with_limit_labels<'a>(labels: &Labels<'a>, identity: &'a LimitIdentity) -> Labels<'a> {
     let own = [
-        ("scope", &*place.scope),
-        ("upstream", or_empty(&place.upstream)),
-        ("upstream_pool", or_empty(&place.upstream_pool)),
-        ("limit", &place.limit),
+        ("scope", &*identity.scope),
+        ("upstream", or_empty(&identity.upstream)),
+        ("upstream_pool", or_empty(&identity.upstream_pool)),
+        ("limit", &identity.limit),
     ];
     [&labels[..], &own].concat()
 }
@@ -228,16 +259,18 @@ fn or_empty(name: &Option<String>) -> &str {
     name.as_deref().unwrap_or_default()
 }
 
-struct Out<'a>(DescriptorEncoder<'a>);
+struct MetricWriter<'a> {
+    encoder: DescriptorEncoder<'a>,
+}
 
-impl Out<'_> {
+impl MetricWriter<'_> {
     fn gauge<'a>(
         &mut self,
         name: &str,
         help: &str,
         rows: impl IntoIterator<Item = (Labels<'a>, f64)>,
     ) -> fmt::Result {
-        let family = self.0.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        let family = self.encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
         write_rows(family, rows, |series, value| series.encode_gauge(&value))
     }
 
@@ -247,7 +280,7 @@ impl Out<'_> {
         help: &str,
         rows: impl IntoIterator<Item = (Labels<'a>, f64)>,
     ) -> fmt::Result {
-        let family = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
+        let family = self.encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
         write_rows(family, rows, |series, value| {
             series.encode_counter::<NoLabelSet, _, f64>(&value, None)
         })

@@ -162,7 +162,13 @@ fn wrong_method(method: &Method) -> Option<Response> {
     Some(response)
 }
 
-fn content((content_type, body): (&'static str, impl Into<bytes::Bytes>)) -> Response {
+/// The body of a successful reply.
+struct Content {
+    content_type: &'static str,
+    body: bytes::Bytes,
+}
+
+fn content(Content { content_type, body }: Content) -> Response {
     reply::typed(StatusCode::OK, content_type, reply::whole(body))
 }
 

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use dripgate_pacer::Survey;
 
-use super::alerts::{Alerts, Change, Failures, SHORTAGE};
+use super::alerts::{AlertChange, Alerts, Failures, SHORTAGE};
 use super::compose;
-use super::history::History;
+use super::history::BucketHistory;
 use super::intake::Intake;
-use super::report::{Report, Subject};
-use super::traffic::Traffic;
+use super::report::{AlertSubject, StatusReport};
+use super::traffic::TrafficTotals;
 use crate::instance::Instance;
 use crate::ledger::Ledger;
 
@@ -20,22 +20,29 @@ pub(super) struct Monitor {
     instance: Arc<Instance>,
     intake: Arc<Intake>,
     alerts: Alerts,
-    pub traffic: Traffic,
-    pub history: History,
+    pub traffic: TrafficTotals,
+    pub history: BucketHistory,
 }
 
 impl Monitor {
     pub fn new(instance: Arc<Instance>, intake: Arc<Intake>) -> Monitor {
-        let (alerts, traffic, history) = Default::default();
-        Monitor { instance, intake, alerts, traffic, history }
+        Monitor {
+            instance,
+            intake,
+            alerts: Alerts::default(),
+            traffic: TrafficTotals::default(),
+            history: BucketHistory::default(),
+        }
     }
 
-    /// May be called at any intervals.
-    pub fn sample(&mut self) -> Report {
-        // Taken first, so that the survey knows every workspace that these requests came from.
+    /// Makes a report of the present. Samples may come at any intervals.
+    pub fn sample(&mut self) -> StatusReport {
+        // The intake is taken first, so that the survey knows every workspace that it names.
         let ended = self.intake.take();
         let survey = survey(&self.instance);
-        ended.into_iter().for_each(|(source, fresh)| self.traffic.add(survey.now, source, fresh));
+        for (key, new) in ended {
+            self.traffic.add(survey.now, key, new);
+        }
         self.traffic.prune(&survey);
 
         let mut report = compose::report(self.instance.role, &survey, &self.traffic);
@@ -43,7 +50,9 @@ impl Monitor {
         self.history.record(survey.now, &mut report);
         let failures =
             Failures { ledger: self.instance.accounting.ledger().and_then(Ledger::alert) };
-        self.alerts.judge(survey.now, &report, failures).iter().for_each(log);
+        for change in self.alerts.evaluate(survey.now, &report, failures) {
+            log(&change);
+        }
         report.alerts = self.alerts.firing();
         mark_shortages(&mut report);
         report
@@ -63,22 +72,34 @@ fn survey(instance: &Instance) -> Survey {
 }
 
 /// Only time tells a shortage from a burst, and the alerts keep that time.
-fn mark_shortages(Report { alerts, pools, .. }: &mut Report) {
-    for pool in pools.iter_mut().filter(|_| !alerts.is_empty()) {
-        let (org, name) = (Some(pool.org.clone()), Some(pool.pool.clone()));
-        let subject = Subject { name: SHORTAGE.into(), org, workspace: None, pool: name };
+fn mark_shortages(StatusReport { alerts, pools, .. }: &mut StatusReport) {
+    if alerts.is_empty() {
+        return;
+    }
+    for pool in pools {
+        let subject = AlertSubject {
+            name: SHORTAGE.into(),
+            org: Some(pool.org.clone()),
+            workspace: None,
+            pool: Some(pool.pool.clone()),
+        };
         if alerts.binary_search_by(|alert| alert.subject.cmp(&subject)).is_ok() {
             pool.state = SHORTAGE.into();
         }
     }
 }
 
-/// A message can hold a model's name as a caller spelled it.
-fn log(change: &Change) {
+/// Logs a change. The message is cleaned first, because it can hold a model's name as a caller
+/// spelled it.
+fn log(change: &AlertChange) {
     match change {
-        Change::Fired(alert) => {
-            tracing::warn!("alert {}: {}", alert.subject, super::terminal::plain(&alert.message));
+        AlertChange::Fired(alert) => {
+            tracing::warn!(
+                "alert {}: {}",
+                alert.subject,
+                super::terminal::printable_text(&alert.message)
+            );
         }
-        Change::Ended(subject) => tracing::info!("alert {subject} has ended"),
+        AlertChange::Ended(subject) => tracing::info!("alert {subject} has ended"),
     }
 }

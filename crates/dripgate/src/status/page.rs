@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
+use super::Content;
 use super::history::LevelHistory;
 
 /// Only our own files run, and no string can become markup.
@@ -30,17 +31,21 @@ pub struct ComparedRow {
 macro_rules! files {
     ($path:expr, $($content_type:literal: [$($name:literal),*],)*) => {
         match $path {
-            "/" => Some(("text/html; charset=utf-8", include_str!("dashboard/index.html"))),
+            "/" => Some(Content {
+                content_type: "text/html; charset=utf-8",
+                body: include_str!("dashboard/index.html").into(),
+            }),
             $($(concat!("/dashboard/", $name) => {
-                Some(($content_type, include_str!(concat!("dashboard/", $name))))
+                let body = include_str!(concat!("dashboard/", $name)).into();
+                Some(Content { content_type: $content_type, body })
             })*)*
             _ => None,
         }
     };
 }
 
-/// Returns the content type and the content of the dashboard's file at `path`.
-pub(super) fn file(path: &str) -> Option<(&'static str, &'static str)> {
+/// Returns the dashboard's file at `path`.
+pub(super) fn file(path: &str) -> Option<Content> {
     files! {
         path,
         "image/svg+xml": ["icon.svg"],

@@ -11,69 +11,69 @@ use serde::{Deserialize, Serialize};
 use crate::live_pacer::FleetStatus;
 
 /// One of a fixed set of words, which a later version may add to.
-pub type Word = Cow<'static, str>;
+pub type Keyword = Cow<'static, str>;
 
 /// Under this share a bucket counts as empty: pacing itself keeps up to 15% in hand.
 const LOW: f64 = 0.2;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Report {
+pub struct StatusReport {
     pub time: Timestamp,
-    pub version: Word,
-    pub role: Word,
+    pub version: Keyword,
+    pub role: Keyword,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fleet: Option<FleetStatus>,
     pub alerts: Vec<Alert>,
-    pub pools: Vec<Pool>,
-    pub orgs: Vec<Org>,
-    pub workspaces: Vec<Workspace>,
-    pub throttles: Vec<Throttle>,
+    pub pools: Vec<PoolStatus>,
+    pub orgs: Vec<OrgStatus>,
+    pub workspaces: Vec<WorkspaceStatus>,
+    pub throttles: Vec<RecentThrottle>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Alert {
     #[serde(flatten)]
-    pub subject: Subject,
+    pub subject: AlertSubject,
     pub since: Timestamp,
     pub message: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Subject {
-    pub name: Word,
+pub struct AlertSubject {
+    pub name: Keyword,
     pub org: Option<String>,
     pub workspace: Option<String>,
     pub pool: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Pool {
+pub struct PoolStatus {
     pub org: String,
     pub pool: String,
-    pub state: Word,
+    pub state: Keyword,
     pub waiting: usize,
-    pub held_by: Option<Word>,
-    pub buckets: Vec<Bucket>,
-    pub ramps: Vec<Ramp>,
+    pub held_by: Option<Keyword>,
+    pub buckets: Vec<BucketStatus>,
+    pub ramps: Vec<RampStatus>,
     pub learned_max_concurrent: Option<u32>,
-    pub last_minute: Use,
+    pub last_minute: RecentUse,
     #[serde(skip)]
     pub ramp_refusal: Option<Time>,
 }
 
 /// Which limit, and whose.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Place {
-    pub limit: Word,
-    pub scope: Word,
+pub struct LimitIdentity {
+    pub limit: Keyword,
+    pub scope: Keyword,
     pub upstream: Option<String>,
     pub upstream_pool: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Bucket {
+pub struct BucketStatus {
     #[serde(flatten)]
-    pub place: Place,
+    pub identity: LimitIdentity,
     pub learned: bool,
     pub per_minute: u64,
     pub capacity: i64,
@@ -81,7 +81,7 @@ pub struct Bucket {
     pub reserved: Option<u64>,
     pub binding: bool,
     #[serde(skip)]
-    pub load: Load,
+    pub pressure: Pressure,
     /// The share of its capacity that the bucket has lost in the last minute.
     #[serde(skip)]
     pub fall: f64,
@@ -89,7 +89,7 @@ pub struct Bucket {
 
 /// What draws on a bucket.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Load {
+pub enum Pressure {
     /// Nothing, or only traffic that has another upstream to go to.
     #[default]
     Slack,
@@ -99,52 +99,52 @@ pub enum Load {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Ramp {
+pub struct RampStatus {
     #[serde(flatten)]
-    pub place: Place,
+    pub identity: LimitIdentity,
     pub allowed: u64,
     pub used: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Org {
+pub struct OrgStatus {
     pub org: String,
-    pub spend: Spend,
+    pub spend: SpendStatus,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Workspace {
+pub struct WorkspaceStatus {
     pub org: String,
     pub workspace: String,
-    pub priority: Word,
+    pub priority: Keyword,
     pub in_flight: u32,
     pub waiting: usize,
     pub allocation: Option<Allocation>,
-    pub spend: Spend,
-    pub last_minute: Use,
-    pub pools: Vec<WorkspacePool>,
+    pub spend: SpendStatus,
+    pub last_minute: RecentUse,
+    pub pools: Vec<WorkspacePoolStatus>,
 }
 
 /// The limit of which a workspace has used the largest share.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Allocation {
     pub pool: String,
-    pub limit: Word,
-    pub scope: Word,
+    pub limit: Keyword,
+    pub scope: Keyword,
     pub per_minute: u64,
     pub used: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct WorkspacePool {
+pub struct WorkspacePoolStatus {
     pub pool: String,
     pub launch_percent: Option<f64>,
-    pub buckets: Vec<Bucket>,
-    pub last_minute: Use,
+    pub buckets: Vec<BucketStatus>,
+    pub last_minute: RecentUse,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Spend {
+pub struct SpendStatus {
     pub spent_usd: Dollars,
     pub projected_usd: Dollars,
     pub cap_usd: Option<Dollars>,
@@ -156,7 +156,7 @@ pub struct Spend {
 pub struct Dollars(pub Money);
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Use {
+pub struct RecentUse {
     pub served: u64,
     pub throttled: u64,
     pub failed: u64,
@@ -170,22 +170,22 @@ pub struct Use {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Throttle {
+pub struct RecentThrottle {
     pub first: Timestamp,
     pub last: Timestamp,
     pub count: u64,
     pub org: String,
     pub workspace: String,
     pub model: String,
-    pub cause: Word,
-    pub limit: Option<Word>,
-    pub origin: Word,
-    pub effect: Word,
+    pub cause: Keyword,
+    pub limit: Option<Keyword>,
+    pub origin: Keyword,
+    pub effect: Keyword,
     pub advice: String,
 }
 
 /// A subject reads like `shortage (acme/chat/claude-sonnet-4-5)`.
-impl fmt::Display for Subject {
+impl fmt::Display for AlertSubject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = [&self.org, &self.workspace, &self.pool];
         match names.iter().filter_map(|name| name.as_deref()).collect::<Vec<_>>().join("/") {
@@ -195,7 +195,7 @@ impl fmt::Display for Subject {
     }
 }
 
-impl Place {
+impl LimitIdentity {
     /// Names the limit for a person, as in `itpm at main`.
     pub fn describe(&self) -> String {
         match (&self.upstream, &self.upstream_pool) {
@@ -206,7 +206,7 @@ impl Place {
     }
 }
 
-impl Bucket {
+impl BucketStatus {
     /// The share of its capacity that the bucket holds, from 0 to 1.
     pub fn fill(&self) -> f64 {
         (self.remaining as f64 / self.capacity.max(1) as f64).clamp(0.0, 1.0)
@@ -218,9 +218,9 @@ impl Bucket {
     }
 }
 
-impl Use {
+impl RecentUse {
     /// What these requests took from a bucket for `limit`.
-    pub fn on(&self, limit: &str) -> u64 {
+    pub fn taken_from(&self, limit: &str) -> u64 {
         match limit {
             "rpm" => self.served,
             "itpm" => self.input_tokens,

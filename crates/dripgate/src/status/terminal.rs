@@ -4,16 +4,18 @@ use std::cmp::Reverse;
 use std::fmt;
 
 use comfy_table::{CellAlignment, Table, presets};
-
-use super::report::{Bucket, Pool, Report, Spend, Throttle, Workspace};
 use dripgate_wire::format::{counted, grouped, hanging};
 
-const BAR_WIDTH: usize = 20;
-const MOST_ROWS: usize = 20;
-const MOST_THROTTLES: usize = 5;
+use super::report::{
+    BucketStatus, PoolStatus, RecentThrottle, SpendStatus, StatusReport, WorkspaceStatus,
+};
 
-/// `text` with nothing left in it that a terminal or a log would act on.
-pub fn plain(text: &str) -> String {
+const BAR_WIDTH: usize = 20;
+const MAX_ROWS: usize = 20;
+const MAX_THROTTLES: usize = 5;
+
+/// Returns `text` with nothing left in it that a terminal or a log would act on.
+pub fn printable_text(text: &str) -> String {
     // The other characters break a line or change the direction of what follows.
     let is_acted_on = |each: char| {
         each.is_control() || matches!(each, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -21,45 +23,52 @@ pub fn plain(text: &str) -> String {
     text.replace(is_acted_on, "\u{fffd}")
 }
 
-/// Aligned columns with no rules. Those from `first_figure` on stand to the right.
+/// Lays out columns with no rules. Those from `first_figure` on are aligned to the right.
 pub fn table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
     first_figure: usize,
 ) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
-    let figures = table.column_iter_mut().skip(first_figure);
-    figures.for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable_text(&cell))));
+    for column in table.column_iter_mut().skip(first_figure) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
     table.lines().map(|line| format!(" {}\n", line.trim_end())).collect()
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for StatusReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let title = format!("dripgate {} ({}) at {:.0}", self.version, self.role, self.time);
         let fleet = self.fleet.as_ref().map(|fleet| format!(", in a fleet of {}", fleet.replicas));
-        writeln!(f, "{}{}", plain(&title), fleet.unwrap_or_default())?;
-        write_list(f, "alerts", &self.alerts, MOST_ROWS, |f, alert| {
+        writeln!(f, "{}{}", printable_text(&title), fleet.unwrap_or_default())?;
+        write_list(f, "alerts", &self.alerts, MAX_ROWS, |f, alert| {
             let head = format!("ALERT {} since {:.0}", alert.subject, alert.since);
-            writeln!(f, "\n{}\n{}", plain(&head), hanging("  ", &plain(&alert.message)))
+            writeln!(
+                f,
+                "\n{}\n{}",
+                printable_text(&head),
+                hanging("  ", &printable_text(&alert.message))
+            )
         })?;
         if self.pools.is_empty() {
             writeln!(f, "\nNo request has come yet. A pool shows here after its first one.")?;
         }
-        let mut pools: Vec<&Pool> = self.pools.iter().collect();
+        let mut pools: Vec<&PoolStatus> = self.pools.iter().collect();
+        // Pools with a shortage come first, and those that are clear last.
         pools.sort_by_key(|pool| (pool.state != "shortage", pool.state == "clear"));
-        write_list(f, "pools", &pools, MOST_ROWS, |f, pool| write_pool(f, pool))?;
+        write_list(f, "pools", &pools, MAX_ROWS, |f, pool| write_pool(f, pool))?;
         write_workspaces(f, &self.workspaces)?;
         writeln!(f, "\nSpend this month")?;
-        write_list(f, "organizations", &self.orgs, MOST_ROWS, |f, org| {
+        write_list(f, "organizations", &self.orgs, MAX_ROWS, |f, org| {
             let projected = org.spend.projected_usd.0;
             let line = format!("{}: {}, heading for ${projected:.2}", org.org, spend(&org.spend));
-            writeln!(f, "  {}", plain(&line))
+            writeln!(f, "  {}", printable_text(&line))
         })?;
         if !self.throttles.is_empty() {
             writeln!(f, "\nRecent throttles")?;
         }
-        write_list(f, "throttles", &self.throttles, MOST_THROTTLES, write_throttle)
+        write_list(f, "throttles", &self.throttles, MAX_THROTTLES, write_throttle)
     }
 }
 
@@ -70,7 +79,9 @@ fn write_list<T>(
     most: usize,
     write: impl Fn(&mut fmt::Formatter, &T) -> fmt::Result,
 ) -> fmt::Result {
-    items.iter().take(most).try_for_each(|item| write(f, item))?;
+    for item in items.iter().take(most) {
+        write(f, item)?;
+    }
     write_rest(f, name, items.len().saturating_sub(most))
 }
 
@@ -81,28 +92,32 @@ fn write_rest(f: &mut fmt::Formatter, name: &str, rest: usize) -> fmt::Result {
     }
 }
 
-fn write_pool(f: &mut fmt::Formatter, pool: &Pool) -> fmt::Result {
+fn write_pool(f: &mut fmt::Formatter, pool: &PoolStatus) -> fmt::Result {
     let mut head = format!("{}/{}: {}", pool.org, pool.pool, pool.state);
     if pool.waiting > 0 {
         head += &format!(", {} waiting", grouped(pool.waiting as u64));
     }
-    head.extend(pool.held_by.iter().map(|cause| format!(" ({cause})")));
-    writeln!(f, "\n{}", plain(&head))?;
+    if let Some(cause) = &pool.held_by {
+        head += &format!(" ({cause})");
+    }
+    writeln!(f, "\n{}", printable_text(&head))?;
     let ramps = pool.ramps.iter().map(|ramp| {
         let left = ramp.allowed.saturating_sub(ramp.used);
-        let name = format!("ramp on {}", ramp.place.describe());
+        let name = format!("ramp on {}", ramp.identity.describe());
         let note = format!("{} allowed this minute", grouped(ramp.allowed));
         [name, bar(left as f64 / ramp.allowed.max(1) as f64), note, String::new()]
     });
     f.write_str(&table(pool.buckets.iter().map(bucket_row).chain(ramps), 4))
 }
 
-fn bucket_row(bucket: &Bucket) -> [String; 4] {
+fn bucket_row(bucket: &BucketStatus) -> [String; 4] {
     let source = if bucket.learned { "learned" } else { "configured" };
     let mut note = format!("{} a minute, {source}", grouped(bucket.per_minute));
-    note.extend(bucket.reserved.map(|tokens| format!(", {} reserved", grouped(tokens))));
+    if let Some(tokens) = bucket.reserved {
+        note += &format!(", {} reserved", grouped(tokens));
+    }
     let mark = if bucket.binding { "<- binds" } else { "" };
-    [bucket.place.describe(), bar(bucket.fill()), note, mark.into()]
+    [bucket.identity.describe(), bar(bucket.fill()), note, mark.into()]
 }
 
 fn bar(fill: f64) -> String {
@@ -110,17 +125,17 @@ fn bar(fill: f64) -> String {
     format!("{full:░<BAR_WIDTH$} {:>3.0}%", fill * 100.0)
 }
 
-fn write_workspaces(f: &mut fmt::Formatter, workspaces: &[Workspace]) -> fmt::Result {
-    let mut busiest: Vec<&Workspace> = workspaces.iter().collect();
+fn write_workspaces(f: &mut fmt::Formatter, workspaces: &[WorkspaceStatus]) -> fmt::Result {
+    let mut busiest: Vec<&WorkspaceStatus> = workspaces.iter().collect();
     busiest.sort_by_key(|each| Reverse((each.waiting, each.last_minute.input_tokens)));
     let head = ["workspace", "priority", "use", "served", "waiting", "wait", "cached", "spend"];
-    let rows = busiest.into_iter().take(MOST_ROWS).map(workspace_row);
+    let rows = busiest.into_iter().take(MAX_ROWS).map(workspace_row);
     writeln!(f, "\nWorkspaces, in the last minute")?;
     f.write_str(&table([head.map(String::from)].into_iter().chain(rows), 2))?;
-    write_rest(f, "workspaces", workspaces.len().saturating_sub(MOST_ROWS))
+    write_rest(f, "workspaces", workspaces.len().saturating_sub(MAX_ROWS))
 }
 
-fn workspace_row(workspace: &Workspace) -> [String; 8] {
+fn workspace_row(workspace: &WorkspaceStatus) -> [String; 8] {
     let recent = &workspace.last_minute;
     let percent =
         |part: u64, whole: u64| format!("{:.0}%", 100.0 * part as f64 / whole.max(1) as f64);
@@ -136,22 +151,27 @@ fn workspace_row(workspace: &Workspace) -> [String; 8] {
         grouped(recent.served),
         grouped(workspace.waiting as u64),
         format!("{:.1} s", recent.wait_mean_ms as f64 / 1e3),
-        percent(recent.cache_read_tokens, recent.on("total_itpm")),
+        percent(recent.cache_read_tokens, recent.taken_from("total_itpm")),
         spend(&workspace.spend),
     ]
 }
 
-fn spend(spend: &Spend) -> String {
+fn spend(spend: &SpendStatus) -> String {
     let cap = spend.cap_usd.map(|cap| format!(" of ${:.2}", cap.0)).unwrap_or_default();
     format!("${:.2}{cap}", spend.spent_usd.0)
 }
 
-fn write_throttle(f: &mut fmt::Formatter, throttle: &Throttle) -> fmt::Result {
-    let Throttle { org, workspace, model, cause, origin, effect, .. } = throttle;
+fn write_throttle(f: &mut fmt::Formatter, throttle: &RecentThrottle) -> fmt::Result {
+    let RecentThrottle { org, workspace, model, cause, origin, effect, .. } = throttle;
     let limit = throttle.limit.as_ref().map(|limit| format!(", {limit}")).unwrap_or_default();
     let count = counted(throttle.count, "request");
     let effect = if effect == "would_refuse" { "would be refused" } else { effect };
     let head =
         format!("{org}/{workspace}, {model}: {count} {effect} by the {origin} ({cause}{limit})");
-    writeln!(f, "  {}\n{}", plain(&head), hanging("    ", &plain(&throttle.advice)))
+    writeln!(
+        f,
+        "  {}\n{}",
+        printable_text(&head),
+        hanging("    ", &printable_text(&throttle.advice))
+    )
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use dripgate_core::{Cause, MINUTE, Priority, Time, Verdict};
 use dripgate_pacer::{Survey, Workspace};
 
-use super::counts::{Counts, WaitHistogram};
+use super::counts::{RequestCounts, WaitHistogram};
 use super::intake::{Effect, NewCounts, SeriesKey, ThrottleCount};
 
 /// The last minute is kept as slots of this length, so it moves on in such steps.
@@ -16,23 +16,23 @@ const MAX_EPISODES: usize = 50;
 /// An episode is over, and no longer shown, after this long without a throttle.
 const EPISODE_GAP: Duration = Duration::from_mins(15);
 
-type Name = Arc<str>;
+type SharedName = Arc<str>;
 
 #[derive(Default)]
-pub(super) struct Traffic {
+pub(super) struct TrafficTotals {
     /// The series by organization and workspace, and then by pool.
-    pub series: BTreeMap<(Name, Name), BTreeMap<Name, Series>>,
+    pub series: BTreeMap<(SharedName, SharedName), BTreeMap<SharedName, SeriesTotals>>,
     /// The waits by organization, pool and priority. They are not kept by workspace, because those
     /// histograms would outnumber all other metrics.
-    pub waits: BTreeMap<(Name, Name, Priority), WaitHistogram>,
+    pub waits: BTreeMap<(SharedName, SharedName, Priority), WaitHistogram>,
     /// The episodes, in the order in which they began.
     pub episodes: Vec<ThrottleEpisode>,
 }
 
 /// The ended requests of one workspace for one pool.
 #[derive(Default)]
-pub(super) struct Series {
-    pub total: Counts,
+pub(super) struct SeriesTotals {
+    pub total: RequestCounts,
     pub throttles: BTreeMap<(Verdict, Effect), u64>,
     /// When a ramp last refused one of its requests.
     pub ramp_refusal: Option<Time>,
@@ -42,7 +42,7 @@ pub(super) struct Series {
 /// The requests that ended within [`SLOT`] of `began`.
 struct TimeSlot {
     began: Time,
-    counts: Counts,
+    counts: RequestCounts,
 }
 
 /// A run of throttles of one kind, in one workspace.
@@ -53,9 +53,9 @@ pub(super) struct ThrottleEpisode {
     pub last: Time,
 }
 
-impl Series {
-    pub fn last_minute(&self) -> Counts {
-        let mut sum = Counts::default();
+impl SeriesTotals {
+    pub fn last_minute(&self) -> RequestCounts {
+        let mut sum = RequestCounts::default();
         for slot in &self.slots {
             sum += slot.counts;
         }
@@ -85,9 +85,9 @@ impl Series {
     }
 }
 
-impl Traffic {
+impl TrafficTotals {
     /// A workspace's series, by pool.
-    pub fn of(&self, workspace: &Workspace) -> Option<&BTreeMap<Name, Series>> {
+    pub fn of(&self, workspace: &Workspace) -> Option<&BTreeMap<SharedName, SeriesTotals>> {
         self.series.get(&(workspace.org_name.clone(), workspace.name().clone()))
     }
 

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 
 use crate::explain::Finding;
 use dripgate_wire::format::{counted, grouped};
-use dripgate_wire::request_log::Line;
+use dripgate_wire::request_log::LogLine;
 
 /// A bucket holds one minute's worth, so no burst keeps it empty for this many minutes.
 const SUSTAINED_MINUTES: usize = 5;
@@ -118,7 +118,7 @@ pub struct ThrottleCounts {
 }
 
 impl ThrottleCounts {
-    pub fn count(&mut self, line: &Line, is_refused: bool) {
+    pub fn count(&mut self, line: &LogLine, is_refused: bool) {
         if is_refused {
             self.refused += 1;
         } else if line.would_refuse {
@@ -166,7 +166,7 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn count(&mut self, line: &Line) {
+    pub fn count(&mut self, line: &LogLine) {
         self.add(&Traffic { requests: 1, prompt_tokens: line.estimated_input_tokens });
     }
 

@@ -15,7 +15,7 @@ use self::episode::{LimitKey, ThrottleCounts, Traffic, TrafficKey};
 use super::grouping::StatusCounts;
 use super::{Error, Explanation, MAX_FINDINGS};
 use dripgate_wire::format::{counted, grouped};
-use dripgate_wire::request_log::Line;
+use dripgate_wire::request_log::LogLine;
 
 /// A real line is under 1 KiB, so a line this long is not from a request log.
 const MAX_LINE: u64 = 64 << 10;
@@ -34,7 +34,7 @@ pub fn is_log(head: &[u8]) -> bool {
     head.split(|&byte| byte == b'\n').any(|line| is_ours(line) && parse(line).is_some())
 }
 
-fn parse(line: &[u8]) -> Option<Line<'_>> {
+fn parse(line: &[u8]) -> Option<LogLine<'_>> {
     serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)).ok()
 }
 
@@ -82,7 +82,7 @@ struct LogCounts {
 impl LogCounts {
     /// Counts a line, or returns `false` if neither the text of its verdict nor its status says
     /// what the verdict was.
-    fn add(&mut self, line: &Line) -> bool {
+    fn add(&mut self, line: &LogLine) -> bool {
         let verdict = line
             .verdict
             .as_deref()
@@ -183,7 +183,7 @@ fn verdict_of_status(status: u16) -> Option<Verdict> {
 
 /// Whether a limit refused the request. A verdict alone does not say so, because a request that
 /// waited and then failed for another reason keeps the verdict of its wait.
-fn is_refusal(line: &Line) -> bool {
+fn is_refusal(line: &LogLine) -> bool {
     let is_spend = line.verdict.as_ref().is_some_and(|text| text.contains("cause=spend"));
     !line.would_refuse
         && (verdict_of_status(line.status).is_some() || (line.status == 400 && is_spend))

@@ -3,12 +3,12 @@ use std::ops::Range;
 use jiff::Timestamp;
 
 use super::*;
-use dripgate_wire::request_log::Line;
+use dripgate_wire::request_log::LogLine;
 
 const ITPM: &str = "cause=quota, limit=itpm, origin=gateway";
 
-fn line(minute: i64, status: u16, verdict: Option<&str>) -> Line<'static> {
-    Line {
+fn line(minute: i64, status: u16, verdict: Option<&str>) -> LogLine<'static> {
+    LogLine {
         time: Timestamp::from_second(1_767_225_600 + minute * 60).unwrap(),
         org: "acme".into(),
         workspace: "chat".into(),
@@ -16,11 +16,11 @@ fn line(minute: i64, status: u16, verdict: Option<&str>) -> Line<'static> {
         estimated_input_tokens: 1_000,
         status,
         verdict: verdict.map(Into::into),
-        ..Line::default()
+        ..LogLine::default()
     }
 }
 
-fn written(line: &Line) -> String {
+fn written(line: &LogLine) -> String {
     serde_json::to_string(line).unwrap() + "\n"
 }
 
@@ -64,8 +64,8 @@ fn a_job_on_a_timer_is_one_finding_of_many_episodes() {
 
 #[test]
 fn waits_shadow_mode_and_other_failures_are_not_refusals() {
-    let waited = |status| Line { waited_ms: 2_500, ..line(0, status, Some(ITPM)) };
-    let shadowed = Line { would_refuse: true, ..line(0, 200, Some(ITPM)) };
+    let waited = |status| LogLine { waited_ms: 2_500, ..line(0, status, Some(ITPM)) };
+    let shadowed = LogLine { would_refuse: true, ..line(0, 200, Some(ITPM)) };
     let spent = line(0, 400, Some("cause=spend, origin=gateway"));
     let log = [waited(200), waited(401), shadowed, spent, line(0, 529, None)];
     let log: String = log.iter().map(written).collect();
@@ -94,6 +94,6 @@ fn a_log_that_was_reshaped_or_has_newer_verdicts_still_shows_its_throttles() {
 
 #[test]
 fn names_from_a_log_stay_text() {
-    let hostile = Line { org: "a\u{1b}[2J\n\u{202e}".into(), ..line(0, 429, Some(ITPM)) };
+    let hostile = LogLine { org: "a\u{1b}[2J\n\u{202e}".into(), ..line(0, 429, Some(ITPM)) };
     assert_says(&written(&hostile), &[r"organization a\u{1b}[2J\n\u{202e}"]);
 }

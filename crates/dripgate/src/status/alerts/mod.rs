@@ -15,67 +15,78 @@ use dripgate_core::Time;
 
 pub(super) use self::symptoms::{Failures, SHORTAGE};
 use self::symptoms::{RampMinutes, Symptom};
-use super::report::{Alert, Report, Subject};
+use super::report::{Alert, AlertSubject, StatusReport};
 use crate::clock::timestamp;
 
-const WEAR: u32 = 3;
+/// Evidence decays this many times as fast as it builds up.
+const DECAY_FACTOR: u32 = 3;
 /// One report speaks for no more than this, however long ago the last one was.
 const LONGEST_STEP: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Alerts {
-    cases: BTreeMap<Subject, Case>,
+    states: BTreeMap<AlertSubject, AlertState>,
     ramp_minutes: RampMinutes,
     last: Option<Time>,
 }
 
 #[derive(Default)]
-struct Case {
+struct AlertState {
+    /// The time for which the symptom has shown, less what has decayed.
     evidence: Duration,
     firing_since: Option<Time>,
     message: String,
 }
 
 #[derive(Debug)]
-pub(super) enum Change {
+pub(super) enum AlertChange {
     Fired(Alert),
-    Ended(Subject),
+    Ended(AlertSubject),
 }
 
 impl Alerts {
-    pub fn judge(&mut self, now: Time, report: &Report, failures: Failures) -> Vec<Change> {
+    /// Takes in one report, and returns the alerts that it made fire or end.
+    pub fn evaluate(
+        &mut self,
+        now: Time,
+        report: &StatusReport,
+        failures: Failures,
+    ) -> Vec<AlertChange> {
         let passed = now - self.last.replace(now).unwrap_or(now);
         let mut symptoms = symptoms::of(report, failures);
         symptoms.extend(self.ramp_minutes.symptoms(now, report));
 
-        let (mut cases, mut changes) = (BTreeMap::new(), Vec::new());
+        let mut states = BTreeMap::new();
+        let mut changes = Vec::new();
         for Symptom { subject, must_last, message } in symptoms {
-            let mut case = Case { message, ..self.cases.remove(&subject).unwrap_or_default() };
-            case.evidence = (case.evidence + passed.min(LONGEST_STEP)).min(must_last);
-            if case.evidence == must_last && case.firing_since.is_none() {
-                case.firing_since = Some(now);
-                changes.extend(case.alert(&subject).map(Change::Fired));
+            let mut state =
+                AlertState { message, ..self.states.remove(&subject).unwrap_or_default() };
+            state.evidence = (state.evidence + passed.min(LONGEST_STEP)).min(must_last);
+            if state.evidence == must_last && state.firing_since.is_none() {
+                state.firing_since = Some(now);
+                changes.extend(state.alert(&subject).map(AlertChange::Fired));
             }
-            cases.insert(subject, case);
+            states.insert(subject, state);
         }
-        for (subject, mut case) in std::mem::replace(&mut self.cases, cases) {
-            case.evidence = case.evidence.saturating_sub(passed.saturating_mul(WEAR));
-            if !case.evidence.is_zero() {
-                self.cases.insert(subject, case);
-            } else if case.firing_since.is_some() {
-                changes.push(Change::Ended(subject));
+        // The states that are left had no symptom in this report.
+        for (subject, mut state) in std::mem::replace(&mut self.states, states) {
+            state.evidence = state.evidence.saturating_sub(passed.saturating_mul(DECAY_FACTOR));
+            if !state.evidence.is_zero() {
+                self.states.insert(subject, state);
+            } else if state.firing_since.is_some() {
+                changes.push(AlertChange::Ended(subject));
             }
         }
         changes
     }
 
     pub fn firing(&self) -> Vec<Alert> {
-        self.cases.iter().filter_map(|(subject, case)| case.alert(subject)).collect()
+        self.states.iter().filter_map(|(subject, state)| state.alert(subject)).collect()
     }
 }
 
-impl Case {
-    fn alert(&self, subject: &Subject) -> Option<Alert> {
+impl AlertState {
+    fn alert(&self, subject: &AlertSubject) -> Option<Alert> {
         let since = timestamp(self.firing_since?);
         Some(Alert { subject: subject.clone(), since, message: self.message.clone() })
     }

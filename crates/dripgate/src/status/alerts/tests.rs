@@ -5,11 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use dripgate_config::{Config, KeyDigest, Role};
 use dripgate_core::{ReadAt, Snapshot};
+use dripgate_pacer::Ending;
+use dripgate_wire::protocol::{Operation, Protocol};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
-use super::{Alerts, Change, Failures};
+use super::{AlertChange, Alerts, Failures};
 use crate::clock::Clock;
 use crate::instance::Instance;
 use crate::live_pacer::FleetStatus;
@@ -18,10 +21,7 @@ use crate::request::{self, Arrival, Queued, ReadRequest};
 use crate::server::Payload;
 use crate::status::Intake;
 use crate::status::monitor::Monitor;
-use crate::status::report::Report;
-use dripgate_config::{Config, KeyDigest, Role};
-use dripgate_pacer::Ending;
-use dripgate_wire::protocol::{Operation, Protocol};
+use crate::status::report::StatusReport;
 
 /// Ten calls a second fill it.
 const LIMIT: &str = "limits.'*' = { itpm = 600_000 }";
@@ -30,7 +30,7 @@ const CALL_TOKENS: u64 = 1_000;
 const BODY: &str = r#"{"model": "claude-sonnet-4-5", "max_tokens": 1,
                        "messages": [{"role": "user", "content": "Hello"}]}"#;
 
-struct World {
+struct MonitoredGateway {
     instance: Arc<Instance>,
     monitor: Monitor,
     calls: Vec<LocalBoxFuture<'static, ()>>,
@@ -39,9 +39,9 @@ struct World {
     fired: Vec<(String, u64)>,
 }
 
-impl World {
+impl MonitoredGateway {
     /// `settings` are those of the organization.
-    fn new(settings: &str) -> World {
+    fn new(settings: &str) -> MonitoredGateway {
         let toml = format!(
             "upstreams.main.platform = 'emulator'
              [orgs.acme]
@@ -52,15 +52,16 @@ impl World {
              workspaces.batch = {{ keys = ['batch'], priority = 'low' }}"
         );
         let config = Config::parse(&toml, Path::new("test.toml"), Role::Gateway).unwrap();
-        let (config, intake) = (Config { data_dir: None, ..config }, Arc::new(Intake::default()));
+        let config = Config { data_dir: None, ..config };
+        let intake = Arc::new(Intake::default());
         let instance =
             Instance::open(config, Role::Gateway, Clock::manual(), vec![intake.clone()]).unwrap();
         let monitor = Monitor::new(instance.clone(), intake);
-        World { instance, monitor, calls: Vec::new(), second: 0, fired: Vec::new() }
+        MonitoredGateway { instance, monitor, calls: Vec::new(), second: 0, fired: Vec::new() }
     }
 
     /// Offers so many calls a second from each workspace, and returns the last report.
-    fn run(&mut self, seconds: u64, load: &[(&'static str, usize)]) -> Report {
+    fn run(&mut self, seconds: u64, load: &[(&'static str, usize)]) -> StatusReport {
         for _ in 0..seconds {
             for &(key, count) in load {
                 self.calls
@@ -117,33 +118,33 @@ const POOL_SHORTAGE: &str = "shortage (acme/claude-sonnet-4-5)";
 
 #[test]
 fn bursts_that_empty_the_bucket_and_fill_the_queue_raise_nothing() {
-    let mut world = World::new(LIMIT);
+    let mut gateway = MonitoredGateway::new(LIMIT);
     for _ in 0..3 {
-        let report = world.run(5, &[("app", 200)]);
+        let report = gateway.run(5, &[("app", 200)]);
         assert_eq!(report.pools[0].state, "burst");
         assert!(report.pools[0].waiting > 300 && report.pools[0].buckets[0].binding, "{report:?}");
-        assert_eq!(world.run(175, &[("app", 2)]).pools[0].state, "clear");
+        assert_eq!(gateway.run(175, &[("app", 2)]).pools[0].state, "clear");
     }
-    assert_eq!(world.fired, []);
+    assert_eq!(gateway.fired, []);
 }
 
 #[test]
 fn steady_load_just_under_the_limit_raises_nothing() {
-    let mut world = World::new(LIMIT);
-    assert_eq!(world.run(400, &[("app", 9)]).pools[0].state, "clear");
-    assert_eq!(world.fired, []);
+    let mut gateway = MonitoredGateway::new(LIMIT);
+    assert_eq!(gateway.run(400, &[("app", 9)]).pools[0].state, "clear");
+    assert_eq!(gateway.fired, []);
 }
 
 #[test]
 fn lasting_overload_is_a_shortage_until_it_ends() {
-    let mut world = World::new(LIMIT);
-    let report = world.run(200, &[("app", 20)]);
-    assert_eq!(world.fired(), [POOL_SHORTAGE]);
-    assert!((120..140).contains(&world.fired[0].1), "{:?}", world.fired);
+    let mut gateway = MonitoredGateway::new(LIMIT);
+    let report = gateway.run(200, &[("app", 20)]);
+    assert_eq!(gateway.fired(), [POOL_SHORTAGE]);
+    assert!((120..140).contains(&gateway.fired[0].1), "{:?}", gateway.fired);
     assert_eq!(report.pools[0].state, "shortage");
     assert!(report.alerts[0].message.contains("itpm of the organization stays empty"));
 
-    let mut ebb = std::iter::repeat_with(|| world.run(1, &[("app", 1)])).take(300);
+    let mut ebb = std::iter::repeat_with(|| gateway.run(1, &[("app", 1)])).take(300);
     let recovered = ebb.find(|report| !report.pools[0].buckets[0].binding).unwrap();
     assert_eq!(recovered.alerts.len(), 1);
     let lingers = ebb.position(|report| report.alerts.is_empty()).unwrap();
@@ -153,90 +154,98 @@ fn lasting_overload_is_a_shortage_until_it_ends() {
 #[test]
 fn a_shortage_during_a_launch_names_the_schedule() {
     let launching = "workspaces.new = { keys = ['new'], launch = true }";
-    let report = World::new(&format!("{LIMIT}\n{launching}")).run(150, &[("new", 3)]);
+    let report = MonitoredGateway::new(&format!("{LIMIT}\n{launching}")).run(150, &[("new", 3)]);
     assert!(report.alerts[0].message.contains("`launch` schedule"), "{:?}", report.alerts);
 }
 
 #[test]
 fn a_slow_drain_is_a_shortage_before_any_request_waits() {
-    let mut world = World::new(LIMIT);
-    let report = world.run(200, &[("app", 12)]);
-    assert_eq!(world.fired(), [POOL_SHORTAGE]);
+    let mut gateway = MonitoredGateway::new(LIMIT);
+    let report = gateway.run(200, &[("app", 12)]);
+    assert_eq!(gateway.fired(), [POOL_SHORTAGE]);
     assert!(report.alerts[0].message.contains("is running out"));
     assert!(report.throttles.is_empty() && report.pools[0].waiting == 0);
 }
 
 #[test]
 fn a_batch_that_fills_the_quota_raises_nothing_until_it_is_not_the_batch() {
-    let mut world = World::new(LIMIT);
-    let report = world.run(400, &[("batch", 12), ("chat", 1), ("app", 3)]);
-    assert_eq!((&*report.pools[0].state, world.fired()), ("batch", vec![]));
+    let mut gateway = MonitoredGateway::new(LIMIT);
+    let report = gateway.run(400, &[("batch", 12), ("chat", 1), ("app", 3)]);
+    assert_eq!((&*report.pools[0].state, gateway.fired()), ("batch", vec![]));
 
-    world.run(200, &[("batch", 12), ("chat", 1), ("app", 12)]);
-    assert_eq!(world.fired(), [POOL_SHORTAGE]);
+    gateway.run(200, &[("batch", 12), ("chat", 1), ("app", 12)]);
+    assert_eq!(gateway.fired(), [POOL_SHORTAGE]);
 }
 
 #[test]
 fn a_workspace_is_short_of_its_own_limit_alone() {
-    let mut world = World::new(LIMIT);
-    let report = world.run(200, &[("small", 3), ("app", 3)]);
-    assert_eq!(world.fired(), ["shortage (acme/small/claude-sonnet-4-5)"]);
+    let mut gateway = MonitoredGateway::new(LIMIT);
+    let report = gateway.run(200, &[("small", 3), ("app", 3)]);
+    assert_eq!(gateway.fired(), ["shortage (acme/small/claude-sonnet-4-5)"]);
     assert_eq!(report.pools[0].state, "clear");
 }
 
 #[test]
 fn high_priority_waits_fire_only_when_they_last() {
-    let mut world = World::new(LIMIT);
-    world.run(4, &[("chat", 200)]);
-    world.run(200, &[("chat", 1)]);
-    assert_eq!(world.fired, []);
+    let mut gateway = MonitoredGateway::new(LIMIT);
+    gateway.run(4, &[("chat", 200)]);
+    gateway.run(200, &[("chat", 1)]);
+    assert_eq!(gateway.fired, []);
 
-    world.run(240, &[("chat", 20)]);
-    assert_eq!(world.fired(), [POOL_SHORTAGE, "priority_waits (acme/chat)"]);
+    gateway.run(240, &[("chat", 20)]);
+    assert_eq!(gateway.fired(), [POOL_SHORTAGE, "priority_waits (acme/chat)"]);
 }
 
 #[test]
 fn ramp_refusals_fire_in_their_third_minute() {
     let ramp = "max_wait = '0s'\nramp = { start = '10%', step = '10%', window = '10m' }";
-    let mut world = World::new(&format!("{LIMIT}\n{ramp}"));
-    let report = world.run(119, &[("app", 8)]);
-    assert_eq!((report.pools[0].ramps[0].allowed, world.fired()), (120_000, vec![]));
+    let mut gateway = MonitoredGateway::new(&format!("{LIMIT}\n{ramp}"));
+    let report = gateway.run(119, &[("app", 8)]);
+    assert_eq!((report.pools[0].ramps[0].allowed, gateway.fired()), (120_000, vec![]));
 
-    world.run(60, &[("app", 8)]);
-    assert_eq!(world.fired(), ["ramp (acme/claude-sonnet-4-5)"]);
-    assert!(world.run(480, &[]).alerts.is_empty());
+    gateway.run(60, &[("app", 8)]);
+    assert_eq!(gateway.fired(), ["ramp (acme/claude-sonnet-4-5)"]);
+    assert!(gateway.run(480, &[]).alerts.is_empty());
 }
 
 #[test]
 fn spend_fires_when_its_rate_would_pass_the_cap_and_ends_with_the_month() {
     // A call costs $0.003, and January's first day is taken 31 times.
-    let mut world = World::new("monthly_spend_usd = 10");
-    let report = world.run(100, &[("app", 1)]);
+    let mut gateway = MonitoredGateway::new("monthly_spend_usd = 10");
+    let report = gateway.run(100, &[("app", 1)]);
     assert_eq!(String::from(report.orgs[0].spend.projected_usd), "9.30");
-    assert_eq!(world.fired, []);
+    assert_eq!(gateway.fired, []);
 
-    world.run(10, &[("app", 1)]);
-    assert_eq!(world.fired(), ["spend (acme)"]);
+    gateway.run(10, &[("app", 1)]);
+    assert_eq!(gateway.fired(), ["spend (acme)"]);
 
-    world.instance.clock().move_to(world.instance.clock().now() + Duration::from_hours(31 * 24));
-    let report = world.monitor.sample();
+    gateway
+        .instance
+        .clock()
+        .move_to(gateway.instance.clock().now() + Duration::from_hours(31 * 24));
+    let report = gateway.monitor.sample();
     assert!(report.alerts.is_empty());
     assert_eq!(String::from(report.orgs[0].spend.spent_usd), "0.00");
 }
 
 #[test]
 fn a_failing_ledger_or_store_fires_once_and_ends_once() {
-    let mut world = World::new("");
-    let (mut alerts, mut report) = (Alerts::default(), world.run(0, &[]));
-    let mut judge = |ledger: Option<&str>, store: Option<&str>| {
+    let mut gateway = MonitoredGateway::new("");
+    let mut alerts = Alerts::default();
+    let mut report = gateway.run(0, &[]);
+    let mut evaluate = |ledger: Option<&str>, store: Option<&str>| {
         report.fleet = Some(FleetStatus { replicas: 2, failure: store.map(String::from) });
         let failures = Failures { ledger: ledger.map(String::from) };
-        alerts.judge(world.instance.clock().now(), &report, failures)
+        alerts.evaluate(gateway.instance.clock().now(), &report, failures)
     };
-    let changes = judge(Some("disk full"), None);
-    assert!(matches!(&changes[..], [Change::Fired(alert)] if alert.message.ends_with("disk full")));
-    assert!(judge(Some("disk full"), None).is_empty());
-    let changes = judge(None, Some("connection refused"));
-    let [Change::Fired(fired), Change::Ended(ended)] = &changes[..] else { panic!("{changes:?}") };
+    let changes = evaluate(Some("disk full"), None);
+    assert!(
+        matches!(&changes[..], [AlertChange::Fired(alert)] if alert.message.ends_with("disk full"))
+    );
+    assert!(evaluate(Some("disk full"), None).is_empty());
+    let changes = evaluate(None, Some("connection refused"));
+    let [AlertChange::Fired(fired), AlertChange::Ended(ended)] = &changes[..] else {
+        panic!("{changes:?}")
+    };
     assert_eq!([&fired.subject.name, &ended.name], ["store", "ledger"]);
 }

@@ -9,14 +9,17 @@ use dripgate_core::{BucketView, Limit, Meter};
 use dripgate_pacer::Survey;
 use dripgate_wire::advice::advice;
 
-use super::counts::{Counts, Outcome};
-use super::report::{Bucket, Load, Org, Place, Report, Throttle, Use, Word};
-use super::traffic::{ThrottleEpisode, Traffic};
+use super::counts::{Outcome, RequestCounts};
+use super::report::{
+    BucketStatus, Keyword, LimitIdentity, OrgStatus, Pressure, RecentThrottle, RecentUse,
+    StatusReport,
+};
+use super::traffic::{ThrottleEpisode, TrafficTotals};
 use crate::clock::timestamp;
 
 /// The report, before its alerts.
-pub(super) fn report(role: Role, survey: &Survey, traffic: &Traffic) -> Report {
-    let mut report = Report {
+pub(super) fn report(role: Role, survey: &Survey, traffic: &TrafficTotals) -> StatusReport {
+    let mut report = StatusReport {
         time: timestamp(survey.now),
         version: env!("CARGO_PKG_VERSION").into(),
         role: if role == Role::Gateway { "gateway" } else { "emulator" }.into(),
@@ -35,15 +38,15 @@ pub(super) fn report(role: Role, survey: &Survey, traffic: &Traffic) -> Report {
             report.workspaces.push(workspace::workspace(surveyed, &month, &pools, traffic));
         }
         let spend = month.spend(org.view.spent, &settings.limits);
-        report.orgs.push(Org { org: org.first.org_name.to_string(), spend });
+        report.orgs.push(OrgStatus { org: org.first.org_name.to_string(), spend });
         report.pools.extend(pools);
     }
     report
 }
 
-fn throttle(ThrottleEpisode { key, throttles, first, last }: &ThrottleEpisode) -> Throttle {
+fn throttle(ThrottleEpisode { key, throttles, first, last }: &ThrottleEpisode) -> RecentThrottle {
     let verdict = &throttles.verdict;
-    Throttle {
+    RecentThrottle {
         first: timestamp(*first),
         last: timestamp(*last),
         count: throttles.count,
@@ -58,35 +61,40 @@ fn throttle(ThrottleEpisode { key, throttles, first, last }: &ThrottleEpisode) -
     }
 }
 
-fn limit_name(meter: Meter) -> Word {
+fn limit_name(meter: Meter) -> Keyword {
     match meter {
         Meter::TotalInput => "total_itpm".into(),
         _ => Limit::from(meter).name().into(),
     }
 }
 
-/// The place of a configured limit, as against an upstream's.
-fn place(meter: Meter, scope: &'static str) -> Place {
-    Place { limit: limit_name(meter), scope: scope.into(), upstream: None, upstream_pool: None }
+/// Identifies a limit of a workspace or an organization, as against an upstream's.
+fn configured_limit(meter: Meter, scope: &'static str) -> LimitIdentity {
+    LimitIdentity {
+        limit: limit_name(meter),
+        scope: scope.into(),
+        upstream: None,
+        upstream_pool: None,
+    }
 }
 
-fn bucket(place: Place, view: &BucketView) -> Bucket {
-    Bucket {
-        place,
+fn bucket(identity: LimitIdentity, view: &BucketView) -> BucketStatus {
+    BucketStatus {
+        identity,
         learned: false,
         per_minute: view.per_minute,
         capacity: view.capacity,
         remaining: view.level,
         reserved: None,
         binding: false,
-        load: Load::Slack,
+        pressure: Pressure::Slack,
         fall: 0.0,
     }
 }
 
 /// Marks the emptiest of the buckets that requests wait for, or else of those that load keeps low.
-fn mark_binding(buckets: &mut [Bucket], is_awaited: impl Fn(&Bucket) -> bool) {
-    let is_drained = |bucket: &Bucket| bucket.is_low() && bucket.load != Load::Slack;
+fn mark_binding(buckets: &mut [BucketStatus], is_awaited: impl Fn(&BucketStatus) -> bool) {
+    let is_drained = |bucket: &BucketStatus| bucket.is_low() && bucket.pressure != Pressure::Slack;
     let tight = buckets.iter_mut().filter(|bucket| is_awaited(bucket) || is_drained(bucket));
     let tightest =
         tight.min_by(|a, b| is_awaited(b).cmp(&is_awaited(a)).then(a.fill().total_cmp(&b.fill())));
@@ -95,9 +103,9 @@ fn mark_binding(buckets: &mut [Bucket], is_awaited: impl Fn(&Bucket) -> bool) {
     }
 }
 
-impl From<Counts> for Use {
-    fn from(counts: Counts) -> Use {
-        Use {
+impl From<RequestCounts> for RecentUse {
+    fn from(counts: RequestCounts) -> RecentUse {
+        RecentUse {
             served: counts.ended(Outcome::Served),
             throttled: counts.ended(Outcome::Throttled),
             failed: counts.ended(Outcome::Failed),

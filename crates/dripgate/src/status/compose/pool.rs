@@ -7,10 +7,12 @@ use dripgate_core::{
 };
 use dripgate_pacer::{FlowSurvey, OrgSurvey, UpstreamPoolSurvey, WorkspaceSurvey};
 
-use super::{bucket, limit_name, mark_binding, place};
-use crate::status::counts::Counts;
-use crate::status::report::{Bucket, Load, Place, Pool, Ramp, Use};
-use crate::status::traffic::{Series, Traffic};
+use super::{bucket, configured_limit, limit_name, mark_binding};
+use crate::status::counts::RequestCounts;
+use crate::status::report::{
+    BucketStatus, LimitIdentity, PoolStatus, Pressure, RampStatus, RecentUse,
+};
+use crate::status::traffic::{SeriesTotals, TrafficTotals};
 
 /// The share of a limit from which urgent traffic would exhaust it even without any batch.
 const NEARLY_ALL: f64 = 0.9;
@@ -23,9 +25,9 @@ struct PoolSummary<'a> {
     waiting: usize,
     longest_queue: Option<BlockedQueue>,
     /// The last minute's requests.
-    all: Counts,
+    all: RequestCounts,
     /// Those of the last minute's requests that were above low priority.
-    urgent: Counts,
+    urgent: RequestCounts,
     is_urgent_queued: bool,
     /// Some workspace of low priority has traffic.
     has_batch: bool,
@@ -42,8 +44,8 @@ struct BlockedQueue {
 pub(super) fn pools(
     org: &OrgSurvey,
     upstream_pools: &BTreeMap<UpstreamPoolId, UpstreamPoolSurvey>,
-    traffic: &Traffic,
-) -> Vec<Pool> {
+    traffic: &TrafficTotals,
+) -> Vec<PoolStatus> {
     let mut summaries: BTreeMap<&str, PoolSummary> = BTreeMap::new();
     for workspace in &org.workspaces {
         for flow in &workspace.flows {
@@ -69,7 +71,10 @@ fn is_batch(workspace: &WorkspaceSurvey) -> bool {
 }
 
 /// Whether `obstacle` is a lack of room in a bucket with the same scope and limit as this one.
-pub(super) fn is_shortage_in(obstacle: &Obstacle, Bucket { place, .. }: &Bucket) -> bool {
+pub(super) fn is_shortage_in(
+    obstacle: &Obstacle,
+    BucketStatus { identity, .. }: &BucketStatus,
+) -> bool {
     let scope = match obstacle.scope {
         ScopeKind::Workspace => "workspace",
         ScopeKind::Organization => "organization",
@@ -80,7 +85,7 @@ pub(super) fn is_shortage_in(obstacle: &Obstacle, Bucket { place, .. }: &Bucket)
         Rule::Reserving { limit, .. } => limit.name().into(),
         _ => return false,
     };
-    place.scope == scope && place.limit == limit
+    identity.scope == scope && identity.limit == limit
 }
 
 impl<'a> PoolSummary<'a> {
@@ -90,8 +95,8 @@ impl<'a> PoolSummary<'a> {
             upstream_pools: BTreeSet::new(),
             waiting: 0,
             longest_queue: None,
-            all: Counts::default(),
-            urgent: Counts::default(),
+            all: RequestCounts::default(),
+            urgent: RequestCounts::default(),
             is_urgent_queued: false,
             has_batch: false,
             ramp_refusal: None,
@@ -112,7 +117,7 @@ impl<'a> PoolSummary<'a> {
         }
     }
 
-    fn add_traffic(&mut self, workspace: &WorkspaceSurvey, series: &Series) {
+    fn add_traffic(&mut self, workspace: &WorkspaceSurvey, series: &SeriesTotals) {
         let counts = series.last_minute();
         self.all += counts;
         self.ramp_refusal = self.ramp_refusal.max(series.ramp_refusal);
@@ -128,14 +133,14 @@ impl<'a> PoolSummary<'a> {
         org: &str,
         pool: &str,
         upstream_pools: &BTreeMap<UpstreamPoolId, UpstreamPoolSurvey>,
-    ) -> Pool {
+    ) -> PoolStatus {
         let upstream_pools: Vec<&UpstreamPoolSurvey> =
             self.upstream_pools.iter().filter_map(|id| upstream_pools.get(id)).collect();
         let mut buckets = self.buckets(pool, &upstream_pools);
         let is_low_at = |upstream: &str| {
-            buckets
-                .iter()
-                .any(|bucket| bucket.is_low() && bucket.place.upstream.as_deref() == Some(upstream))
+            buckets.iter().any(|bucket| {
+                bucket.is_low() && bucket.identity.upstream.as_deref() == Some(upstream)
+            })
         };
         let upstreams_with_room: BTreeSet<&str> = upstream_pools
             .iter()
@@ -143,19 +148,19 @@ impl<'a> PoolSummary<'a> {
             .filter(|name| !is_low_at(name))
             .collect();
         for bucket in &mut buckets {
-            let own = bucket.place.upstream.as_deref();
+            let own = bucket.identity.upstream.as_deref();
             let can_spill =
                 own.is_some_and(|own| upstreams_with_room.iter().any(|&other| other != own));
-            bucket.load = self.load_on(bucket, can_spill);
+            bucket.pressure = self.pressure_on(bucket, can_spill);
         }
         let held_by = self.longest_queue.map(|queue| queue.obstacle);
         mark_binding(&mut buckets, |bucket| held_by.is_some_and(|by| is_shortage_in(&by, bucket)));
         let state = match buckets.iter().find(|bucket| bucket.binding) {
             None => "clear",
-            Some(bucket) if bucket.load == Load::Batch => "batch",
+            Some(bucket) if bucket.pressure == Pressure::Batch => "batch",
             Some(_) => "burst",
         };
-        Pool {
+        PoolStatus {
             org: org.to_owned(),
             pool: pool.to_owned(),
             state: state.into(),
@@ -174,61 +179,69 @@ impl<'a> PoolSummary<'a> {
 
     /// What draws on `bucket`. Urgent traffic counts only if it lacks quota already, or if it alone
     /// would fill the bucket and has no other upstream to go to.
-    fn load_on(&self, bucket: &Bucket, can_spill: bool) -> Load {
-        let urgent_use = Use::from(self.urgent).on(&bucket.place.limit) as f64;
+    fn pressure_on(&self, bucket: &BucketStatus, can_spill: bool) -> Pressure {
+        let urgent_use = RecentUse::from(self.urgent).taken_from(&bucket.identity.limit) as f64;
         let fills_bucket = !self.has_batch || urgent_use >= NEARLY_ALL * bucket.per_minute as f64;
         let lacks_quota = self.is_urgent_queued || self.urgent.refused_for_quota > 0;
         if lacks_quota || (self.urgent.requests() > 0 && fills_bucket && !can_spill) {
-            Load::Urgent
+            Pressure::Urgent
         } else if self.has_batch {
-            Load::Batch
+            Pressure::Batch
         } else {
-            Load::Slack
+            Pressure::Slack
         }
     }
 
     /// The organization's buckets and the upstreams'. Where callers bring their own credentials,
     /// one upstream has many buckets for a limit, and the emptiest stands for all of them.
-    fn buckets(&self, pool: &str, upstream_pools: &[&UpstreamPoolSurvey]) -> Vec<Bucket> {
+    fn buckets(&self, pool: &str, upstream_pools: &[&UpstreamPoolSurvey]) -> Vec<BucketStatus> {
         let mut buckets = Vec::new();
         for (meter, view) in self.view.scope(ScopeKind::Organization).buckets.present() {
-            buckets.push(bucket(place(meter, "organization"), view));
+            buckets.push(bucket(configured_limit(meter, "organization"), view));
         }
         for upstream in upstream_pools {
             for (meter, view) in upstream.view.buckets.present() {
-                buckets.push(Bucket {
+                buckets.push(BucketStatus {
                     learned: upstream.configured.get(meter) != Some(view.per_minute),
                     reserved: if meter == Meter::Input { upstream.view.reserved } else { None },
-                    ..bucket(upstream_place(upstream, pool, meter), view)
+                    ..bucket(upstream_limit(upstream, pool, meter), view)
                 });
             }
         }
-        buckets.sort_by(|a, b| a.place.cmp(&b.place).then(a.fill().total_cmp(&b.fill())));
-        buckets.dedup_by(|a, b| a.place == b.place);
+        buckets.sort_by(|a, b| a.identity.cmp(&b.identity).then(a.fill().total_cmp(&b.fill())));
+        buckets.dedup_by(|a, b| a.identity == b.identity);
         buckets
     }
 
-    /// The organization's ramps and the upstreams'. Of several in one place, the one with the least
+    /// The organization's ramps and the upstreams'. Of several for one limit, the one with the least
     /// left is shown.
-    fn ramps(&self, pool: &str, upstream_pools: &[&UpstreamPoolSurvey]) -> Vec<Ramp> {
+    fn ramps(&self, pool: &str, upstream_pools: &[&UpstreamPoolSurvey]) -> Vec<RampStatus> {
         let mut ramps = Vec::new();
         let organization = self.view.scope(ScopeKind::Organization);
         for (meter, &RampView { allowed, used }) in organization.ramp.present() {
-            ramps.push(Ramp { place: place(meter, "organization"), allowed, used });
+            ramps.push(RampStatus {
+                identity: configured_limit(meter, "organization"),
+                allowed,
+                used,
+            });
         }
         for upstream in upstream_pools {
             for (meter, &RampView { allowed, used }) in upstream.view.ramp.present() {
-                ramps.push(Ramp { place: upstream_place(upstream, pool, meter), allowed, used });
+                ramps.push(RampStatus {
+                    identity: upstream_limit(upstream, pool, meter),
+                    allowed,
+                    used,
+                });
             }
         }
-        ramps.sort_by_key(|ramp| (ramp.place.clone(), ramp.allowed.saturating_sub(ramp.used)));
-        ramps.dedup_by(|a, b| a.place == b.place);
+        ramps.sort_by_key(|ramp| (ramp.identity.clone(), ramp.allowed.saturating_sub(ramp.used)));
+        ramps.dedup_by(|a, b| a.identity == b.identity);
         ramps
     }
 }
 
-fn upstream_place(upstream_pool: &UpstreamPoolSurvey, pool: &str, meter: Meter) -> Place {
-    Place {
+fn upstream_limit(upstream_pool: &UpstreamPoolSurvey, pool: &str, meter: Meter) -> LimitIdentity {
+    LimitIdentity {
         limit: if meter == Meter::Input {
             upstream_pool.input_limit.name().into()
         } else {

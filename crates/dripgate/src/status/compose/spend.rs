@@ -7,7 +7,7 @@ use dripgate_core::{Money, Time};
 use jiff::tz::TimeZone;
 
 use crate::clock::{time_of, timestamp};
-use crate::status::report::{Dollars, Spend};
+use crate::status::report::{Dollars, SpendStatus};
 
 /// Spend is projected from at least this much of the month. Its first busy minute would otherwise
 /// be multiplied by 40,000.
@@ -27,10 +27,10 @@ impl MonthProjection {
         }
     }
 
-    pub fn spend(&self, spent: Money, limits: &NamedLimits) -> Spend {
+    pub fn spend(&self, spent: Money, limits: &NamedLimits) -> SpendStatus {
         const CENT: u64 = 10_000_000;
         let cents = (spent.as_nanos() as f64 * self.scale / CENT as f64).round() as u64;
-        Spend {
+        SpendStatus {
             spent_usd: Dollars(spent),
             projected_usd: Dollars(Money::from_nanos(cents.saturating_mul(CENT))),
             cap_usd: limits.spend_cap.map(|cap| Dollars(cap.amount)),

@@ -4,17 +4,20 @@ use dripgate_core::{Priority, ScopeKind};
 use dripgate_pacer::{FlowSurvey, WorkspaceSurvey};
 
 use super::spend::MonthProjection;
-use super::{bucket, mark_binding, place, pool};
-use crate::status::counts::Counts;
-use crate::status::report::{Allocation, Bucket, Load, Place, Pool, Workspace, WorkspacePool};
-use crate::status::traffic::Traffic;
+use super::{bucket, configured_limit, mark_binding, pool};
+use crate::status::counts::RequestCounts;
+use crate::status::report::{
+    Allocation, BucketStatus, LimitIdentity, PoolStatus, Pressure, WorkspacePoolStatus,
+    WorkspaceStatus,
+};
+use crate::status::traffic::TrafficTotals;
 
 pub(super) fn workspace(
     WorkspaceSurvey { workspace, view, flows }: &WorkspaceSurvey,
     month: &MonthProjection,
-    shared: &[Pool],
-    traffic: &Traffic,
-) -> Workspace {
+    shared: &[PoolStatus],
+    traffic: &TrafficTotals,
+) -> WorkspaceStatus {
     let settings = &workspace.settings;
     let series = traffic.of(workspace);
     let mut flows: Vec<&FlowSurvey> = flows.iter().collect();
@@ -24,12 +27,12 @@ pub(super) fn workspace(
             series.and_then(|pools| pools.get(&flows[0].pool)).map(|series| series.last_minute());
         workspace_pool(flows, settings.priority, counts.unwrap_or_default())
     });
-    let pools: Vec<WorkspacePool> = pools.collect();
-    let mut last_minute = Counts::default();
+    let pools: Vec<WorkspacePoolStatus> = pools.collect();
+    let mut last_minute = RequestCounts::default();
     for of_pool in series.iter().flat_map(|pools| pools.values()) {
         last_minute += of_pool.last_minute();
     }
-    Workspace {
+    WorkspaceStatus {
         org: workspace.org_name.to_string(),
         workspace: workspace.name().to_string(),
         priority: settings.priority.name().into(),
@@ -43,23 +46,30 @@ pub(super) fn workspace(
 }
 
 /// `flows` differ only in their callers' credentials, so they pass the same buckets.
-fn workspace_pool(flows: &[&FlowSurvey], priority: Priority, counts: Counts) -> WorkspacePool {
+fn workspace_pool(
+    flows: &[&FlowSurvey],
+    priority: Priority,
+    counts: RequestCounts,
+) -> WorkspacePoolStatus {
     let FlowSurvey { pool, view, .. } = flows[0];
     let is_busy = counts.requests() > 0 || flows.iter().any(|flow| flow.view.waiting > 0);
-    let load = match priority {
-        _ if !is_busy => Load::Slack,
-        Priority::Low => Load::Batch,
-        _ => Load::Urgent,
+    let pressure = match priority {
+        _ if !is_busy => Pressure::Slack,
+        Priority::Low => Pressure::Batch,
+        _ => Pressure::Urgent,
     };
     let own_limits = view.scope(ScopeKind::Workspace);
     let buckets = own_limits.buckets.present();
-    let mut buckets: Vec<Bucket> = buckets
-        .map(|(meter, view)| Bucket { load, ..bucket(place(meter, "workspace"), view) })
+    let mut buckets: Vec<BucketStatus> = buckets
+        .map(|(meter, view)| BucketStatus {
+            pressure,
+            ..bucket(configured_limit(meter, "workspace"), view)
+        })
         .collect();
     let mut obstacles = flows.iter().filter_map(|flow| flow.view.held_by);
     let own = obstacles.find(|obstacle| obstacle.scope == ScopeKind::Workspace);
     mark_binding(&mut buckets, |bucket| own.is_some_and(|own| pool::is_shortage_in(&own, bucket)));
-    WorkspacePool {
+    WorkspacePoolStatus {
         pool: pool.to_string(),
         launch_percent: view.scope(ScopeKind::Workspace).launch.map(|share| share.as_percent()),
         buckets,
@@ -69,26 +79,29 @@ fn workspace_pool(flows: &[&FlowSurvey], priority: Priority, counts: Counts) -> 
 
 /// The limit of which the workspace has used the largest share in the last minute, among its own
 /// limits and those of its organization's pools.
-fn allocation(own_pools: &[WorkspacePool], shared_pools: &[Pool]) -> Option<Allocation> {
+fn allocation(
+    own_pools: &[WorkspacePoolStatus],
+    shared_pools: &[PoolStatus],
+) -> Option<Allocation> {
     let mut candidates = Vec::new();
     for own in own_pools {
         let shared = shared_pools.iter().filter(|shared| shared.pool == own.pool);
         let buckets = shared.flat_map(|shared| &shared.buckets).chain(&own.buckets);
-        for Bucket { place, .. } in buckets.clone() {
+        for BucketStatus { identity, .. } in buckets.clone() {
             // The buckets of several upstreams add up to one allowance.
             let alike = buckets.clone().filter(|other| {
-                other.place.scope == place.scope && other.place.limit == place.limit
+                other.identity.scope == identity.scope && other.identity.limit == identity.limit
             });
             let per_minute = alike.map(|other| other.per_minute).fold(0, u64::saturating_add);
-            let used = own.last_minute.on(&place.limit);
-            candidates.push(AllocationCandidate { pool: &own.pool, place, per_minute, used });
+            let used = own.last_minute.taken_from(&identity.limit);
+            candidates.push(AllocationCandidate { pool: &own.pool, identity, per_minute, used });
         }
     }
     let largest = candidates.into_iter().max_by(|a, b| a.share().total_cmp(&b.share()))?;
     Some(Allocation {
         pool: largest.pool.to_owned(),
-        limit: largest.place.limit.clone(),
-        scope: largest.place.scope.clone(),
+        limit: largest.identity.limit.clone(),
+        scope: largest.identity.scope.clone(),
         per_minute: largest.per_minute,
         used: largest.used,
     })
@@ -97,7 +110,7 @@ fn allocation(own_pools: &[WorkspacePool], shared_pools: &[Pool]) -> Option<Allo
 /// One limit that could be a workspace's [`Allocation`].
 struct AllocationCandidate<'a> {
     pool: &'a str,
-    place: &'a Place,
+    identity: &'a LimitIdentity,
     per_minute: u64,
     used: u64,
 }
