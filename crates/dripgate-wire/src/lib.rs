@@ -11,6 +11,7 @@ pub mod error;
 pub mod estimate;
 pub mod format;
 pub mod headers;
+mod model_names;
 pub mod platform;
 pub mod price;
 pub mod protocol;

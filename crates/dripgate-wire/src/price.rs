@@ -3,7 +3,7 @@
 use dripgate_core::{Money, Tokens};
 
 use crate::catalog::{Catalog, Model};
-use crate::platform::canonical_model_name;
+use crate::model_names::canonical_model_name;
 use crate::usage::{IterationUsage, Usage};
 
 /// A web search costs $10 per 1,000.

@@ -7,7 +7,6 @@ use http::{HeaderMap, Response};
 use serde_json::json;
 
 use super::description::{AccountAddress, Capabilities, CredentialChain, Vocabulary};
-use super::model_names::undated;
 use super::object::ObjectWriter;
 use super::provider::Provider;
 use super::requests::{self, CloudBody, InboundRoute, OutboundRequest, USER_PROFILE};
@@ -15,6 +14,7 @@ use super::{aws, bedrock_runtime, replies};
 use crate::catalog::Model;
 use crate::error::ApiError;
 use crate::headers::text;
+use crate::model_names::undated;
 
 pub(super) struct BedrockMantle;
 

@@ -13,7 +13,6 @@ use serde_json::{Value, json};
 
 use super::description::{AccountAddress, Capabilities, CredentialChain, Vocabulary};
 use super::event_stream::{self, SseToEvents};
-use super::model_names::date_of;
 use super::object::{ObjectWriter, parse_value};
 use super::provider::Provider;
 use super::requests::{
@@ -23,6 +22,7 @@ use super::{aws, quotas, replies};
 use crate::catalog::Model;
 use crate::error::{ApiError, OVERLOADED};
 use crate::headers::{REQUEST_ID, text};
+use crate::model_names::date_of;
 use crate::protocol::Operation;
 use crate::short_reply;
 

@@ -7,13 +7,13 @@ use http::{HeaderMap, Response};
 use serde_json::json;
 
 use super::description::{Capabilities, Vocabulary};
-use super::model_names::undated;
 use super::object::ObjectWriter;
 use super::provider::Provider;
 use super::replies;
 use super::requests::{self, CloudBody, InboundRoute, OutboundRequest};
 use crate::error::ApiError;
 use crate::headers::text;
+use crate::model_names::undated;
 use crate::request::MAX_BODY_BYTES;
 
 pub(super) struct Foundry;

@@ -18,7 +18,6 @@ mod vertex;
 // These modules are the trait, and the parts that providers are built from.
 mod description;
 mod event_stream;
-mod model_names;
 mod object;
 mod provider;
 mod quotas;
@@ -34,9 +33,9 @@ use dripgate_core::{RateLimits, Reservation};
 use serde::Deserialize;
 
 use crate::catalog::Model;
+pub use crate::model_names::canonical_model_name;
 pub use description::{AccountAddress, Capabilities, CredentialChain, Vocabulary};
 pub use event_stream::{EventsToSse, SseToEvents};
-pub use model_names::canonical_model_name;
 pub use provider::Provider;
 pub use requests::{InboundRoute, OutboundRequest};
 

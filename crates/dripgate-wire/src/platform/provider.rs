@@ -6,12 +6,12 @@ use http::{HeaderMap, Response, StatusCode};
 
 use super::description::{AccountAddress, Capabilities, CredentialChain, Vocabulary};
 use super::event_stream::{EventsToSse, SseToEvents};
-use super::model_names::undated;
 use super::requests::{self, InboundRoute, OutboundRequest};
 use super::{quotas, replies};
 use crate::catalog::Model;
 use crate::error::ApiError;
 use crate::headers::{self, REQUEST_ID};
+use crate::model_names::undated;
 use crate::protocol::Operation;
 
 /// One place where Claude is served. The defaults suit a provider that behaves as the Claude API

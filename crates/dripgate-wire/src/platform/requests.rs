@@ -8,10 +8,10 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::description::AccountAddress;
-use super::model_names::canonical_model_name;
 use super::object::{ObjectWriter, parse_value};
 use crate::error::ApiError;
 use crate::headers::text;
+use crate::model_names::canonical_model_name;
 use crate::protocol::{Endpoint, Operation, Protocol};
 
 pub(super) const BETA: &str = "anthropic-beta";

@@ -8,7 +8,6 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
 use super::description::{AccountAddress, Capabilities, CredentialChain, Vocabulary};
-use super::model_names::{date_of, undated};
 use super::object::ObjectWriter;
 use super::provider::Provider;
 use super::requests::{self, CloudBody, InboundRoute, OutboundRequest, VERSION, path_segment};
@@ -16,6 +15,7 @@ use super::{quotas, replies};
 use crate::catalog::Model;
 use crate::error::ApiError;
 use crate::headers::REQUEST_ID;
+use crate::model_names::{date_of, undated};
 use crate::protocol::Operation;
 
 pub(super) struct Vertex;

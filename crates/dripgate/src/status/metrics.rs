@@ -15,7 +15,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use tokio::sync::OwnedMutexGuard;
 
-use super::Content;
+use super::TypedBody;
 use super::counts::{Outcome, WAIT_BOUNDS};
 use super::monitor::Monitor;
 use super::report::{BucketStatus, Dollars, LimitIdentity, SpendStatus, StatusReport};
@@ -28,7 +28,7 @@ type Labels<'a> = Vec<(&'static str, &'a str)>;
 
 /// Takes a sample and writes it out. The older format is for readers that do not ask for
 /// OpenMetrics.
-pub(super) fn render(mut monitor: OwnedMutexGuard<Monitor>, wants_openmetrics: bool) -> Content {
+pub(super) fn render(mut monitor: OwnedMutexGuard<Monitor>, wants_openmetrics: bool) -> TypedBody {
     let report = monitor.sample();
     let mut registry = Registry::default();
     let mut out = String::new();
@@ -36,10 +36,10 @@ pub(super) fn render(mut monitor: OwnedMutexGuard<Monitor>, wants_openmetrics: b
     // Writing to a string cannot fail.
     if wants_openmetrics {
         let _ = text::encode(&mut out, &registry);
-        Content { content_type: OPENMETRICS, body: out.into() }
+        TypedBody { content_type: OPENMETRICS, body: out.into() }
     } else {
         let _ = prometheus_text::encode(&mut out, &registry);
-        Content { content_type: prometheus_text::CONTENT_TYPE, body: out.into() }
+        TypedBody { content_type: prometheus_text::CONTENT_TYPE, body: out.into() }
     }
 }
 

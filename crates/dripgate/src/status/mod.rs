@@ -163,12 +163,12 @@ fn wrong_method(method: &Method) -> Option<Response> {
 }
 
 /// The body of a successful reply.
-struct Content {
+struct TypedBody {
     content_type: &'static str,
     body: bytes::Bytes,
 }
 
-fn content(Content { content_type, body }: Content) -> Response {
+fn content(TypedBody { content_type, body }: TypedBody) -> Response {
     reply::typed(StatusCode::OK, content_type, reply::whole(body))
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::Content;
+use super::TypedBody;
 use super::history::LevelHistory;
 
 /// Only our own files run, and no string can become markup.
@@ -31,13 +31,13 @@ pub struct ComparedRow {
 macro_rules! files {
     ($path:expr, $($content_type:literal: [$($name:literal),*],)*) => {
         match $path {
-            "/" => Some(Content {
+            "/" => Some(TypedBody {
                 content_type: "text/html; charset=utf-8",
                 body: include_str!("dashboard/index.html").into(),
             }),
             $($(concat!("/dashboard/", $name) => {
                 let body = include_str!(concat!("dashboard/", $name)).into();
-                Some(Content { content_type: $content_type, body })
+                Some(TypedBody { content_type: $content_type, body })
             })*)*
             _ => None,
         }
@@ -45,7 +45,7 @@ macro_rules! files {
 }
 
 /// Returns the dashboard's file at `path`.
-pub(super) fn file(path: &str) -> Option<Content> {
+pub(super) fn file(path: &str) -> Option<TypedBody> {
     files! {
         path,
         "image/svg+xml": ["icon.svg"],

@@ -12,14 +12,14 @@ pub fn canonical_model_name(spelled: &str) -> String {
 }
 
 /// Returns the eight digits of the date that ends a model's id, if one does.
-pub(super) fn date_of(id: &str) -> Option<&str> {
+pub(crate) fn date_of(id: &str) -> Option<&str> {
     let (_, last) = id.rsplit_once('-')?;
     let is_date = last.len() == 8 && last.bytes().all(|byte| byte.is_ascii_digit());
     is_date.then_some(last)
 }
 
 /// Returns a model's id without its date.
-pub(super) fn undated(id: &str) -> &str {
+pub(crate) fn undated(id: &str) -> &str {
     match id.rsplit_once('-') {
         Some((name, _)) if date_of(id).is_some() => name,
         _ => id,
