@@ -63,7 +63,7 @@ async fn reloads_keep_no_old_configuration() {
         resident.push(mebibytes(&gateway, "VmRSS"));
     }
     // The allocator gives memory back when it likes, so the late low is held to the early high. One
-    // configuration takes about 3 MiB, and 60 reloads lie between the two.
+    // configuration takes about 2 MiB, and 60 reloads lie between the two.
     let early = resident[..20].iter().max().unwrap();
     let late = resident[80..].iter().min().unwrap();
     println!("{resident:?}");
