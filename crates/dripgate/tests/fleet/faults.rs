@@ -223,10 +223,9 @@ async fn a_failover_that_loses_writes_grants_no_fresh_burst() {
     store.standby.ask::<()>("CONFIG SET masterauth wrong");
     store.primary.ask::<()>("CLIENT KILL TYPE replica");
     total += fleet.served_of(45).await;
-    store.primary.kill();
+    store.fail_over().await;
 
     fleet.await_return().await;
-    assert!(store.standby.ask::<String>("INFO replication").contains("role:master"));
     total += fleet.served_of(30).await;
     fleet.assert_held(total, 30, REQUEST_REFILL);
     fleet.await_spend(total).await;

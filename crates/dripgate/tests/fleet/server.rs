@@ -70,7 +70,7 @@ impl Server {
         redis::cmd("HSET").arg(key).arg(field).arg(value).exec(&mut connection).unwrap();
     }
 
-    fn try_ask<T: FromRedisValue>(&self, line: &str) -> RedisResult<T> {
+    pub fn try_ask<T: FromRedisValue>(&self, line: &str) -> RedisResult<T> {
         let mut command = redis::Cmd::new();
         command.arg(line.split(' ').collect::<Vec<_>>());
         command.query(&mut Client::open(self.url())?.get_connection()?)

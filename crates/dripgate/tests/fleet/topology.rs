@@ -79,7 +79,7 @@ pub struct SentinelGroup {
     pub url: String,
     pub primary: Server,
     pub standby: Server,
-    _sentinel: Server,
+    sentinel: Server,
 }
 
 impl SentinelGroup {
@@ -91,7 +91,7 @@ impl SentinelGroup {
         eventually(async || is_linked().then_some(())).await;
         let settings = format!(
             "sentinel monitor main 127.0.0.1 {port} 1\nsentinel auth-pass main {PASSWORD}
-             sentinel down-after-milliseconds main 3000\nsentinel failover-timeout main 5000"
+             sentinel down-after-milliseconds main 3600000\nsentinel failover-timeout main 5000"
         );
         let sentinel = Server::start_with(&settings, &["--sentinel"]);
         eventually(async || (sentinel.figure("sentinel", "slaves=") == 1).then_some(())).await;
@@ -99,6 +99,21 @@ impl SentinelGroup {
             "redis+sentinel://:{PASSWORD}@127.0.0.1:{}/main?sentinel_password={PASSWORD}",
             sentinel.port
         );
-        SentinelGroup { url, primary, standby, _sentinel: sentinel }
+        SentinelGroup { url, primary, standby, sentinel }
+    }
+
+    /// Kills the primary, and returns once the standby has taken its place. The failover is ordered,
+    /// because a sentinel that is left to notice it goes by timers, which a stall of the machine upsets.
+    pub async fn fail_over(&mut self) {
+        self.primary.kill();
+        eventually(async || {
+            if self.standby.ask::<String>("INFO replication").contains("role:master") {
+                return Some(());
+            }
+            // The order is refused while an earlier one is being carried out.
+            let _ = self.sentinel.try_ask::<()>("SENTINEL FAILOVER main");
+            None
+        })
+        .await;
     }
 }
