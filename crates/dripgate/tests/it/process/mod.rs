@@ -34,7 +34,7 @@ impl Machine {
             if String::from_utf8_lossy(request.body()).contains("silent") {
                 return ScriptedReply::Silence;
             }
-            ScriptedReply::message(json!({ "input_tokens": 0, "output_tokens": 100_000 }))
+            ScriptedReply::message(json!({ "input_tokens": 5, "output_tokens": 99_999 }))
                 .header("anthropic-ratelimit-requests-limit", "100000")
                 .header("anthropic-ratelimit-requests-remaining", "99999")
         });
