@@ -8,8 +8,9 @@
 use std::time::Duration;
 
 use crate::bucket::Bucket;
-use crate::ids::UpstreamPoolId;
+use crate::ids::{ScopeId, UpstreamPoolId};
 use crate::meter::{Load, Meter, signed};
+use crate::money::Money;
 use crate::policy::{Priority, Share};
 use crate::request::PositionSet;
 use crate::reservation::Reservation;
@@ -23,6 +24,11 @@ const RECHECK: Duration = Duration::from_millis(20);
 /// An overdue request is large if it costs more than one part in this many of the bucket.
 const LARGE_PART: i64 = 16;
 
+/// Whether a prompt of this `input` takes more than an eighth of a minute's limit.
+pub(crate) fn is_very_large(input: i64, per_minute: u64) -> bool {
+    input > signed(per_minute) / 8
+}
+
 /// A request as the limits see it at one moment.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demand {
@@ -32,11 +38,21 @@ pub(crate) struct Demand {
     pub ahead: Load,
     /// If `load` is an estimate, the input that the request surely has.
     pub least_input: Option<i64>,
+    /// The load is an estimate, and no upstream has seen the request yet.
+    pub is_untried_estimate: bool,
+    /// The part of the input that is predicted to be a cache write, and would be free as a read.
+    pub predicted_write: i64,
     pub max_tokens: i64,
+    /// What the request holds against spend caps while it is in flight.
+    pub hold: Money,
+    /// The workspace, which is the narrowest scope that a belief about an upstream can have.
+    pub workspace: ScopeId,
     pub preference: UpstreamPreference,
     pub priority: Priority,
     /// The caller allows a wait. Headroom and guessed limits delay only such requests.
     pub can_wait: bool,
+    /// The request can wait no longer, so it goes in spite of anything that is only a guess.
+    pub overrides_guesses: bool,
     /// Other traffic has kept the request from its turn for too long.
     pub overdue: bool,
     pub uses_no_tokens: bool,
@@ -51,6 +67,8 @@ pub(crate) struct UpstreamPreference {
     /// Until this time, the request waits for `cached_at` although another upstream has room.
     pub wait_for_cache_until: Time,
     pub excluded: PositionSet,
+    /// The upstream that has just failed the request, unless it named a limit.
+    pub refused_by: Option<UpstreamPoolId>,
 }
 
 /// What a bucket must hold before a request may go.
@@ -127,7 +145,7 @@ impl Demand {
     pub fn need(&self, scope: ScopeKind, meter: Meter, bucket: &Bucket, expected: i64) -> Need {
         let cost = self.cost(meter);
         let level = if !self.overdue || !scope.is_shared() {
-            cost + self.headroom(scope, bucket)
+            cost + self.headroom(scope, bucket) + self.room_for_error(scope, meter, bucket)
         } else if cost > bucket.capacity() / LARGE_PART {
             // Only debt gets a large request past traffic that never lets the bucket fill.
             1
@@ -156,6 +174,21 @@ impl Demand {
             headroom.max(bucket.refilled_in(MIRROR_ERROR))
         } else {
             headroom
+        }
+    }
+
+    /// A very large prompt whose estimate is too low would take the headroom with it. So it waits for
+    /// room for two thirds more, which covers the worst estimate that we assume.
+    fn room_for_error(&self, scope: ScopeKind, meter: Meter, bucket: &Bucket) -> i64 {
+        let is_mirrored_estimate =
+            scope == ScopeKind::Upstream && meter == Meter::Input && self.least_input.is_some();
+        let yields = self.can_wait && self.priority != Priority::High;
+        // The input may include a reservation for `max_tokens`, which is exact.
+        let prompt = self.load[Meter::Input].min(self.load[Meter::TotalInput]);
+        if is_mirrored_estimate && yields && is_very_large(prompt, bucket.per_minute()) {
+            prompt / 3 * 2
+        } else {
+            0
         }
     }
 

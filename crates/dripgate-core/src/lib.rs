@@ -55,5 +55,5 @@ pub use saved::{LaunchProgress, MinuteUse, SavedState};
 pub use snapshot::{Level, Levels, Snapshot};
 pub use time::{MINUTE, Time};
 pub use upstream::{AttemptFailure, ReadAt, Throttle};
-pub use verdict::{Cause, Limit, Obstacle, Origin, Rule, ScopeKind, Verdict};
+pub use verdict::{Basis, Cause, Limit, Obstacle, Origin, Rule, ScopeKind, Verdict};
 pub use view::{BucketView, FlowView, RampView, ScopePoolView, ScopeView, UpstreamPoolView};

@@ -96,12 +96,6 @@ impl RateLimits {
     }
 }
 
-impl From<[Option<u64>; 3]> for RateLimits {
-    fn from([rpm, itpm, otpm]: [Option<u64>; 3]) -> RateLimits {
-        RateLimits { rpm, itpm, otpm }
-    }
-}
-
 /// One scope's limits for one pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -112,8 +106,7 @@ pub struct Limits {
 
 impl Limits {
     /// Requests, input and output per minute, with the default burst.
-    pub fn per_minute(limits: impl Into<RateLimits>) -> Limits {
-        let limits = limits.into();
+    pub fn per_minute(limits: RateLimits) -> Limits {
         let amounts = PerMeter::from_fn(|meter| limits.get(meter).map(Amount::PerMinute));
         Limits { amounts, burst: MINUTE }
     }

@@ -25,6 +25,8 @@ pub struct AdmissionRequest {
     pub excluded_upstreams: PositionSet,
     /// The request passes only the buckets that count requests, as a `count_tokens` call does.
     pub uses_no_tokens: bool,
+    /// The reply is streamed, so its head comes long before its end.
+    pub is_stream: bool,
     /// The most that the request can cost. It is held against spend caps while it is in flight.
     pub worst_cost: Money,
     pub max_wait: Duration,

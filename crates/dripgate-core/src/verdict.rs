@@ -211,6 +211,25 @@ pub enum Rule {
     QueueFull,
 }
 
+/// How the pacer knows of an obstacle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    /// The operator has set the limit.
+    Configured,
+    /// The upstream has shown the limit, in headers or in a 429.
+    Shown,
+    /// The limit is inferred, and the upstream has just borne it out with a 429.
+    ConfirmedGuess,
+    /// The limit is inferred. It may delay a request, but never refuses one.
+    Guess,
+}
+
+impl Basis {
+    pub fn is_guess(self) -> bool {
+        matches!(self, Basis::ConfirmedGuess | Basis::Guess)
+    }
+}
+
 /// What stands in a request's way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Obstacle {
@@ -218,9 +237,14 @@ pub struct Obstacle {
     pub rule: Rule,
     /// When the obstacle clears. It is `None` if that takes another request's end, or never happens.
     pub until: Option<Time>,
+    pub basis: Basis,
 }
 
 impl Obstacle {
+    pub const fn configured(scope: ScopeKind, rule: Rule, until: Option<Time>) -> Obstacle {
+        Obstacle { scope, rule, until, basis: Basis::Configured }
+    }
+
     /// Whether no wait can clear the obstacle.
     pub fn is_final(&self) -> bool {
         matches!(self.rule, Rule::NeverFits { .. } | Rule::SpendCap { .. })
@@ -235,6 +259,12 @@ impl Obstacle {
         let Rule::Reserving { per_minute, reserved, .. } = self.rule else { return self.until };
         let refill = reserved.saturating_mul(MINUTE_MICROS) / per_minute.max(1);
         Some(self.until? - Duration::from_micros(refill))
+    }
+
+    /// Whether this is the better obstacle to wait at. One that cannot refuse is always the better.
+    pub(crate) fn clears_before(&self, other: &Obstacle) -> bool {
+        let rank = |obstacle: &Obstacle| (obstacle.basis != Basis::Guess, obstacle.earliest());
+        rank(self) < rank(other)
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -294,7 +324,7 @@ impl Longest {
     /// Adds `rule` if it is in the way until some time.
     pub fn add_wait(&mut self, scope: ScopeKind, rule: Rule, until: Option<Time>) {
         if until.is_some() {
-            self.add(Obstacle { scope, rule, until });
+            self.add(Obstacle::configured(scope, rule, until));
         }
     }
 }

@@ -46,7 +46,7 @@ pub(crate) struct Candidate<'a> {
     pub prefixes: &'a [ColdPrefix],
     /// The latest time until which the request may follow another.
     pub latest: Time,
-    /// No limit is known to refuse the request, so it may replace a less urgent leader.
+    /// No limit is known to refuse the request, so it may replace a leader.
     pub may_lead: bool,
 }
 
@@ -62,15 +62,21 @@ impl Follower {
 
 impl Warming {
     /// Makes `candidate` a follower, and returns until when it waits. If no group suits it, it
-    /// becomes the leader of its prefixes, and the result is `None`.
-    pub fn join(&mut self, now: Time, candidate: &Candidate) -> Option<Time> {
+    /// becomes the leader of its prefixes, and the result is `None`. It also takes the place of a
+    /// leader that still waits, if it is more urgent or `would_leave_before` that leader.
+    pub fn join(
+        &mut self,
+        now: Time,
+        candidate: &Candidate,
+        would_leave_before: impl Fn(Ticket) -> bool,
+    ) -> Option<Time> {
         let Candidate { ticket, priority, latest, .. } = *candidate;
         for prefix in candidate.prefixes.iter().rev() {
             let Some(group) = self.groups.get_mut(&prefix.key) else { continue };
             let follower = Follower { ticket, shared_tokens: prefix.tokens, priority, latest };
             let until = follower.waits_until(group.leader_sent_at);
-            let outranks_leader =
-                group.leader_sent_at.is_none() && priority < group.leader_priority;
+            let outranks_leader = group.leader_sent_at.is_none()
+                && (priority < group.leader_priority || would_leave_before(group.leader));
             if candidate.may_lead && outranks_leader {
                 group.leader = ticket;
                 group.leader_priority = priority;

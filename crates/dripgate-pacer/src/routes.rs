@@ -159,9 +159,9 @@ impl Routes {
         let account = AccountKey { upstream: upstream.id.clone(), credential: None };
         let pool =
             self.upstream_pool(parts, upstream, quota, &account, &upstream.pool_name(quota).into());
-        let configured = upstream.configured_limits(quota);
-        let limits = PerMeter::from_fn(|meter| configured.get(meter).or(published[meter]));
-        parts.engine.set_upstream_limits(parts.now, pool, limits);
+        let configured = upstream.configured_limits(quota).per_meter();
+        parts.engine.set_upstream_limits(parts.now, pool, configured);
+        parts.engine.publish_upstream_limits(parts.now, pool, published);
     }
 
     pub fn mark_unsaved(&mut self, route: &Arc<Route>) {

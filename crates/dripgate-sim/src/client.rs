@@ -35,6 +35,9 @@ pub struct Advice {
 }
 
 impl Advice {
+    pub const RETRY: Advice = Advice { retry: true, wait: None };
+    pub const GIVE_UP: Advice = Advice { retry: false, wait: None };
+
     pub fn of(error: &ApiError) -> Advice {
         let retry = error.should_retry.unwrap_or(error.status.as_u16() >= 429);
         Advice { retry, wait: error.retry_after }
@@ -52,7 +55,12 @@ impl Strategy {
         [Strategy::Sdk, Strategy::TightLoop, Strategy::NextMinute, Strategy::Dripgate];
 
     pub fn name(self) -> &'static str {
-        ["sdk", "tight-loop", "next-minute", "dripgate"][self as usize]
+        match self {
+            Strategy::Sdk => "sdk",
+            Strategy::TightLoop => "tight-loop",
+            Strategy::NextMinute => "next-minute",
+            Strategy::Dripgate => "dripgate",
+        }
     }
 
     /// When to try again after the refusal of a call that has had `retries`.

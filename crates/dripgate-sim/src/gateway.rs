@@ -22,20 +22,37 @@ pub(crate) struct Gateway {
     pub waiting: SecondaryMap<Ticket, CallId>,
     /// One upstream for each provider, in the same order.
     upstreams: Vec<Arc<UpstreamSettings>>,
-    /// One workspace for each workspace, in the same order.
+    /// The pacer's handle for each workspace of the setup, in the same order.
     workspaces: Vec<Arc<dripgate_pacer::Workspace>>,
     model_names: Vec<Arc<str>>,
 }
 
 impl Gateway {
     pub fn new(now: Time, setup: &Setup, number: usize) -> Gateway {
-        let mut pacer = Pacer::new(Mode::Gateway, setup.seed ^ number as u64, Recovered::default());
-        let settings = Settings {
-            catalog: setup.catalog.clone(),
-            platform: Platform::Anthropic,
-            orgs: Vec::new(),
-        };
-        pacer.apply(now, &Change::Replace(&settings));
+        Gateway::start(now, setup, setup.seed ^ number as u64, Recovered::default())
+    }
+
+    /// The gateway that takes this one's place in a restart.
+    pub fn successor(&mut self, now: Time, setup: &Setup, has_ledger: bool) -> Gateway {
+        let mut recovered = Recovered::default();
+        if has_ledger {
+            recovered.state.extend(self.pacer.maintain(now));
+        }
+        let mut successor = Gateway::start(now, setup, setup.seed ^ now.as_micros(), recovered);
+        for workspace in &setup.workspaces {
+            successor.add_workspace(now, setup, workspace);
+        }
+        successor
+    }
+
+    pub fn reload(&mut self, now: Time, setup: &Setup) {
+        let org = self.organization(setup, &setup.workspaces);
+        self.workspaces = self.pacer.apply(now, &Change::Replace(&settings(setup, vec![org])));
+    }
+
+    fn start(now: Time, setup: &Setup, seed: u64, recovered: Recovered) -> Gateway {
+        let mut pacer = Pacer::new(Mode::Gateway, seed, recovered);
+        pacer.apply(now, &Change::Replace(&settings(setup, Vec::new())));
         Gateway {
             pacer,
             waiting: SecondaryMap::new(),
@@ -48,14 +65,20 @@ impl Gateway {
     }
 
     pub fn add_workspace(&mut self, now: Time, setup: &Setup, workspace: &WorkspaceSetup) {
-        let workspace =
-            WorkspaceSettings { upstreams: self.upstreams.clone(), ..workspace.at_gateway.clone() };
-        let org = Organization {
+        let org = self.organization(setup, std::slice::from_ref(workspace));
+        self.workspaces.extend(self.pacer.apply(now, &Change::SetOrganization(&org)));
+    }
+
+    fn organization(&self, setup: &Setup, workspaces: &[WorkspaceSetup]) -> Organization {
+        let with_upstreams = |workspace: &WorkspaceSetup| {
+            let upstreams = self.upstreams.clone();
+            Arc::new(WorkspaceSettings { upstreams, ..workspace.at_gateway.clone() })
+        };
+        Organization {
             name: setup.gateway.name.clone(),
             settings: Arc::new(setup.gateway.clone()),
-            workspaces: vec![Arc::new(workspace)],
-        };
-        self.workspaces.extend(self.pacer.apply(now, &Change::SetOrganization(&org)));
+            workspaces: workspaces.iter().map(with_upstreams).collect(),
+        }
     }
 
     /// Opens the request for `call`. `error` is the gateway's estimate of the prompt over its true size.
@@ -86,6 +109,10 @@ impl Gateway {
     pub fn open_requests(&self) -> usize {
         self.pacer.engine().waiting() + self.pacer.engine().in_flight()
     }
+}
+
+fn settings(setup: &Setup, orgs: Vec<Organization>) -> Settings {
+    Settings { catalog: setup.catalog.clone(), platform: Platform::Anthropic, orgs }
 }
 
 fn upstream(setup: &Setup, number: usize) -> UpstreamSettings {

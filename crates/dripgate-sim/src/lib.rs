@@ -4,9 +4,13 @@
 //! only what passes on the wire: levels as the headers round them, and refusals as text.
 
 mod client;
+mod fault;
 mod gateway;
 mod grid;
+mod headers;
+mod journal;
 mod provider;
+mod rejection;
 mod report;
 pub mod scenario;
 mod setup;
@@ -15,6 +19,8 @@ pub mod traffic;
 mod world;
 
 pub use client::{Advice, Strategy};
+pub use fault::{Fault, FaultPeriod, Flaw, Maintenance, PlannedMaintenance};
+pub use journal::{GatewayRefusal, Happened, JournalEntry};
 pub use report::{PoolUsage, QuotaUsed, Report, WorkspaceReport};
 pub use setup::{Balancer, ProviderSetup, Setup, Timing, USUAL_MODEL, WorkspaceSetup};
 pub use timeline::{RampShares, TimeBin, Timeline};

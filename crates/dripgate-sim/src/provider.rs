@@ -1,48 +1,30 @@
-//! An emulated provider, and the little that it shows of itself.
+//! An emulated provider: its limits, its prompt cache and its faults.
 
-use std::mem::{Discriminant, discriminant};
-use std::ops::Range;
 use std::time::Duration;
 
-use bytes::Bytes;
 use dripgate_core::{
-    AdmissionRequest, Cause, Decision, Engine, FinalUsage, FlowId, FlowView, Levels, Meter,
-    Obstacle, PoolId, QueueLimits, Reservation, Rule, ScopeId, ScopeKind, ScopePolicy, Snapshot,
-    Submission, Throttle, Ticket, Time, Tokens,
+    AdmissionRequest, Amount, Decision, Engine, FinalUsage, FlowId, FlowView, Levels, Limits,
+    Meter, PoolId, QueueLimits, Reservation, ScopeId, ScopeKind, ScopePolicy, Snapshot, Submission,
+    Ticket, Time, Tokens,
 };
 use dripgate_wire::cache::PromptCache;
-use dripgate_wire::classify::classify;
-use dripgate_wire::error::Speaker;
-use dripgate_wire::headers;
-use dripgate_wire::platform::Platform;
-use dripgate_wire::refusal::{RefusalContext, refusal};
-use http::Response;
 
 use crate::client::Advice;
+use crate::fault::{Fault, FaultPeriod, Flaw};
 use crate::grid::Grid;
+use crate::headers::HeaderWriter;
+use crate::rejection::{Rejection, RejectionCodec, SeenByGateway};
 use crate::report::PoolUsage;
-use crate::setup::{CACHE_ENTRIES, Setup, WorkspaceSetup};
+use crate::setup::{CACHE_ENTRIES, ProviderSetup, Setup, WorkspaceSetup};
 use crate::traffic::Call;
 
-const SUBJECT: RefusalContext<'static> = RefusalContext {
-    org: "simulated",
-    workspace: "simulated",
-    model: "simulated",
-    fast: false,
-    speaker: Speaker::Provider,
-};
-const OVERLOADED: Obstacle = Obstacle {
-    scope: ScopeKind::Organization,
-    rule: Rule::UpstreamSaid { cause: Cause::Overloaded, limit: None },
-    until: None,
-};
 /// A coarse piece of output is this part of the bucket, and at most a few seconds' worth.
 const PIECES_PER_BUCKET: u64 = 1_000;
 const LARGEST_PIECE: u64 = 250;
 
 /// How one workspace's calls to one model are counted.
 #[derive(Clone, Copy)]
-pub(crate) struct Route {
+pub(crate) struct Metering {
     flow: FlowId,
     /// An index into [`EmulatedProvider::quotas`].
     pub quota: usize,
@@ -52,165 +34,239 @@ pub(crate) struct Route {
     pub piece: u64,
 }
 
+/// A call that the provider is serving.
+#[derive(Clone, Copy)]
+pub(crate) struct Admitted {
+    pub metering: Metering,
+    pub ticket: Ticket,
+    pub at: Time,
+    /// What the provider charges the call, with the output generated so far.
+    pub tokens: Tokens,
+}
+
 /// Every `now` here is on the callers' clock.
 pub(crate) struct EmulatedProvider {
-    number: usize,
-    platform: Platform,
+    setup: ProviderSetup,
+    start: Time,
     engine: Engine,
     org: ScopeId,
     workspaces: Vec<ScopeId>,
+    /// The policy of each scope while there is no fault.
+    usual_policies: Vec<(ScopeId, ScopePolicy)>,
     /// For each workspace, whether its calls come with the key of a gateway.
     comes_through_gateway: Vec<bool>,
-    routes: Grid<Route>,
+    meterings: Grid<Metering>,
     /// The pools that have been called, each with one of its flows.
     pools: Vec<(PoolId, FlowId)>,
     pub quotas: Vec<PoolUsage>,
     cache: PromptCache,
-    /// Wording a refusal is slow, and a caller needs only what each kind of refusal advises.
-    advice: Vec<(Discriminant<Rule>, Advice)>,
-    clock_ahead: Duration,
-    hides_workspace_limits: bool,
-    outage: Range<Time>,
+    headers: HeaderWriter,
+    rejections: RejectionCodec,
 }
 
 impl EmulatedProvider {
-    pub fn new(start: Time, setup: &Setup, number: usize) -> EmulatedProvider {
-        let provider = &setup.providers[number];
-        let mut engine = Engine::new(setup.seed, QueueLimits::default());
+    pub fn new(start: Time, seed: u64, setup: &ProviderSetup) -> EmulatedProvider {
+        let mut engine = Engine::new(seed, QueueLimits::default());
+        let org = engine.add_organization(setup.policy.clone());
         EmulatedProvider {
-            number,
-            platform: provider.platform,
-            org: engine.add_organization(provider.policy.clone()),
+            setup: setup.clone(),
+            start,
+            org,
+            usual_policies: vec![(org, setup.policy.clone())],
             engine,
             workspaces: Vec::new(),
             comes_through_gateway: Vec::new(),
-            routes: Grid::new(),
+            meterings: Grid::new(),
             pools: Vec::new(),
             quotas: Vec::new(),
             cache: PromptCache::new(CACHE_ENTRIES),
-            advice: Vec::new(),
-            clock_ahead: provider.clock_ahead,
-            hides_workspace_limits: provider.hides_workspace_limits,
-            outage: start + provider.outage.start..start + provider.outage.end,
+            headers: HeaderWriter::new(setup.hides_workspace_limits),
+            rejections: RejectionCodec::new(setup.platform),
         }
     }
 
     pub fn add_workspace(&mut self, workspace: &WorkspaceSetup, has_gateway: bool) {
         self.comes_through_gateway.push(has_gateway && !workspace.bypasses);
         let policy = ScopePolicy { limits: workspace.at_provider.clone(), ..Default::default() };
-        self.workspaces.push(self.engine.add_scope(self.org, ScopeKind::Workspace, policy));
+        let scope = self.engine.add_scope(self.org, ScopeKind::Workspace, policy.clone());
+        self.workspaces.push(scope);
+        self.usual_policies.push((scope, policy));
     }
 
-    pub fn route(&mut self, now: Time, setup: &Setup, call: &Call) -> Route {
-        if let Some(route) = self.routes.cell(call.workspace, call.model) {
-            return *route;
+    /// Puts in force the limits that the provider has at `now`. Call it when a fault begins or ends.
+    pub fn update_limits(&mut self, now: Time) {
+        let fault = self.fault_at(now).map(|period| period.fault);
+        let mut policies = self.usual_policies.clone();
+        for (scope, policy) in &mut policies {
+            match fault {
+                Some(Fault::ConcurrencyCap(cap)) if *scope == self.org => {
+                    policy.limits.max_concurrent = Some(cap);
+                }
+                Some(Fault::LimitsScaled { percent }) => {
+                    scale(&mut policy.limits.pools.others, percent)
+                }
+                _ => {}
+            }
         }
-        let (now, model) = (now + self.clock_ahead, &setup.models[call.model]);
-        let pool = setup.pool(self.platform, call.model);
+        self.engine.set_policies(self.own_time(now), policies);
+    }
+
+    pub fn metering(&mut self, now: Time, setup: &Setup, call: &Call) -> Metering {
+        if let Some(metering) = self.meterings.cell(call.workspace, call.model) {
+            return *metering;
+        }
+        let now = self.own_time(now);
+        let platform = self.setup.platform;
+        let model = &setup.models[call.model];
+        let pool = setup.pool(platform, call.model);
         let flow = self.engine.flow(now, self.workspaces[call.workspace], pool, None);
-        let (view, reservation) =
-            (self.engine.view_flow(now, flow), self.platform.reservation(model));
+        let view = self.engine.view_flow(now, flow);
+        let reservation = platform.reservation(model);
         let quota = self.pools.iter().position(|&(known, _)| known == pool).unwrap_or_else(|| {
-            let name = self.platform.quota_pool(model, false, None);
-            self.quotas.push(PoolUsage::new(
-                name,
-                reservation,
-                view.scope(ScopeKind::Organization).buckets,
-            ));
+            let name = platform.quota_pool(model, false, None);
+            let buckets = view.scope(ScopeKind::Organization).buckets;
+            self.quotas.push(PoolUsage::new(name, reservation, buckets));
             self.pools.push((pool, flow));
             self.pools.len() - 1
         });
         let buckets = view.chain.iter().filter_map(|scope| scope.buckets[Meter::Output]);
-        let pieces = buckets.map(|b| b.capacity.unsigned_abs() / PIECES_PER_BUCKET);
-        let largest = if setup.providers[self.number].timing.coarse { LARGEST_PIECE } else { 0 };
-        let (piece, counts_cache_reads) =
-            (pieces.fold(largest, u64::min), model.counts_cache_reads);
-        let route = Route { flow, quota, reservation, counts_cache_reads, piece };
-        *self.routes.cell(call.workspace, call.model).insert(route)
+        let pieces = buckets.map(|bucket| bucket.capacity.unsigned_abs() / PIECES_PER_BUCKET);
+        let largest = if self.setup.timing.coarse { LARGEST_PIECE } else { 0 };
+        let metering = Metering {
+            flow,
+            quota,
+            reservation,
+            counts_cache_reads: model.counts_cache_reads,
+            piece: pieces.fold(largest, u64::min),
+        };
+        *self.meterings.cell(call.workspace, call.model).insert(metering)
     }
 
-    /// The ticket of a call that is admitted, and how the cache splits its prompt.
     pub fn admit(
         &mut self,
         now: Time,
-        route: &Route,
+        metering: Metering,
         call: &Call,
-    ) -> Result<(Ticket, Tokens), Obstacle> {
-        if self.outage.contains(&now) {
-            return Err(OVERLOADED);
+    ) -> Result<Admitted, Rejection> {
+        let by_fault = self.fault_at(now).and_then(|period| {
+            Rejection::of_fault(period.fault, self.start + period.during.end - now)
+        });
+        if let Some(rejection) = by_fault {
+            return Err(rejection);
+        }
+        if let Some(rejection) = call.flaw.and_then(Rejection::of_flaw) {
+            if call.flaw != Some(Flaw::AlwaysThrottled) {
+                // We assume that a request which fails by its own fault costs one request.
+                let empty = self.submit(now, metering, AdmissionRequest::default())?;
+                self.finish(now, &empty);
+            }
+            return Err(rejection);
         }
         let tokens = call.split(now, &self.cache, self.cache_scope(call));
         let request = AdmissionRequest {
             tokens,
             max_tokens: call.max_tokens,
-            counts_cache_reads: route.counts_cache_reads,
-            reservation: route.reservation,
+            counts_cache_reads: metering.counts_cache_reads,
+            reservation: metering.reservation,
             ..AdmissionRequest::default()
         };
-        match self.engine.submit(now + self.clock_ahead, route.flow, request) {
-            Submission { decision: Some(Decision::Refused(obstacle)), .. } => Err(obstacle),
-            Submission { ticket, .. } => Ok((ticket, tokens)),
+        self.submit(now, metering, request)
+    }
+
+    fn submit(
+        &mut self,
+        now: Time,
+        metering: Metering,
+        request: AdmissionRequest,
+    ) -> Result<Admitted, Rejection> {
+        let tokens = request.tokens;
+        match self.engine.submit(self.own_time(now), metering.flow, request) {
+            Submission { decision: Some(Decision::Refused(obstacle)), .. } => {
+                Err(Rejection::Limit(obstacle))
+            }
+            Submission { ticket, .. } => Ok(Admitted { metering, ticket, at: now, tokens }),
         }
     }
 
-    /// The reply to a call that was admitted at `started` begins, so what it cached can be read.
-    pub fn begin_reply(&mut self, started: Time, call: &Call) {
+    /// The reply to a call begins, so what it cached can be read.
+    pub fn begin_reply(&mut self, admitted: &Admitted, call: &Call) {
         if let Some(prompt) = &call.prompt {
-            self.cache.record(started, self.cache_scope(call), prompt);
+            self.cache.record(admitted.at, self.cache_scope(call), prompt);
         }
     }
 
-    pub fn generated(&mut self, now: Time, ticket: Ticket, total: u64) {
-        self.engine.generated(now + self.clock_ahead, ticket, total);
+    pub fn generated(&mut self, now: Time, admitted: &Admitted) {
+        self.engine.generated(self.own_time(now), admitted.ticket, admitted.tokens.output);
     }
 
-    pub fn finish(&mut self, now: Time, ticket: Ticket, tokens: Tokens) {
-        let outcome = FinalUsage { tokens, ..FinalUsage::default() };
-        self.engine.settle(now + self.clock_ahead, ticket, &outcome);
+    pub fn finish(&mut self, now: Time, admitted: &Admitted) {
+        let usage = FinalUsage { tokens: admitted.tokens, ..FinalUsage::default() };
+        self.engine.settle(self.own_time(now), admitted.ticket, &usage);
     }
 
     pub fn views(&self, now: Time) -> impl Iterator<Item = FlowView> {
-        self.pools.iter().map(move |&(_, flow)| self.engine.view_flow(now + self.clock_ahead, flow))
+        self.pools.iter().map(move |&(_, flow)| self.engine.view_flow(self.own_time(now), flow))
     }
 
-    /// The levels that its headers would show.
-    pub fn levels(&self, now: Time, route: &Route) -> Levels {
-        match self.platform.capabilities().limit_headers && !self.outage.contains(&now) {
-            true => self.engine.levels(now + self.clock_ahead, route.flow),
-            false => Levels::default(),
+    /// Whether the provider has served nothing at some time in the last `span`.
+    pub fn had_outage_within(&self, now: Time, span: Duration) -> bool {
+        let elapsed = now - self.start;
+        self.setup.faults.iter().any(|FaultPeriod { during, fault }| {
+            fault.is_outage() && (during.start..during.end + span).contains(&elapsed)
+        })
+    }
+
+    /// Whether the provider has been called, has room for all of `calls` twice over, and would stay half full
+    /// after the largest of them.
+    pub fn has_room_for(&self, now: Time, calls: &[&Call]) -> bool {
+        self.views(now).any(|view| {
+            view.scope(ScopeKind::Organization).buckets.present().all(|(meter, bucket)| {
+                let costs = calls.iter().map(|call| match meter {
+                    Meter::Requests => 1,
+                    Meter::Input | Meter::TotalInput => call.input,
+                    Meter::Output => call.output,
+                });
+                let largest = costs.clone().max().unwrap_or(0);
+                bucket.level.saturating_sub_unsigned(largest) >= bucket.capacity / 2
+                    && bucket.level.saturating_sub_unsigned(2 * costs.sum::<u64>()) >= 0
+            })
+        })
+    }
+
+    /// The levels that the provider's headers would show.
+    pub fn levels(&self, now: Time, metering: &Metering) -> Levels {
+        if !self.setup.platform.capabilities().limit_headers {
+            return Levels::default();
         }
+        self.engine.levels(self.own_time(now), metering.flow)
     }
 
     /// The headers of a reply that is written at `now` and shows `levels`.
-    pub fn headers(&self, now: Time, levels: &Levels) -> Snapshot {
-        let date = Some(Time::from_secs((now + self.clock_ahead).as_secs()));
-        let dated = Snapshot { date, ..Snapshot::default() };
-        let shown = Snapshot::of(levels, &dated);
-        if !self.hides_workspace_limits {
-            return shown;
-        }
-        let plain = Levels { organization: levels.organization, ..Levels::default() };
-        Snapshot { tokens: shown.tokens, ..Snapshot::of(&plain, &dated) }
+    pub fn headers(&mut self, now: Time, levels: &Levels) -> Snapshot {
+        let fault = self.fault_at(now).map(|period| period.fault);
+        self.headers.write(self.own_time(now), levels, fault)
     }
 
-    /// What an SDK reads in a refusal.
-    pub fn advice(&mut self, now: Time, obstacle: &Obstacle) -> Advice {
-        let kind = discriminant(&obstacle.rule);
-        let known = self.advice.iter().find(|(known, _)| *known == kind).map(|&(_, advice)| advice);
-        let advice = known.unwrap_or_else(|| {
-            let advice = Advice::in_reply(&self.refusal(now, obstacle, &Snapshot::default()));
-            self.advice.push((kind, advice));
-            advice
-        });
-        let wait = advice.wait.and(obstacle.wait(now + self.clock_ahead));
-        Advice { wait: wait.map(whole_seconds), ..advice }
+    pub fn advice(&mut self, now: Time, rejection: &Rejection) -> Advice {
+        self.rejections.advice(self.own_time(now), rejection)
     }
 
-    /// What the gateway makes of a refusal, from its bytes.
-    pub fn throttle(&self, now: Time, obstacle: &Obstacle, shown: &Snapshot) -> Option<Throttle> {
-        let mut reply = self.refusal(now, obstacle, shown);
-        self.platform.provider().decode_reply(&mut reply);
-        classify(reply.status(), reply.headers(), reply.body())
+    pub fn seen_by_gateway(
+        &self,
+        now: Time,
+        rejection: &Rejection,
+        shown: &Snapshot,
+    ) -> SeenByGateway {
+        self.rejections.seen_by_gateway(self.own_time(now), rejection, shown)
+    }
+
+    fn own_time(&self, now: Time) -> Time {
+        now + self.setup.clock_ahead
+    }
+
+    fn fault_at(&self, now: Time) -> Option<&FaultPeriod> {
+        let elapsed: Duration = now - self.start;
+        self.setup.faults.iter().find(|period| period.during.contains(&elapsed))
     }
 
     /// Calls share cache entries only if they have the same model and the same key. All the workspaces
@@ -220,20 +276,12 @@ impl EmulatedProvider {
             if self.comes_through_gateway[call.workspace] { 0 } else { call.workspace as u64 + 1 };
         (call.model as u64) << 32 | key
     }
-
-    /// A refusal in the platform's own words.
-    fn refusal(&self, now: Time, obstacle: &Obstacle, shown: &Snapshot) -> Response<Bytes> {
-        let error = refusal(obstacle, now + self.clock_ahead, &SUBJECT);
-        let mut reply = Response::new(error.body("req_simulated").into());
-        *reply.status_mut() = error.status;
-        headers::write(shown, reply.headers_mut());
-        error.write_advice(reply.headers_mut(), Speaker::Provider);
-        self.platform.provider().encode_reply(&mut reply, None, SUBJECT.model);
-        self.platform.provider().encode_reply_headers(reply.headers_mut());
-        reply
-    }
 }
 
-fn whole_seconds(wait: Duration) -> Duration {
-    Duration::from_secs(wait.as_secs() + u64::from(wait.subsec_nanos() > 0))
+fn scale(limits: &mut Limits, percent: u64) {
+    for meter in Meter::ALL {
+        if let Some(Amount::PerMinute(limit)) = &mut limits.amounts[meter] {
+            *limit = limit.saturating_mul(percent) / 100;
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! What a run measured. Its size does not depend on the run's length.
+//! What a run measured. Without a journal, its size does not depend on the run's length.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::time::Duration;
 use dripgate_core::{BucketView, Cause, Limit, MINUTE, Meter, PerMeter, Reservation};
 use hdrhistogram::Histogram;
 
+use crate::journal::JournalEntry;
 use crate::timeline::Timeline;
 
 #[derive(Debug, Default)]
@@ -24,6 +25,8 @@ pub struct Report {
     pub held_by: BTreeMap<(Cause, Option<Limit>), u64>,
     pub workspaces: Vec<WorkspaceReport>,
     pub timeline: Timeline,
+    /// The journal is empty unless the setup asks for one.
+    pub journal: Vec<JournalEntry>,
 }
 
 /// One pool's limits at a provider, and what was served of them.

@@ -9,6 +9,8 @@ use dripgate_pacer::{OrgSettings, WorkspaceSettings};
 use dripgate_wire::catalog::{Catalog, Model};
 use dripgate_wire::platform::Platform;
 
+use crate::fault::{FaultPeriod, PlannedMaintenance};
+
 /// For traffic that names no model.
 pub const USUAL_MODEL: &str = "claude-sonnet-4-6";
 /// The entries of a provider's prompt cache.
@@ -31,8 +33,12 @@ pub struct Setup {
     pub estimate: RangeInclusive<f64>,
     /// How far into a clock minute the run starts.
     pub phase: Duration,
-    /// The part of the run that the report counts. Crews stop at its end.
+    /// The part of the run that the report counts. Workers stop at its end.
     pub measured: Range<Duration>,
+    /// How long a caller waits for one attempt before it hangs up and tries again.
+    pub timeout: Option<Duration>,
+    pub maintenance: Vec<PlannedMaintenance>,
+    pub keeps_journal: bool,
     pub seed: u64,
 }
 
@@ -64,6 +70,9 @@ impl Setup {
             estimate: 1.0..=1.0,
             phase: Duration::ZERO,
             measured: Duration::ZERO..Duration::MAX,
+            timeout: None,
+            maintenance: Vec::new(),
+            keeps_journal: false,
             seed: 0,
         }
     }
@@ -93,8 +102,8 @@ pub struct ProviderSetup {
     /// A workspace's limit shows only in the `tokens` family, which is all that is documented.
     pub hides_workspace_limits: bool,
     pub clock_ahead: Duration,
-    /// While it answers every request with a 529.
-    pub outage: Range<Duration>,
+    /// Where periods overlap, the first in the list holds.
+    pub faults: Vec<FaultPeriod>,
 }
 
 impl ProviderSetup {
@@ -108,7 +117,7 @@ impl ProviderSetup {
             is_quota_known: !platform.capabilities().limit_headers,
             hides_workspace_limits: false,
             clock_ahead: Duration::ZERO,
-            outage: Range::default(),
+            faults: Vec::new(),
         }
     }
 }

@@ -9,6 +9,8 @@ use dripgate_wire::estimate::Prompt;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use crate::fault::Flaw;
+
 slotmap::new_key_type! {
     /// A call that has begun and not yet ended.
     pub(crate) struct CallId;
@@ -29,6 +31,7 @@ pub struct Call {
     pub output: u64,
     pub max_tokens: u64,
     pub stream: bool,
+    pub flaw: Option<Flaw>,
 }
 
 impl Call {

@@ -272,7 +272,7 @@ mod tests {
     }
 
     fn obstacle(scope: ScopeKind, rule: Rule) -> Obstacle {
-        Obstacle { scope, rule, until: Some(NOW + WAIT) }
+        Obstacle::configured(scope, rule, Some(NOW + WAIT))
     }
 
     fn cap(set_by_tier: bool) -> SpendCap {

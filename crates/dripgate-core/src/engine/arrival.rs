@@ -13,7 +13,8 @@ use crate::policy::Priority;
 use crate::queue::{Bottleneck, Waiter};
 use crate::request::{Admission, AdmissionRequest, Decision};
 use crate::scopes::Ahead;
-use crate::time::Time;
+use crate::time::{MINUTE, Time};
+use crate::upstream::PROBE_INTERVAL;
 use crate::verdict::{Obstacle, Rule, ScopeKind};
 use crate::warming::{Candidate, WORTH_WARMING};
 
@@ -27,6 +28,7 @@ pub struct Submission {
 impl Engine {
     pub fn submit(&mut self, now: Time, flow: FlowId, request: AdmissionRequest) -> Submission {
         self.arrivals += 1;
+        self.count_overdue_answers(now);
         self.flows.refresh(now, flow);
         self.flows.table[flow].open_requests += 1;
         let ticket = self.requests.insert(RequestState::new(now, flow, self.arrivals, request));
@@ -76,7 +78,7 @@ impl Engine {
         }
         // A follower will cost less once its prefix is cached, so it may fit after all.
         let is_final = obstacle.is_some_and(|obstacle| obstacle.is_final());
-        if !is_final && let Some(until) = self.join_warming(now, ticket, must_refuse.is_none()) {
+        if !is_final && let Some(until) = self.join_warming(now, ticket, &result) {
             self.enqueue(now, ticket, Some(until));
             self.shed(now, ticket);
             return None;
@@ -126,9 +128,10 @@ impl Engine {
     }
 
     /// Returns until when the request should wait for another that is warming its prefix.
-    fn join_warming(&mut self, now: Time, ticket: Ticket, may_lead: bool) -> Option<Time> {
-        let state = &mut self.requests[ticket];
-        state.request.cold_prefixes.retain(|prefix| prefix.tokens >= WORTH_WARMING);
+    fn join_warming(&mut self, now: Time, ticket: Ticket, result: &CheckResult) -> Option<Time> {
+        let prefixes = &mut self.requests[ticket].request.cold_prefixes;
+        prefixes.retain(|prefix| prefix.tokens >= WORTH_WARMING);
+        let state = &self.requests[ticket];
         let mut upstreams = self.flows.table[state.flow].upstreams.iter();
         if !upstreams.any(|&pool| self.flows.upstreams.pools[pool].caches) {
             return None;
@@ -138,21 +141,37 @@ impl Engine {
             priority: self.flows.priority(state.flow),
             prefixes: &state.request.cold_prefixes,
             latest: state.arrived + state.request.max_wait / 2,
-            may_lead,
+            may_lead: result.obstacle().is_none_or(|obstacle| !state.cannot_outwait(&obstacle)),
         };
-        self.warming.join(now, &candidate)
+        // A workspace's own limit must not hold up another workspace by way of a shared prefix.
+        let owner = |flow: FlowId| self.flows.table[flow].chain.owner();
+        let would_leave_before = |leader: Ticket| {
+            let Some(leader) = self.requests.get(leader) else { return true };
+            let leader_has_own_limit = self.queue.is_paused(leader.flow)
+                || leader.held_by.is_some_and(|obstacle| !obstacle.scope.is_shared());
+            owner(leader.flow) != owner(state.flow)
+                && result.scopes.own.is_none()
+                && (leader_has_own_limit || result.obstacle().is_none())
+        };
+        self.warming.join(now, &candidate, would_leave_before)
     }
 
     /// Makes a request wait for its turn, or first be delayed until some time.
     pub(super) fn enqueue(&mut self, now: Time, ticket: Ticket, delayed_until: Option<Time>) {
         self.dequeue(ticket);
         let state = &mut self.requests[ticket];
+        let load = self.flows.sure_load(now, state.flow, &state.demand(now, &self.flows));
+        // Other flows will not wait for a request that a limit of its own workspace holds longest.
+        let competing_load = match state.held_by {
+            Some(obstacle) if !obstacle.scope.is_shared() => Load::default(),
+            _ => self.flows.load_for_others(state.flow, load),
+        };
         let waiter = Waiter {
             ticket,
             flow: state.flow,
             arrival: state.arrival,
-            load: state.demand(now, &self.flows).load,
-            held_by_own_limit: state.held_by.is_some_and(|obstacle| !obstacle.scope.is_shared()),
+            load,
+            competing_load,
             bytes: state.request.bytes,
             is_delayed: delayed_until.is_some(),
             due: delayed_until.unwrap_or(Time::NEVER).min(state.deadline()),
@@ -182,7 +201,7 @@ impl Engine {
         let state = &self.requests[ticket];
         let result = self.check_behind_queue(now, state.flow, &state.demand(now, &self.flows));
         let until = result.obstacle().and_then(|obstacle| obstacle.until);
-        let full = Obstacle { scope: ScopeKind::Organization, rule: Rule::QueueFull, until };
+        let full = Obstacle::configured(ScopeKind::Organization, Rule::QueueFull, until);
         let decision = self.refuse(now, ticket, full);
         self.decided.push_back((ticket, decision));
     }
@@ -211,7 +230,9 @@ impl Engine {
             state.turn = Some(PricedTurn { bottleneck, price });
         }
 
-        let attempt = Attempt::start(&mut self.flows, now, flow, demand, &state.request, result);
+        let mut attempt =
+            Attempt::start(&mut self.flows, now, flow, demand, &state.request, result);
+        attempt.is_retry = state.attempts > 0;
         if let Some(pool) = attempt.upstream_pool()
             && state.attempts == 0
         {
@@ -226,6 +247,7 @@ impl Engine {
             waited_for: state.held_by,
             would_refuse: result.scopes.would_refuse,
         };
+        self.await_answer(now, ticket);
         match terms {
             Some(terms) => {
                 self.claim_admission(ticket, admission, terms);
@@ -256,7 +278,17 @@ impl Engine {
             let fair_queue = self.queue.fair_queue_of(state.flow);
             let bottleneck = Bottleneck::of(obstacle.rule).unwrap_or(fair_queue.bottleneck);
             let price = bottleneck.price(demand.load, demand.duration);
-            obstacle.until = Some(fair_queue.advise_retry(room_at, price));
+            obstacle.until = Some(if obstacle.basis.is_guess() {
+                // The upstream is asked again within seconds. A caller is told to wait longer only
+                // as far as it would have heard the same from the upstream.
+                let is_upstreams_word =
+                    matches!(obstacle.rule, Rule::UpstreamSaid { .. }) && room_at - now <= MINUTE;
+                let room_at =
+                    if is_upstreams_word { room_at } else { room_at.min(now + PROBE_INTERVAL) };
+                fair_queue.advise_retry(room_at, price, PROBE_INTERVAL)
+            } else {
+                fair_queue.advise_retry(room_at, price, MINUTE)
+            });
         }
         Decision::Refused(obstacle)
     }

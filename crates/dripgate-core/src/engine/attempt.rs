@@ -9,7 +9,7 @@ use crate::request::AdmissionRequest;
 use crate::reservation::Reservation;
 use crate::scopes::ScopeCharge;
 use crate::time::Time;
-use crate::upstream::UpstreamCharge;
+use crate::upstream::{Evidence, UpstreamCharge};
 
 /// One try at a request, from its admission until it is settled or has failed.
 #[derive(Debug)]
@@ -17,6 +17,13 @@ pub(super) struct Attempt {
     pub flow: FlowId,
     pub sent_at: Time,
     pub demand: Demand,
+    pub is_retry: bool,
+    /// The upstream has sent the head of a successful reply.
+    pub is_accepted: bool,
+    /// When the upstream's silence will count as a failure.
+    pub answer_due: Option<Time>,
+    /// The attempt has been counted against the upstream's health, which happens at most once.
+    pub is_counted_as_error: bool,
     /// How the scopes' input buckets count the request.
     reservation: Reservation,
     scopes: ScopeCharge,
@@ -41,21 +48,26 @@ impl Attempt {
             flow,
             sent_at: now,
             demand,
+            is_retry: false,
+            is_accepted: false,
+            answer_due: None,
+            is_counted_as_error: false,
             reservation: request.reservation,
             upstream: result.upstream.pool.map(send),
-            scopes: ScopeCharge::admit(
-                &mut flows.scopes,
-                chain,
-                now,
-                &demand,
-                request.hold(),
-                exempt,
-            ),
+            scopes: ScopeCharge::admit(&mut flows.scopes, chain, now, &demand, exempt),
         }
     }
 
     pub fn upstream_pool(&self) -> Option<UpstreamPoolId> {
         self.upstream.as_ref().map(|charge| charge.pool)
+    }
+
+    pub fn evidence(&self) -> Evidence {
+        Evidence {
+            workspace: self.demand.workspace,
+            sent_at: self.sent_at,
+            is_retry: self.is_retry,
+        }
     }
 
     /// Debits output that was seen as it was generated, up to `total` in all.
@@ -74,29 +86,35 @@ impl Attempt {
     pub fn see_input(&mut self, flows: &mut Flows, now: Time, prompt: Load) {
         let load = prompt.with(Meter::Output, self.scopes.debited[Meter::Output]);
         let max_tokens = self.demand.max_tokens;
-        self.set_debits(flows, now, |reservation| reservation.while_running(load, max_tokens));
+        // The scopes and the upstream may count a request by different rules.
+        let chain = &flows.table[self.flow].chain;
+        let total = self.reservation.while_running(load, max_tokens);
+        self.scopes.set_debit(&mut flows.scopes, chain, now, total);
+        if let Some(charge) = &mut self.upstream {
+            let total = charge.reservation.while_running(load, max_tokens);
+            charge.set_debit(&mut flows.upstreams, now, total);
+        }
     }
 
     /// Ends the attempt with `load` as its debit, and adds `cost` to the spend.
     pub fn end(&mut self, flows: &mut Flows, now: Time, load: Load, cost: Money) {
-        self.set_debits(flows, now, |reservation| reservation.at_end(load));
-        self.scopes.release(&mut flows.scopes, &flows.table[self.flow].chain, cost);
-        if let Some(charge) = &self.upstream {
-            charge.release(&mut flows.upstreams);
+        let chain = &flows.table[self.flow].chain;
+        self.scopes.set_debit(&mut flows.scopes, chain, now, self.reservation.at_end(load));
+        self.scopes.release(&mut flows.scopes, chain, cost);
+        let Some(charge) = &mut self.upstream else { return };
+        let total = charge.reservation.at_end(load);
+        if self.is_accepted {
+            charge.set_debit(&mut flows.upstreams, now, total);
+        } else if self.is_counted_as_error {
+            charge.end_in_error(&mut flows.upstreams, now);
+        } else {
+            charge.end_unanswered(&mut flows.upstreams, now, total);
         }
+        charge.release(&mut flows.upstreams);
     }
 
     /// Counts an attempt that has been undone against the scopes' request buckets all the same.
     pub fn debit_one_request(&self, flows: &mut Flows, now: Time) {
         self.scopes.debit_one_request(&mut flows.scopes, &flows.table[self.flow].chain, now);
-    }
-
-    /// The scopes and the upstream may count a request by different rules, so each gets its own total.
-    fn set_debits(&mut self, flows: &mut Flows, now: Time, total: impl Fn(Reservation) -> Load) {
-        let chain = &flows.table[self.flow].chain;
-        self.scopes.set_debit(&mut flows.scopes, chain, now, total(self.reservation));
-        if let Some(charge) = &mut self.upstream {
-            charge.set_debit(&mut flows.upstreams, now, total(charge.reservation));
-        }
     }
 }

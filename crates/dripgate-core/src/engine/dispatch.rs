@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 use std::time::Duration;
 
 use super::Engine;
+use crate::demand::Demand;
 use crate::ids::{FairQueueId, Ticket};
 use crate::policy::Priority;
 use crate::queue::Turn;
@@ -14,6 +15,10 @@ use crate::time::Time;
 
 /// A request is overdue when it has been first for twice the wait that was predicted, and this much.
 const GRACE: Duration = Duration::from_secs(5);
+
+/// A flow that an upstream holds for its own sake is checked at least this often, since what frees it
+/// may be another workspace's reply.
+const RECHECK_PAUSED_FLOW: Duration = Duration::from_millis(250);
 
 /// What became of a fair queue's first request.
 enum Step {
@@ -35,6 +40,7 @@ struct Rank {
 impl Engine {
     /// The next decision on a request that had to wait. Call it until it returns `None`.
     pub fn poll(&mut self, now: Time) -> Option<(Ticket, Decision)> {
+        self.count_overdue_answers(now);
         while self.decided.is_empty() && !self.queue.is_empty() {
             self.queue.resume_due_flows(now);
             self.end_delays(now);
@@ -135,21 +141,40 @@ impl Engine {
             self.queue.pause(flow, own.until);
             return Some(Step::Moved);
         }
-        self.queue.fair_queues[id].on_blocked(obstacle);
+        if result.upstream.holds_only_this_workspace {
+            let soon = now + RECHECK_PAUSED_FLOW;
+            self.queue.pause(flow, Some(result.check_again().map_or(soon, |at| at.min(soon))));
+            return Some(Step::Moved);
+        }
+        let fair_queue = &mut self.queue.fair_queues[id];
+        fair_queue.on_blocked(obstacle);
+        let price = fair_queue.bottleneck.price(demand.load, demand.duration);
         if state.overdue_at.is_none() {
             state.overdue_at = obstacle.wait(now).map(|wait| now + wait + wait + GRACE);
+        }
+        if self.queue.let_small_requests_pass(flow, price) {
+            return Some(Step::Moved);
         }
         let becomes_overdue = state.overdue_at.filter(|&at| at > now);
         Some(Step::Blocked { until: result.check_again().into_iter().chain(becomes_overdue).min() })
     }
 
-    /// Decides on a request whose `max_wait` is over. If no limit is in its way, it was held only by
-    /// the spacing of a backlog or a cold start, and it is sent.
+    /// Decides on a request whose `max_wait` is over. It is sent if it was held only by a guess, by
+    /// the spacing of a backlog or by a cold start.
     fn expire(&mut self, now: Time, ticket: Ticket) {
         self.dequeue(ticket);
         let state = &self.requests[ticket];
-        let demand = state.demand(now, &self.flows);
-        let result = self.check_behind_queue(now, state.flow, &demand);
+        let demand = Demand { overrides_guesses: true, ..state.demand(now, &self.flows) };
+        let mut result = self.check_behind_queue(now, state.flow, &demand);
+        let queue_held_by = self.queue.fair_queue_of(state.flow).obstacle;
+        let mut held_by = state.held_by.iter().chain(&queue_held_by);
+        if held_by.any(|obstacle| obstacle.basis.is_guess()) {
+            // The backlog that a guess has built up is no reason to refuse either.
+            let alone = self.flows.check(now, state.flow, &demand, Ahead::default());
+            if alone.obstacle().is_none() {
+                result = alone;
+            }
+        }
         let decision = match result.obstacle() {
             Some(obstacle) => Some(self.refuse(now, ticket, obstacle)),
             None => self.send(now, ticket, demand, &result),

@@ -7,9 +7,10 @@ use std::collections::BTreeMap;
 
 use slotmap::SlotMap;
 
-use crate::demand::Demand;
+use crate::demand::{Demand, is_very_large};
 use crate::ids::{FairQueueId, FlowId, PoolId, ScopeId, ScopePoolId, UpstreamPoolId};
 use crate::limits::TrafficProfile;
+use crate::meter::{Load, Meter, signed};
 use crate::policy::Priority;
 use crate::request::PositionSet;
 use crate::scopes::{Ahead, Chain, ScopeCheck, Scopes};
@@ -98,11 +99,43 @@ impl Flows {
         self.table[flow].chain.organization().scope
     }
 
+    pub fn organization_input_limit(&self, flow: FlowId) -> Option<i64> {
+        let pool = &self.scopes.pools[self.table[flow].chain.organization().pool];
+        pool.buckets.buckets[Meter::Input].as_ref().map(|bucket| signed(bucket.per_minute()))
+    }
+
+    /// The load on which others may count when they predict their wait behind a request. It leaves
+    /// out what is only a guess, since a predicted wait can have them refused.
+    pub fn sure_load(&self, now: Time, flow: FlowId, demand: &Demand) -> Load {
+        let Some(&first) = self.table[flow].upstreams.first() else { return demand.load };
+        let pool = &self.upstreams.pools[first];
+        let likely = pool.likely_load(now, demand);
+        if !pool.cache_prediction.is_incomplete(now) {
+            return likely;
+        }
+        let without_write = (demand.load[Meter::Input] - demand.predicted_write).max(0);
+        likely.with(Meter::Input, likely[Meter::Input].min(without_write))
+    }
+
+    /// The part of a waiting request's `load` on which other flows count. A very large prompt may
+    /// be rejected, or time out in the queue, and small requests may pass it.
+    pub fn load_for_others(&self, flow: FlowId, load: Load) -> Load {
+        let first = self.table[flow].upstreams.first();
+        let limit = first.and_then(|&id| self.upstreams.pools[id].mirror.limits()[Meter::Input]);
+        match limit {
+            Some(limit) if is_very_large(load[Meter::Input], limit) => {
+                load.with(Meter::Input, 0).with(Meter::TotalInput, 0)
+            }
+            _ => load,
+        }
+    }
+
     /// Brings a flow's buckets in line with what has been learned of its upstreams.
     pub fn refresh(&mut self, now: Time, flow: FlowId) {
         let Flow { chain, upstreams, .. } = &mut self.table[flow];
         let limits = self.upstreams.refresh(now, upstreams);
-        let have_room = || upstreams.iter().all(|&id| self.upstreams.pools[id].has_room(now));
+        let have_room =
+            || upstreams.iter().all(|&id| self.upstreams.pools[id].mirror.has_room(now));
         chain.resize(&mut self.scopes, now, limits, have_room);
     }
 

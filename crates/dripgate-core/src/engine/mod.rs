@@ -5,12 +5,13 @@
 //! [next deadline](Engine::next_deadline).
 //!
 //! The engine holds no rule of its own about a limit. Its files follow a request's life and call the
-//! parts that own the state: `arrival` and `dispatch` decide, `reply` and `retry` hear how an attempt
-//! went, `setup` and `view` serve the operator, and `replica` talks to a fleet's store.
+//! parts that own the state: `arrival` and `dispatch` decide, `reply`, `retry` and `errors` hear how an
+//! attempt went, `setup` and `view` serve the operator, and `replica` talks to a fleet's store.
 
 mod arrival;
 mod attempt;
 mod dispatch;
+mod errors;
 mod flows;
 mod replica;
 mod reply;
@@ -19,7 +20,7 @@ mod retry;
 mod setup;
 mod view;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
@@ -50,6 +51,8 @@ pub struct Engine {
     decided: VecDeque<(Ticket, Decision)>,
     /// When the first blocked fair queue can move.
     next_dispatch: Option<Time>,
+    /// The attempts whose upstream has not answered yet, by the time at which it should have.
+    unanswered: BTreeSet<(Time, Ticket)>,
     jitter: ChaCha8Rng,
 }
 
@@ -66,6 +69,7 @@ impl Engine {
             arrivals: 0,
             decided: VecDeque::new(),
             next_dispatch: None,
+            unanswered: BTreeSet::new(),
             jitter: ChaCha8Rng::seed_from_u64(seed),
         }
     }

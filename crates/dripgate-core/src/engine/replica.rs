@@ -209,8 +209,7 @@ impl Engine {
         }
         self.replica.note_change(&self.flows, state.flow);
         let chain = &self.flows.table[state.flow].chain;
-        let hold = state.request.hold();
-        let terms = chain.terms(&self.flows.scopes, now, demand, hold, result.scopes.exempt);
+        let terms = chain.terms(&self.flows.scopes, now, demand, result.scopes.exempt);
         terms.iter().any(|term| term.bound.is_some()).then_some(terms)
     }
 

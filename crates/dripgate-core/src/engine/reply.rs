@@ -9,18 +9,24 @@ use crate::request::{Certainty, FinalUsage};
 use crate::scopes::ScopeCharge;
 use crate::snapshot::Snapshot;
 use crate::time::Time;
-use crate::upstream::ReadAt;
+use crate::upstream::{ReadAt, ReplyStage};
 
 impl Engine {
     /// The upstream has accepted the request, and its headers show `snapshot`.
     pub fn accepted(&mut self, now: Time, ticket: Ticket, snapshot: &Snapshot, read_at: ReadAt) {
-        let Some(state) = self.requests.get(ticket) else { return };
-        let Some(attempt) = &state.attempt else { return };
+        let Some(state) = self.requests.get_mut(ticket) else { return };
+        let Some(attempt) = &mut state.attempt else { return };
+        attempt.is_accepted = true;
+        if let Some(due) = attempt.answer_due.take() {
+            self.unanswered.remove(&(due, ticket));
+        }
+        let has_backlog = self.queue.fair_queue_of(attempt.flow).priority().is_some();
         if let Some(charge) = &attempt.upstream {
             let (pool, account) = self.flows.upstreams.pool_and_account(charge.pool);
             pool.observe(now, account, &charge.sent, snapshot, read_at);
+            pool.on_accepted(now, attempt.evidence(), snapshot, has_backlog);
             if !attempt.demand.uses_no_tokens {
-                account.on_accepted(charge.others_in_flight);
+                account.on_accepted(attempt.sent_at, charge.others_in_flight);
             }
         }
         self.flows.refresh(now, attempt.flow);
@@ -36,10 +42,12 @@ impl Engine {
         let prefixes = &state.request.cold_prefixes;
         let used_cache = prompt.cache_write > 0 || prompt.cache_read > 0;
         let upstream = attempt.upstream_pool();
-        if let Some(pool) = upstream
-            && (used_cache || !prefixes.is_empty())
-        {
-            self.flows.upstreams.pools[pool].caches = used_cache;
+        if let Some(id) = upstream {
+            let pool = &mut self.flows.upstreams.pools[id];
+            pool.cache_prediction.on_reply(state.request.tokens, prompt);
+            if used_cache || !prefixes.is_empty() {
+                pool.caches = used_cache;
+            }
         }
         for follower in self.warming.on_reply(ticket, prefixes) {
             let Some(state) = self.requests.get_mut(follower.ticket) else { continue };
@@ -73,13 +81,22 @@ impl Engine {
         let request = &state.request;
         let load = request.load(usage.tokens);
         let duration = now - attempt.sent_at;
-        self.end_attempt(now, &mut attempt, load, usage.cost);
+        self.end_attempt(now, ticket, &mut attempt, load, usage.cost);
+        if usage.measured
+            && let Some(pool) = attempt.upstream_pool()
+        {
+            let health = &mut self.flows.upstreams.pools[pool].health;
+            health.on_served(now, attempt.evidence(), ReplyStage::Body);
+        }
         if usage.measured && request.certainty != Certainty::Exact && !request.uses_no_tokens {
             let pool = self.flows.table[state.flow].chain.innermost().pool;
             let profile = &mut self.flows.scopes.pools[pool].profile;
             profile.learn(request.tokens.prompt(), usage.tokens, duration);
         }
-        if let Some(turn) = state.turn {
+        // A request that used nothing, such as an invalid one, has still made others wait for its turn.
+        if let Some(turn) = state.turn
+            && usage.tokens != Tokens::default()
+        {
             let true_price = turn.bottleneck.price(load, duration);
             self.queue.correct_turn(state.flow, signed(true_price) - signed(turn.price));
         }
@@ -88,7 +105,7 @@ impl Engine {
     /// Ends a request that was never sent, whether it waits or was admitted. It costs nothing.
     pub fn withdraw(&mut self, now: Time, ticket: Ticket) {
         if let Some(mut attempt) = self.remove(now, ticket).and_then(|state| state.attempt) {
-            self.end_attempt(now, &mut attempt, Load::default(), Money::ZERO);
+            self.end_attempt(now, ticket, &mut attempt, Load::default(), Money::ZERO);
         }
     }
 
@@ -113,11 +130,21 @@ impl Engine {
         if let Some(turn) = state.turn.take() {
             self.queue.correct_turn(state.flow, -signed(turn.price));
         }
-        self.end_attempt(now, &mut attempt, Load::default(), Money::ZERO);
+        self.end_attempt(now, ticket, &mut attempt, Load::default(), Money::ZERO);
         Some(attempt)
     }
 
-    fn end_attempt(&mut self, now: Time, attempt: &mut Attempt, load: Load, cost: Money) {
+    fn end_attempt(
+        &mut self,
+        now: Time,
+        ticket: Ticket,
+        attempt: &mut Attempt,
+        load: Load,
+        cost: Money,
+    ) {
+        if let Some(due) = attempt.answer_due.take() {
+            self.unanswered.remove(&(due, ticket));
+        }
         attempt.end(&mut self.flows, now, load, cost);
         self.replica.note_change(&self.flows, attempt.flow);
         self.queue.resume_flows_beside(attempt.flow);

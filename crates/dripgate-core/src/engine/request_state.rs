@@ -5,12 +5,12 @@ use std::time::Duration;
 use super::attempt::Attempt;
 use super::flows::Flows;
 use crate::demand::{Demand, UpstreamPreference};
-use crate::ids::FlowId;
-use crate::meter::{Load, Tokens, signed};
+use crate::ids::{FlowId, UpstreamPoolId};
+use crate::meter::{Load, Meter, Tokens, signed};
 use crate::queue::{Bottleneck, Waiter};
 use crate::request::{AdmissionRequest, Certainty};
 use crate::time::Time;
-use crate::verdict::Obstacle;
+use crate::verdict::{Basis, Obstacle};
 
 /// For this long after its arrival, a request waits for the upstream that has its prefix cached.
 const WAIT_FOR_CACHE: Duration = Duration::from_secs(10);
@@ -23,6 +23,10 @@ pub(super) struct RequestState {
     pub arrival: u64,
     pub arrived: Time,
     pub attempts: u32,
+    /// The upstream that has just failed the request, unless it named a limit.
+    pub refused_by: Option<UpstreamPoolId>,
+    /// When an upstream first refused the request without giving a reason.
+    pub first_unexplained_refusal: Option<Time>,
     /// The limit that the request last waited for.
     pub held_by: Option<Obstacle>,
     /// When the request will have been first in its fair queue for too long.
@@ -51,6 +55,8 @@ impl RequestState {
             arrival,
             arrived: now,
             attempts: 0,
+            refused_by: None,
+            first_unexplained_refusal: None,
             held_by: None,
             overdue_at: None,
             has_refreshed_from_store: false,
@@ -68,9 +74,11 @@ impl RequestState {
         !self.request.max_wait.is_zero()
     }
 
-    /// Whether `obstacle` will outlast any wait that the request is allowed.
+    /// Whether `obstacle` will outlast any wait that the request is allowed. A guess may be wrong, so
+    /// a request always waits to see.
     pub fn cannot_outwait(&self, obstacle: &Obstacle) -> bool {
-        obstacle.is_final() || !self.can_wait() || obstacle.earliest() > Some(self.deadline())
+        let ends_too_late = obstacle.earliest() > Some(self.deadline());
+        obstacle.is_final() || !self.can_wait() || (ends_too_late && obstacle.basis != Basis::Guess)
     }
 
     /// Whether the request is still delayed behind another that warms its prefix.
@@ -90,8 +98,23 @@ impl RequestState {
             // An estimate is believed to be over a limit from one and a half times that limit.
             least_input = Some(signed(uncacheable) * 2 / 3 + 1);
         }
+        let is_estimate = least_input.is_some();
+        let mut load = request.load(tokens);
+        if is_estimate
+            && let Some(limit) = flows.organization_input_limit(self.flow)
+            && load[Meter::Input] > limit
+        {
+            // Until the upstream has accepted so large a prompt, it must not put every workspace in debt.
+            load[Meter::Input] = limit - limit / 10;
+        }
+        let is_free_if_read = is_estimate && !request.counts_cache_reads && !request.uses_no_tokens;
         let demand = Demand {
-            load: request.load(tokens),
+            load,
+            is_untried_estimate: is_estimate && self.attempts == 0,
+            predicted_write: if is_free_if_read { signed(tokens.cache_write) } else { 0 },
+            hold: request.hold(),
+            workspace: flows.table[self.flow].chain.owner(),
+            overrides_guesses: !self.can_wait(),
             ahead: Load::default(),
             least_input,
             max_tokens: if request.uses_no_tokens { 0 } else { signed(request.max_tokens) },
@@ -99,6 +122,7 @@ impl RequestState {
                 cached_at: request.cached_at,
                 wait_for_cache_until: self.arrived + WAIT_FOR_CACHE.min(request.max_wait / 2),
                 excluded: request.excluded_upstreams,
+                refused_by: self.refused_by,
             },
             priority: flows.priority(self.flow),
             can_wait: self.can_wait(),

@@ -7,36 +7,34 @@ use rand::RngExt;
 use super::Engine;
 use super::attempt::Attempt;
 use crate::ids::{Ticket, UpstreamPoolId};
+use crate::meter::Meter;
+use crate::scopes::Ahead;
 use crate::snapshot::Snapshot;
 use crate::time::{Time, micros};
-use crate::upstream::{AttemptFailure, ReadAt, Throttle};
+use crate::upstream::{
+    AttemptFailure, PROBE_INTERVAL, ReadAt, ReplyStage, Throttle, ThrottleScope,
+};
 use crate::verdict::{Cause, Obstacle, Origin, ScopeKind, Verdict};
 
 const MOST_ATTEMPTS: u32 = 10;
+const MOST_ATTEMPTS_WHEN_OVERLOADED: u32 = 6;
+const MOST_ATTEMPTS_WHEN_UNREACHABLE: u32 = 3;
+/// A request that is refused without a reason while others are served is itself the cause.
+const MOST_ATTEMPTS_WHILE_OTHERS_PASS: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 
-impl AttemptFailure {
-    /// How many attempts a request gets at one upstream that keeps failing in this way.
-    fn most_attempts(&self) -> u32 {
-        match self {
-            AttemptFailure::Throttled(throttle) if !throttle.retryable => 1,
-            AttemptFailure::Throttled(throttle) if throttle.cause == Cause::Overloaded => 6,
-            AttemptFailure::Throttled(_) => MOST_ATTEMPTS,
-            AttemptFailure::Unreachable => 3,
-            AttemptFailure::LacksModel => 0,
-        }
-    }
-
-    /// After a 429 the mirror paces everyone, retries included. Nothing but the retry budget holds
-    /// back retries at an upstream that is in trouble.
-    fn is_trouble(&self) -> bool {
-        match self {
-            AttemptFailure::Throttled(throttle) => throttle.cause == Cause::Overloaded,
-            AttemptFailure::Unreachable => true,
-            AttemptFailure::LacksModel => false,
-        }
-    }
+/// What a failure means for the request's next attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Prospect {
+    /// A limit was met. What has been learned of it paces the retry like any other request.
+    Limited,
+    /// The upstream refused without a reason, perhaps because of this very request.
+    Unexplained,
+    /// The upstream is in trouble. Only the retry budget holds back the retries there.
+    InTrouble { most_attempts: u32 },
+    /// This upstream will not serve the request, however often it is asked.
+    Hopeless,
 }
 
 impl Engine {
@@ -49,15 +47,20 @@ impl Engine {
         failure: &AttemptFailure,
         snapshot: &Snapshot,
     ) -> bool {
-        let Some(attempt) = self.undo_attempt(now, ticket) else { return false };
-        if let AttemptFailure::Throttled(throttle) = failure {
-            self.learn(now, &attempt, throttle, snapshot);
+        // The turn stays used, or a workspace whose requests keep failing would get every turn.
+        if let Some(state) = self.requests.get_mut(ticket) {
+            state.turn = None;
         }
-        let retry_at = if self.steer_elsewhere(now, ticket, attempt.upstream_pool(), failure) {
-            Some(now)
-        } else {
-            self.retry_at(now, ticket, attempt.upstream_pool(), failure)
-        };
+        let Some(attempt) = self.undo_attempt(now, ticket) else { return false };
+        let mut retry_at = None;
+        if let Some(pool) = attempt.upstream_pool() {
+            let prospect = self.learn(now, &attempt, pool, failure, snapshot);
+            retry_at = if self.steer_elsewhere(now, ticket, pool, prospect) {
+                Some(now)
+            } else {
+                self.retry_at(now, ticket, pool, prospect, failure.retry_after())
+            };
+        }
         if retry_at.is_some() {
             self.enqueue(now, ticket, retry_at);
         } else {
@@ -86,15 +89,59 @@ impl Engine {
         let attempt = self.requests.get(ticket)?.attempt.as_ref()?;
         let enough = self.flows.profile(attempt.flow).enough_max_tokens();
         let rule = self.flows.upstreams.pools[attempt.upstream_pool()?].reserving(0, enough)?;
-        let verdict = Obstacle { scope: ScopeKind::Upstream, rule, until: None }.verdict();
+        let verdict = Obstacle::configured(ScopeKind::Upstream, rule, None).verdict();
         (verdict.cause == Cause::Reservation).then_some(verdict)
     }
 
-    fn learn(&mut self, now: Time, attempt: &Attempt, throttle: &Throttle, snapshot: &Snapshot) {
-        // An overload says nothing about quota.
-        if throttle.cause == Cause::Overloaded {
-            return;
+    /// Tells the failure to the belief whose scope it has.
+    fn learn(
+        &mut self,
+        now: Time,
+        attempt: &Attempt,
+        id: UpstreamPoolId,
+        failure: &AttemptFailure,
+        snapshot: &Snapshot,
+    ) -> Prospect {
+        let has_backlog = self.queue.fair_queue_of(attempt.flow).priority().is_some();
+        let (pool, account) = self.flows.upstreams.pool_and_account(id);
+        match failure {
+            AttemptFailure::LacksModel => {
+                pool.on_rejected(now, attempt.demand.workspace, has_backlog);
+                Prospect::Hopeless
+            }
+            AttemptFailure::Unreachable => {
+                account.on_failure(now, attempt.sent_at);
+                Prospect::InTrouble { most_attempts: MOST_ATTEMPTS_WHEN_UNREACHABLE }
+            }
+            AttemptFailure::CredentialRefused => {
+                account.on_failure(now, attempt.sent_at);
+                Prospect::Hopeless
+            }
+            AttemptFailure::Unavailable => {
+                pool.health.on_error(now, attempt.evidence(), ReplyStage::Head);
+                Prospect::Hopeless
+            }
+            // An overload says nothing about quota.
+            AttemptFailure::Throttled(throttle) if throttle.cause == Cause::Overloaded => {
+                pool.health.on_pool_failure(now, attempt.sent_at);
+                if !throttle.retryable {
+                    return Prospect::Hopeless;
+                }
+                Prospect::InTrouble { most_attempts: MOST_ATTEMPTS_WHEN_OVERLOADED }
+            }
+            AttemptFailure::Throttled(throttle) => {
+                self.learn_from_429(now, attempt, throttle, snapshot)
+            }
         }
+    }
+
+    fn learn_from_429(
+        &mut self,
+        now: Time,
+        attempt: &Attempt,
+        throttle: &Throttle,
+        snapshot: &Snapshot,
+    ) -> Prospect {
         self.flows.table[attempt.flow].chain.change_pools(&mut self.flows.scopes, |_, pool| {
             if throttle.cause == Cause::Acceleration {
                 pool.launch.on_ramp_refusal(now, attempt.sent_at);
@@ -102,70 +149,111 @@ impl Engine {
                 pool.launch.on_throttled();
             }
         });
-        let Some(charge) = &attempt.upstream else { return };
+        let Some(charge) = &attempt.upstream else { return Prospect::Hopeless };
         let (pool, account) = self.flows.upstreams.pool_and_account(charge.pool);
         pool.observe(now, account, &charge.sent, snapshot, ReadAt::Admission);
+        if !throttle.retryable {
+            match throttle.cause {
+                Cause::Spend => account.on_failure(now, attempt.sent_at),
+                Cause::TooLarge => {}
+                // A day's quota or a limit of zero concerns the pool, but so may a request's own fault.
+                _ => pool.health.on_error(now, attempt.evidence(), ReplyStage::Head),
+            }
+            return Prospect::Hopeless;
+        }
         if throttle.cause == Cause::Concurrency {
             account.on_concurrency_refusal(now, attempt.sent_at, charge.others_in_flight);
-        } else if throttle.retryable {
-            pool.on_throttled(now, account, attempt.sent_at, &attempt.demand, throttle);
+            return Prospect::Limited;
+        }
+        if pool.is_far_over_limit(attempt.demand.load_at(charge.pool)[Meter::Input]) {
+            // Some platforms refuse a prompt that can never fit in the same words as any other.
+            return Prospect::Hopeless;
+        }
+        match pool.on_throttled(now, account, attempt.evidence(), &attempt.demand, throttle) {
+            ThrottleScope::Shared => Prospect::Limited,
+            ThrottleScope::Unknown => Prospect::Unexplained,
         }
     }
 
-    /// Steers the request away from the pool that `failed`, and says whether another can be tried
-    /// at once.
+    /// Steers the request away from the pool that `failed`, and says whether another is worth trying
+    /// without a backoff.
     fn steer_elsewhere(
         &mut self,
         now: Time,
         ticket: Ticket,
-        failed: Option<UpstreamPoolId>,
-        failure: &AttemptFailure,
+        failed: UpstreamPoolId,
+        prospect: Prospect,
     ) -> bool {
-        let Some(failed) = failed else { return false };
-        if failure.is_trouble() {
-            let (_, account) = self.flows.upstreams.pool_and_account(failed);
-            account.avoid(now);
-        }
         let state = &mut self.requests[ticket];
         let flow = &self.flows.table[state.flow];
-        if failure.most_attempts() <= 1
+        let has_just_been_steered = state.refused_by.is_some();
+        state.refused_by = (prospect != Prospect::Limited).then_some(failed);
+        if prospect == Prospect::Hopeless
             && let Some(position) = flow.upstreams.iter().position(|&pool| pool == failed)
         {
             state.request.excluded_upstreams.insert(position);
         }
-        // An upstream in trouble is a better hope than one without the model.
-        let is_worth_trying = |pool| {
-            let is_healthy = self.flows.upstreams.account_of(pool).avoided_until(now).is_none();
-            pool != failed && (is_healthy || *failure == AttemptFailure::LacksModel)
-        };
-        let mut candidates = flow.candidates(state.request.excluded_upstreams).iter();
-        state.attempts < MOST_ATTEMPTS && candidates.any(is_worth_trying)
+        if state.attempts >= MOST_ATTEMPTS {
+            return false;
+        }
+        let candidates = flow.candidates(state.request.excluded_upstreams);
+        let mut others = candidates.iter().filter(|&pool| pool != failed);
+        match prospect {
+            Prospect::Hopeless => others.next().is_some(),
+            Prospect::Limited | Prospect::InTrouble { .. } => {
+                let workspace = flow.chain.owner();
+                others.any(|pool| self.flows.upstreams.outage(now, pool, workspace).is_none())
+            }
+            // Nothing else would keep the request from going straight back and forth.
+            Prospect::Unexplained if has_just_been_steered => false,
+            Prospect::Unexplained => {
+                let demand = state.demand(now, &self.flows);
+                let choice = self.flows.check(now, state.flow, &demand, Ahead::default()).upstream;
+                choice.obstacle.is_none() && choice.pool != Some(failed)
+            }
+        }
     }
 
-    /// When to try the same upstream again, if at all.
+    /// When to try again after a backoff, if at all. `told` is the wait that the upstream asked for.
     fn retry_at(
         &mut self,
         now: Time,
         ticket: Ticket,
-        pool: Option<UpstreamPoolId>,
-        failure: &AttemptFailure,
+        id: UpstreamPoolId,
+        prospect: Prospect,
+        told: Duration,
     ) -> Option<Time> {
-        let state = &self.requests[ticket];
-        if state.attempts >= failure.most_attempts() {
+        let state = &mut self.requests[ticket];
+        let (pool, account) = self.flows.upstreams.pool_and_account(id);
+        let most_attempts = match prospect {
+            Prospect::Hopeless => return None,
+            Prospect::Limited => MOST_ATTEMPTS,
+            Prospect::InTrouble { most_attempts } => most_attempts,
+            Prospect::Unexplained => {
+                let first_refused = *state.first_unexplained_refusal.get_or_insert(now);
+                if pool.latest_accepted <= Some(first_refused) {
+                    MOST_ATTEMPTS
+                } else if told <= Duration::from_secs(1) {
+                    MOST_ATTEMPTS_WHILE_OTHERS_PASS
+                } else {
+                    return None;
+                }
+            }
+        };
+        if state.attempts >= most_attempts || !state.can_wait() {
             return None;
         }
         let ceiling = (FIRST_BACKOFF * (1 << (state.attempts - 1))).min(LONGEST_BACKOFF);
-        let mut wait = Duration::from_micros(self.jitter.random_range(1..=micros(ceiling)));
-        if let AttemptFailure::Throttled(Throttle { retry_after: Some(told), .. }) = failure {
-            wait = wait.max(*told);
-        }
-        if !state.can_wait() || now + wait > state.deadline() {
+        let backoff = Duration::from_micros(self.jitter.random_range(1..=micros(ceiling)));
+        if now + backoff.max(told) > state.deadline() {
             return None;
         }
-        let (_, account) = self.flows.upstreams.pool_and_account(pool?);
-        if failure.is_trouble() && !account.spend_retry(now) {
+        if matches!(prospect, Prospect::InTrouble { .. }) && !account.spend_retry(now) {
             return None;
         }
-        Some(now + wait)
+        // A wait that comes without a reason is a guess like any other, and is probed.
+        let heeded =
+            if prospect == Prospect::Unexplained { told.min(PROBE_INTERVAL) } else { told };
+        Some(now + backoff.max(heeded))
     }
 }

@@ -12,7 +12,7 @@ use crate::policy::{BudgetPeriod, ScopePolicy};
 use crate::reservation::Reservation;
 use crate::saved::SavedState;
 use crate::scopes::Chain;
-use crate::time::{MINUTE, Time};
+use crate::time::Time;
 use crate::upstream::{Account, UpstreamPool};
 use crate::verdict::ScopeKind;
 
@@ -126,16 +126,24 @@ impl Engine {
         }
     }
 
-    /// Tells an upstream pool its limits, before any reply has shown them.
+    /// Sets the limits that are configured for an upstream pool. One that is left out is removed.
     pub fn set_upstream_limits(
         &mut self,
         now: Time,
         pool: UpstreamPoolId,
         limits: PerMeter<Option<u64>>,
     ) {
-        for (meter, &limit) in limits.present() {
-            self.flows.upstreams.pools[pool].set_bucket(meter, Bucket::new(now, limit, MINUTE));
-        }
+        self.flows.upstreams.pools[pool].change_mirror(|mirror| mirror.configure(now, limits));
+    }
+
+    /// Tells an upstream pool the limits that the upstream's own Admin API gives for it.
+    pub fn publish_upstream_limits(
+        &mut self,
+        now: Time,
+        pool: UpstreamPoolId,
+        limits: PerMeter<Option<u64>>,
+    ) {
+        self.flows.upstreams.pools[pool].change_mirror(|mirror| mirror.publish(now, limits));
     }
 
     /// Starts a period of spend that lasts until `ends`, for a scope and those below it.
@@ -179,7 +187,7 @@ impl Engine {
         for (meter, &bucket) in saved.buckets.present() {
             // If the clock has stepped back, refill resumes from now.
             let bucket = Bucket::restored(saved.at.min(now), bucket);
-            self.flows.upstreams.pools[pool].set_bucket(meter, bucket);
+            self.flows.upstreams.pools[pool].mirror.restore(meter, bucket);
         }
     }
 

@@ -26,7 +26,7 @@ impl Engine {
     /// The levels that an upstream pool's buckets are believed to have.
     pub fn mirror(&self, now: Time, pool: UpstreamPoolId) -> Snapshot {
         Snapshot::of_families(
-            self.flows.upstreams.pools[pool].map_buckets(|bucket| bucket.read(now)),
+            self.flows.upstreams.pools[pool].mirror.map_families(|bucket| bucket.read(now)),
         )
     }
 
@@ -61,7 +61,8 @@ impl Engine {
 
     /// The state of an upstream pool, for [`Engine::restore_upstream_pool`].
     pub fn save_upstream_pool(&self, now: Time, pool: UpstreamPoolId) -> SavedState {
-        let buckets = self.flows.upstreams.pools[pool].map_buckets(|bucket| bucket.view(now));
+        let buckets =
+            self.flows.upstreams.pools[pool].mirror.map_families(|bucket| bucket.view(now));
         SavedState { at: now, buckets, ..SavedState::default() }
     }
 }

@@ -38,7 +38,7 @@ pub(crate) struct Question<'a> {
 
 impl Question<'_> {
     fn obstacle(&self, rule: Rule, until: Option<Time>) -> Obstacle {
-        Obstacle { scope: self.kind, rule, until }
+        Obstacle::configured(self.kind, rule, until)
     }
 
     /// A bound for a fleet's store. A scope in shadow mode sets none, since it refuses nothing.

@@ -3,14 +3,20 @@
 //! A request in flight holds the most that it can cost. A request is admitted while spend and holds
 //! together are under every cap, so a cap is overshot by at most one request. Spend is summed
 //! whether or not a cap is set, so that it can be shown, and so that a later cap counts it.
+//!
+//! Holds are worst cases, so a batch can hold all that is left of a shared cap while it spends little.
+//! Lower priorities therefore leave a part of what is left for more urgent traffic.
 
-use super::Question;
+use super::{Question, Slots};
 use crate::fleet::{Cell, Sharing, Term};
 use crate::ids::ScopeId;
 use crate::money::Money;
-use crate::policy::{BudgetPeriod, SpendCap};
+use crate::policy::{BudgetPeriod, Priority, Share, SpendCap};
 use crate::time::Time;
 use crate::verdict::{Longest, Rule};
+
+/// Lower priorities leave this share of what is left under a shared cap.
+const HEADROOM: Share = Share::percent(15);
 
 #[derive(Debug, Default)]
 pub(crate) struct Spend {
@@ -59,6 +65,20 @@ impl Budget {
         let more = spent - self.spent_elsewhere;
         self.spent += more;
         self.spent_elsewhere += more;
+    }
+
+    /// The request is admitted while spend and holds together are under this. A request that leaves
+    /// headroom must fit its own hold under it too, but may always be the only one in flight.
+    fn ceiling(&self, cap: Money, question: &Question, slots: &Slots) -> Money {
+        let demand = question.demand;
+        let leaves_headroom = question.kind.is_shared()
+            && demand.can_wait
+            && (demand.priority == Priority::Low || slots.yields_to_urgent(question.now, demand));
+        if !leaves_headroom || self.spent >= cap {
+            return cap;
+        }
+        let headroom = Money::from_nanos(HEADROOM.of((cap - self.spent).as_nanos()));
+        (cap - headroom - demand.hold).max(self.spent + Money::from_nanos(1))
     }
 
     /// The part of `cap` that a replica which is cut off must leave to the others. Each replica has
@@ -122,25 +142,27 @@ impl Spend {
         }
     }
 
-    pub fn check(&self, question: &Question, found: &mut Longest) {
+    pub fn check(&self, question: &Question, slots: &Slots, found: &mut Longest) {
         for &cap in &question.policy.limits.spend_caps {
             let Some(budget) = self.budget(cap.period) else { continue };
             let left_to_others = budget.left_to_others(cap.amount, question.sharing);
+            let ceiling = budget.ceiling(cap.amount, question, slots);
             if budget.spent >= cap.amount {
                 found.add(question.obstacle(Rule::SpendCap { cap, resets: budget.ends }, None));
-            } else if budget.spent + self.all_held() + left_to_others >= cap.amount {
+            } else if budget.spent + self.all_held() + left_to_others >= ceiling {
                 found.add(question.obstacle(Rule::SpendHeld { cap }, None));
             }
         }
     }
 
-    pub fn terms(&self, question: &Question, hold: Money, terms: &mut Vec<Term<Cell>>) {
+    pub fn terms(&self, question: &Question, slots: &Slots, terms: &mut Vec<Term<Cell>>) {
         let cell = Cell::Held { scope: question.scope };
         // All budgets share one hold, so only the first term adds it.
-        let mut amount = hold.as_nanos().cast_signed();
+        let mut amount = question.demand.hold.as_nanos().cast_signed();
         for cap in &question.policy.limits.spend_caps {
             let Some(budget) = self.budget(cap.period) else { continue };
-            let bound = question.enforced(i128::from(cap.amount.as_nanos()) - 1);
+            let ceiling = budget.ceiling(cap.amount, question, slots);
+            let bound = question.enforced(i128::from(ceiling.as_nanos()) - 1);
             terms.push(Term { cell, amount, bound, plus: Some(budget.cell(question.scope)) });
             amount = 0;
         }

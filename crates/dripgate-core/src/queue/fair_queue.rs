@@ -10,7 +10,8 @@
 //! start-time fair queueing. The price is charged from the estimate, and corrected when the reply
 //! ends. A flow that joins starts no earlier than the flow that is being served, so idleness earns no
 //! credit. The request whose turn it is keeps that turn until it fits, so small requests cannot
-//! starve a large one.
+//! starve a large one. While it waits, other flows may pass it with an eighth of its price each, so a
+//! workspace that uses little is not made to wait for a whole bucket to fill.
 //!
 //! **Invariant.** Over any stretch in which two flows of one priority both wait, the prices served to
 //! them are in the ratio of their weights, to within one request each. The `fairness` scenarios hold
@@ -26,7 +27,7 @@ use std::time::Duration;
 use crate::ids::FlowId;
 use crate::meter::{Load, Meter, signed};
 use crate::policy::Priority;
-use crate::time::{MINUTE, MINUTE_MICROS, Time, micros};
+use crate::time::{MINUTE_MICROS, Time, micros};
 use crate::verdict::{Obstacle, Rule};
 
 /// A priority gets a turn when those above it have been served this many times its price.
@@ -190,9 +191,10 @@ impl FairQueue {
 
     /// When a refused caller should come back: no earlier than `room_at`, and `price` after the last
     /// caller. SDKs add no jitter to `retry-after`, so callers with equal values would return at once.
-    pub fn advise_retry(&mut self, room_at: Time, price: u64) -> Time {
+    /// The callers are spread over at most `span`.
+    pub fn advise_retry(&mut self, room_at: Time, price: u64, span: Duration) -> Time {
         let spread = room_at.max(self.last_advised_retry + Duration::from_micros(price));
-        self.last_advised_retry = if spread - room_at > MINUTE { room_at } else { spread };
+        self.last_advised_retry = if spread - room_at > span { room_at } else { spread };
         self.last_advised_retry
     }
 }

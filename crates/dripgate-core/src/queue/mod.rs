@@ -19,6 +19,9 @@ use crate::policy::{Priority, QueueLimits};
 use crate::scopes::Ahead;
 use crate::time::Time;
 
+/// Other flows may pass a blocked request with one part in this many of its price.
+const PASSING_PART: u64 = 8;
+
 /// A waiting request.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Waiter {
@@ -27,8 +30,8 @@ pub(crate) struct Waiter {
     /// The request's arrival number. A request that is retried keeps it, and so keeps its place.
     pub arrival: u64,
     pub load: Load,
-    /// A limit of its own workspace holds the request longest, so other flows will not wait for it.
-    pub held_by_own_limit: bool,
+    /// The part of the load for which other flows may have to wait.
+    pub competing_load: Load,
     pub bytes: u64,
     pub is_delayed: bool,
     /// When the delay ends, or, for a request that is not delayed, when its `max_wait` does.
@@ -36,11 +39,6 @@ pub(crate) struct Waiter {
 }
 
 impl Waiter {
-    /// The load for which other flows may have to wait.
-    fn competing_load(&self) -> Load {
-        if self.held_by_own_limit { Load::default() } else { self.load }
-    }
-
     fn due_key(&self) -> DueKey {
         DueKey { at: self.due, is_deadline: !self.is_delayed, arrival: self.arrival }
     }
@@ -78,7 +76,11 @@ struct FlowQueue {
     backlog: Load,
     /// The part of the backlog for which other flows may have to wait.
     competing_backlog: Load,
+    /// The memory that the flow's waiting and delayed requests hold.
+    bytes: u64,
     virtual_start: u64,
+    /// How far the flow has stepped back so that small requests can pass its blocked first one.
+    stepped_back: Option<u64>,
     /// By how much the prices of the flow's finished requests exceeded what they were charged.
     price_owed: i64,
     /// The pause also ends when one of the owner's requests ends.
@@ -95,7 +97,8 @@ impl FlowQueue {
             return None;
         }
         let (&arrival, _) = self.waiting.first_key_value()?;
-        Some(Place { priority: self.priority, virtual_start: self.virtual_start, arrival, flow })
+        let virtual_start = self.virtual_start.saturating_add(self.stepped_back.unwrap_or(0));
+        Some(Place { priority: self.priority, virtual_start, arrival, flow })
     }
 
     fn shed_key(&self, flow: FlowId) -> ShedKey {
@@ -128,7 +131,9 @@ impl Queue {
             delayed: BTreeMap::new(),
             backlog: Load::default(),
             competing_backlog: Load::default(),
+            bytes: 0,
             virtual_start: 0,
+            stepped_back: None,
             price_owed: 0,
             paused_until: None,
         };
@@ -176,6 +181,10 @@ impl Queue {
         self.flows[flow].len()
     }
 
+    pub fn is_paused(&self, flow: FlowId) -> bool {
+        self.flows[flow].paused_until.is_some()
+    }
+
     /// The request that goes next when `flow` has a turn.
     pub fn first(&self, flow: FlowId) -> Option<Ticket> {
         self.flows[flow].waiting.values().next().copied()
@@ -197,12 +206,13 @@ impl Queue {
         self.due.insert(waiter.due_key(), waiter.ticket);
         self.bytes += waiter.bytes;
         self.change(waiter.flow, |flow| {
+            flow.bytes += waiter.bytes;
             if waiter.is_delayed {
                 flow.delayed.insert(waiter.arrival, waiter.ticket);
             } else {
                 flow.waiting.insert(waiter.arrival, waiter.ticket);
                 flow.backlog = flow.backlog.plus(waiter.load);
-                flow.competing_backlog = flow.competing_backlog.plus(waiter.competing_load());
+                flow.competing_backlog = flow.competing_backlog.plus(waiter.competing_load);
             }
         });
     }
@@ -211,6 +221,7 @@ impl Queue {
         self.due.remove(&waiter.due_key());
         self.bytes -= waiter.bytes;
         self.change(waiter.flow, |flow| {
+            flow.bytes -= waiter.bytes;
             if waiter.is_delayed {
                 flow.delayed.remove(&waiter.arrival);
                 return;
@@ -218,10 +229,11 @@ impl Queue {
             // The next request may be smaller, and fit where the first did not.
             if flow.waiting.keys().next() == Some(&waiter.arrival) {
                 flow.paused_until = None;
+                flow.stepped_back = None;
             }
             flow.waiting.remove(&waiter.arrival);
             flow.backlog = flow.backlog.minus(waiter.load);
-            flow.competing_backlog = flow.competing_backlog.minus(waiter.competing_load());
+            flow.competing_backlog = flow.competing_backlog.minus(waiter.competing_load);
         });
     }
 
@@ -230,6 +242,18 @@ impl Queue {
         let flow = &self.flows[id];
         let class = &mut self.fair_queues[flow.fair_queue].classes[flow.priority as usize];
         class.virtual_time = class.virtual_time.max(flow.virtual_start);
+    }
+
+    /// Lets other flows pass the first request of this one, which is blocked and has this `price`.
+    /// Returns false if that has been done before.
+    pub fn let_small_requests_pass(&mut self, id: FlowId, price: u64) -> bool {
+        let is_new = self.flows[id].stepped_back.is_none();
+        if is_new {
+            self.change(id, |flow| {
+                flow.stepped_back = Some(price / PASSING_PART / u64::from(flow.weight));
+            });
+        }
+        is_new
     }
 
     /// Moves a flow back by `price`, and by what it owes for earlier turns.
@@ -288,15 +312,28 @@ impl Queue {
         due.into_iter().chain(resumes).min()
     }
 
-    /// The request to shed if the queue is over its `limits`: the newest request of the longest flow
-    /// of the lowest priority.
+    /// The request to shed if the queue is over its `limits`. With too many bytes, it is the newest of
+    /// the workspace that holds most. With too many requests, it is the newest of the longest flow of
+    /// the lowest priority.
     pub fn excess(&self, limits: &QueueLimits) -> Option<Ticket> {
-        if self.len() <= limits.requests && self.bytes <= limits.bytes {
+        let flow = if self.bytes > limits.bytes {
+            self.largest_flow_of_largest_owner()?
+        } else if self.len() > limits.requests {
+            &self.flows[self.shed_order.last()?.flow]
+        } else {
             return None;
-        }
-        let flow = &self.flows[self.shed_order.last()?.flow];
+        };
         let (_, &newest) = flow.waiting.last_key_value().max(flow.delayed.last_key_value())?;
         Some(newest)
+    }
+
+    fn largest_flow_of_largest_owner(&self) -> Option<&FlowQueue> {
+        let flows = || self.shed_order.iter().map(|key| &self.flows[key.flow]);
+        let mut bytes_by_owner = BTreeMap::<ScopeId, u64>::new();
+        for flow in flows() {
+            *bytes_by_owner.entry(flow.owner).or_default() += flow.bytes;
+        }
+        flows().max_by_key(|flow| (bytes_by_owner.get(&flow.owner), flow.bytes))
     }
 
     /// Every change to a flow goes through here. It takes the flow out of each index, changes it, and
@@ -326,7 +363,11 @@ impl Queue {
             self.paused_by_time.insert((until, id));
         }
         let class = &mut fair_queue.classes[flow.priority as usize];
-        flow.virtual_start = flow.virtual_start.max(class.virtual_time);
+        // A flow that has stepped back keeps its start, or it would fall behind again at each change.
+        if flow.stepped_back.is_none() || flow.paused_until.is_some() {
+            flow.stepped_back = None;
+            flow.virtual_start = flow.virtual_start.max(class.virtual_time);
+        }
         if let Some(place) = flow.place(id) {
             fair_queue.places.insert(place);
             class.backlog = class.backlog.plus(flow.competing_backlog);

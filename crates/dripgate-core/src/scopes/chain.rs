@@ -6,7 +6,6 @@ use crate::fleet::{Cell, Sharing, Term};
 use crate::ids::{PoolId, ScopeId, ScopePoolId};
 use crate::limits::{Ceiling, Question, RampLimit, TrafficProfile};
 use crate::meter::{Load, PerMeter};
-use crate::money::Money;
 use crate::policy::{ScopePolicy, Share};
 use crate::request::PositionSet;
 use crate::saved::SavedState;
@@ -145,7 +144,7 @@ impl Chain {
             pool.buckets.check(&question, &mut found);
             if !demand.uses_no_tokens {
                 pool.ramp.check(&question, &mut found);
-                scope.spend.check(&question, &mut found);
+                scope.spend.check(&question, &scope.slots, &mut found);
                 scope.slots.check(&question, &mut found);
             }
             let Some(obstacle) = found.0 else { continue };
@@ -168,7 +167,6 @@ impl Chain {
         scopes: &Scopes,
         now: Time,
         demand: &Demand,
-        hold: Money,
         exempt: PositionSet,
     ) -> Vec<Term<Cell>> {
         let mut terms = Vec::new();
@@ -187,7 +185,7 @@ impl Chain {
                 pool.ramp.terms(&question, &mut terms);
             }
             scope.slots.terms(&question, &mut terms);
-            scope.spend.terms(&question, hold, &mut terms);
+            scope.spend.terms(&question, &scope.slots, &mut terms);
         }
         terms
     }

@@ -30,11 +30,10 @@ impl ScopeCharge {
         chain: &Chain,
         now: Time,
         demand: &Demand,
-        hold: Money,
         exempt: PositionSet,
     ) -> ScopeCharge {
         let mut charge = ScopeCharge {
-            held: hold,
+            held: demand.hold,
             exempt,
             uses_no_tokens: demand.uses_no_tokens,
             ..ScopeCharge::empty(now)
@@ -44,7 +43,7 @@ impl ScopeCharge {
             if !demand.uses_no_tokens {
                 let scope = &mut scopes.scopes[link.scope];
                 scope.slots.take(now, demand.priority);
-                scope.spend.held += hold;
+                scope.spend.held += demand.hold;
             }
         }
         charge.set_debit(scopes, chain, now, demand.load.with(Meter::Output, 0));

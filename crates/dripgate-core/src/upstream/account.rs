@@ -1,29 +1,32 @@
-//! What holds for all the pools of one credential: concurrency, retries and the clock.
+//! What holds for all the pools of one credential: concurrency, health, retries and the clock.
 
 use std::time::Duration;
 
+use super::health::Outage;
 use super::learned_concurrency::LearnedConcurrency;
+use super::pool::Hold;
 use crate::bucket::Bucket;
 use crate::demand::Demand;
 use crate::limits::Slots;
-use crate::meter::signed;
 use crate::time::{MINUTE, Time};
 use crate::verdict::{Obstacle, Rule, ScopeKind};
 
-/// A retry costs this much budget and a first attempt earns one, so retries add at most a fifth...
+/// A retry costs this much budget and a first attempt earns one, so retries add at most a fifth.
 const RETRY_COST: i64 = 5;
-/// ...beyond a floor of one a second, of which twenty can be saved up.
+/// The budget also gains one retry a second, so that light traffic can be retried.
 const RETRY_FLOOR_PER_MINUTE: u64 = 60 * RETRY_COST as u64;
+/// The budget holds twenty retries.
 const RETRY_BURST: Duration = Duration::from_secs(20);
-/// How long an upstream that was overloaded or unreachable is left alone, if there is another.
-const AVOIDED_FOR: Duration = Duration::from_secs(5);
+/// A reset that lies further back than this tells nothing. Some real replies give the epoch.
+const OLDEST_USEFUL_RESET: Duration = MINUTE.saturating_mul(10);
 
 #[derive(Debug)]
 pub(crate) struct Account {
     pub slots: Slots,
+    /// The upstream cannot be reached, refuses the credential, or is out of money.
+    pub(super) outage: Option<Outage>,
     cap: Option<LearnedConcurrency>,
     retry_budget: Bucket,
-    avoided_until: Time,
     /// The upstream's clock less ours, in microseconds.
     clock_offset: i64,
 }
@@ -32,40 +35,65 @@ impl Account {
     pub fn new() -> Account {
         Account {
             slots: Slots::default(),
+            outage: None,
             cap: None,
             retry_budget: Bucket::new(Time::EPOCH, RETRY_FLOOR_PER_MINUTE, RETRY_BURST),
-            avoided_until: Time::EPOCH,
             clock_offset: 0,
         }
     }
 
+    /// The cap on requests in flight that is believed at `now`.
     pub fn cap(&self, now: Time) -> Option<u32> {
-        self.cap.as_ref().map(|cap| cap.at(now))
+        self.cap.as_ref()?.at(now)
     }
 
-    pub fn check(&self, now: Time, demand: &Demand) -> Option<Obstacle> {
-        let cap = self.cap.as_ref()?;
-        let full =
-            demand.can_wait && !demand.uses_no_tokens && cap.is_full(now, &self.slots, demand);
-        let rule = Rule::Concurrency { cap: cap.at(now) };
-        full.then_some(Obstacle { scope: ScopeKind::Upstream, rule, until: None })
+    pub(super) fn check(&self, now: Time, demand: &Demand) -> Option<Hold> {
+        let learned = self.cap.as_ref()?;
+        if !demand.can_wait || demand.uses_no_tokens || !learned.is_full(now, &self.slots, demand) {
+            return None;
+        }
+        let obstacle = Obstacle {
+            scope: ScopeKind::Upstream,
+            rule: Rule::Concurrency { cap: learned.at(now)? },
+            until: None,
+            basis: learned.basis(now),
+        };
+        let check_again = Some(learned.next_rise(now));
+        Some(Hold { obstacle, check_again, is_only_for_workspace: false })
+    }
+
+    /// Takes a slot for a request that uses the model.
+    pub fn on_sent(&mut self, now: Time, demand: &Demand) {
+        self.slots.take(now, demand.priority);
+        if let Some(outage) = &mut self.outage {
+            outage.on_sent(now);
+        }
     }
 
     /// A request that was sent beside `others` has met the concurrency cap.
     pub fn on_concurrency_refusal(&mut self, now: Time, sent_at: Time, others: u32) {
-        // Later requests may have overtaken it on the way.
-        let others = others.max(self.slots.taken);
+        self.cap.take_if(|cap| cap.is_forgotten(now));
         match &mut self.cap {
-            Some(cap) => cap.on_crowded(now, sent_at, others),
+            // Later requests may have overtaken this one, and taken the slots that it lacked.
+            Some(cap) if cap.is_tested_by(sent_at) => {
+                cap.on_refused(now, sent_at, others.max(self.slots.taken))
+            }
+            Some(cap) => cap.on_refused(now, sent_at, others),
             None => self.cap = Some(LearnedConcurrency::new(now, others)),
         }
     }
 
     /// A request that was sent beside `others` has been accepted.
-    pub fn on_accepted(&mut self, others: u32) {
+    pub fn on_accepted(&mut self, sent_at: Time, others: u32) {
+        Outage::disprove(&mut self.outage, sent_at);
         if let Some(cap) = &mut self.cap {
-            cap.on_accepted(others);
+            cap.on_accepted(sent_at, others);
         }
+    }
+
+    /// An attempt has failed in a way that concerns every pool of the account.
+    pub fn on_failure(&mut self, now: Time, sent_at: Time) {
+        Outage::record(&mut self.outage, now, sent_at);
     }
 
     pub fn earn_retry(&mut self, now: Time) {
@@ -80,19 +108,12 @@ impl Account {
         affordable
     }
 
-    pub fn avoid(&mut self, now: Time) {
-        self.avoided_until = now + AVOIDED_FOR;
-    }
-
-    pub fn avoided_until(&self, now: Time) -> Option<Time> {
-        (now < self.avoided_until).then_some(self.avoided_until)
-    }
-
     /// Moves the offset as little as agrees with a reply dated `date`, which is cut to the second
     /// and was written between `sent_at` and `now`.
     pub fn set_clock(&mut self, now: Time, sent_at: Time, date: Time) {
-        let (low, high) = (between(now, date), between(sent_at, date + Duration::from_secs(1)));
-        self.clock_offset = self.clock_offset.min(high).max(low);
+        let least_offset = micros_between(now, date);
+        let greatest_offset = micros_between(sent_at, date + Duration::from_secs(1));
+        self.clock_offset = self.clock_offset.min(greatest_offset).max(least_offset);
     }
 
     pub fn their_time(&self, ours: Time) -> Time {
@@ -103,14 +124,15 @@ impl Account {
         Time::from_micros(theirs.as_micros().saturating_add_signed(-self.clock_offset))
     }
 
-    /// Microseconds from `ours` until the upstream's `reset`; `None` for a reset in the far past.
+    /// The microseconds from `ours` until the upstream's `reset`, if that reset tells anything.
     pub fn micros_until(&self, ours: Time, reset: Time) -> Option<i64> {
         let theirs = self.their_time(ours);
-        (theirs - reset < 10 * MINUTE).then(|| between(theirs, reset).min(signed(u64::MAX)))
+        (theirs - reset < OLDEST_USEFUL_RESET).then(|| micros_between(theirs, reset))
     }
 }
 
-fn between(from: Time, to: Time) -> i64 {
+/// The result is bounded, so that callers can add to it freely.
+fn micros_between(from: Time, to: Time) -> i64 {
     let difference = i128::from(to.as_micros()) - i128::from(from.as_micros());
     difference.clamp(-(1 << 62), 1 << 62) as i64
 }

@@ -1,12 +1,19 @@
-//! Which upstream a request goes to: the first with room, unless its prefix is cached at another.
+//! Which upstream a request goes to.
+//!
+//! A request goes to the first of its upstreams that has room, with three exceptions. An upstream that
+//! is failing is passed over, unless all the others have failed more often. An upstream that has just
+//! failed this request is tried last. A request waits a little for the upstream
+//! that has its prefix cached.
 
 use super::Upstreams;
+use super::health::Outage;
+use super::pool::Hold;
 use crate::demand::Demand;
-use crate::ids::UpstreamPoolId;
+use crate::ids::{ScopeId, UpstreamPoolId};
 use crate::meter::Load;
 use crate::request::PositionSet;
 use crate::time::Time;
-use crate::verdict::{Cause, Obstacle, Rule, ScopeKind};
+use crate::verdict::Obstacle;
 
 /// The upstream pools that may serve one request, in order of preference.
 #[derive(Clone, Copy)]
@@ -22,6 +29,20 @@ pub(crate) struct Choice {
     pub obstacle: Option<Obstacle>,
     /// When the choice is worth making again.
     pub check_again: Option<Time>,
+    /// Another workspace might find room where this request has found none, and must not wait for it.
+    pub holds_only_this_workspace: bool,
+}
+
+/// One request's view of its upstreams at one moment.
+struct Chooser<'a> {
+    upstreams: &'a Upstreams,
+    now: Time,
+    demand: &'a Demand,
+    enough: Option<u64>,
+    /// The fewest rounds of failure among the candidates. It is zero if one of them is well.
+    fewest_rounds: u32,
+    /// The number of candidates that are not avoided.
+    usable: i64,
 }
 
 impl Candidates<'_> {
@@ -38,47 +59,115 @@ impl Candidates<'_> {
         demand: &Demand,
         enough: Option<u64>,
     ) -> Choice {
-        let avoided_until = |pool| upstreams.account_of(pool).avoided_until(now);
-        let healthy = self.iter().filter(|&pool| avoided_until(pool).is_none()).count() as i64;
-        let obstacle_at = |id: UpstreamPoolId| {
-            // With nowhere better to go, an upstream in trouble is tried all the same.
-            if let Some(until) = avoided_until(id)
-                && healthy > 0
-            {
-                let rule = Rule::UpstreamSaid { cause: Cause::Overloaded, limit: None };
-                return Some(Obstacle { scope: ScopeKind::Upstream, rule, until: Some(until) });
-            }
-            let share = Demand {
-                load: demand.load_at(id),
-                ahead: Load::from_fn(|meter| demand.ahead[meter] / healthy.max(1)),
-                ..*demand
-            };
-            upstreams.pools[id].check(now, upstreams.account_of(id), &share, enough)
-        };
+        let mut chooser =
+            Chooser { upstreams, now, demand, enough, fewest_rounds: u32::MAX, usable: 1 };
+        if self.listed.len() > 1 {
+            let rounds = |pool| chooser.outage(pool).map_or(0, |outage| outage.rounds);
+            chooser.fewest_rounds = self.iter().map(rounds).min().unwrap_or(0);
+            chooser.usable = self.iter().filter(|&pool| !chooser.avoids(pool)).count() as i64;
+        }
+        if let Some(choice) = chooser.stay_with_cache(self) {
+            return choice;
+        }
 
-        if let Some(cached_at) = demand.preference.cached_at
-            && healthy > 1
-            && self.iter().any(|pool| pool == cached_at)
-            && avoided_until(cached_at).is_none()
-        {
-            let latest = demand.preference.wait_for_cache_until;
-            let obstacle = obstacle_at(cached_at);
-            let check_again = obstacle.map(|obstacle| obstacle.until.unwrap_or(latest));
-            if check_again.is_none_or(|at| now < at && at <= latest) {
-                return Choice { pool: Some(cached_at), obstacle, check_again };
+        let refused_by = demand.preference.refused_by;
+        let others = self.iter().filter(|&pool| Some(pool) != refused_by);
+        let last = self.iter().filter(|&pool| Some(pool) == refused_by);
+        let mut soonest = Choice::default();
+        for pool in others.chain(last).filter(|&pool| !chooser.avoids(pool)) {
+            let Some(hold) = chooser.hold_at(pool) else { return Choice::of(pool) };
+            soonest.check_again_by(hold.check_again);
+            soonest.holds_only_this_workspace |= hold.is_only_for_workspace;
+            if soonest.obstacle.is_none_or(|known| hold.obstacle.clears_before(&known)) {
+                soonest.pool = Some(pool);
+                soonest.obstacle = Some(hold.obstacle);
             }
         }
-        let mut soonest = Choice::default();
-        for pool in self.iter() {
-            let Some(obstacle) = obstacle_at(pool) else {
-                return Choice { pool: Some(pool), ..Choice::default() };
-            };
-            soonest.check_again = soonest.check_again.into_iter().chain(obstacle.until).min();
-            if soonest.obstacle.is_none_or(|known| obstacle.earliest() < known.earliest()) {
-                soonest.pool = Some(pool);
-                soonest.obstacle = Some(obstacle);
+        // No usable upstream has room, so the quota of those that are avoided is needed.
+        for pool in self.iter().filter(|&pool| chooser.avoids(pool)) {
+            let Some(outage) = chooser.outage(pool) else { continue };
+            let next_probe = outage.next_probe(true);
+            if next_probe > now {
+                soonest.check_again_by(Some(next_probe));
+            } else if let Some(hold) = chooser.hold_at(pool) {
+                soonest.check_again_by(hold.check_again);
+            } else {
+                return Choice::of(pool);
             }
+            soonest.holds_only_this_workspace |=
+                upstreams.shared_outage(now, pool, demand.workspace).is_none();
         }
         soonest
+    }
+}
+
+impl Choice {
+    fn of(pool: UpstreamPoolId) -> Choice {
+        Choice { pool: Some(pool), ..Choice::default() }
+    }
+
+    fn check_again_by(&mut self, time: Option<Time>) {
+        self.check_again = self.check_again.into_iter().chain(time).min();
+    }
+}
+
+impl Chooser<'_> {
+    fn outage(&self, pool: UpstreamPoolId) -> Option<Outage> {
+        self.upstreams.outage(self.now, pool, self.demand.workspace)
+    }
+
+    fn avoids(&self, pool: UpstreamPoolId) -> bool {
+        self.outage(pool).is_some_and(|outage| {
+            outage.rounds > self.fewest_rounds && self.now < outage.next_probe(false)
+        })
+    }
+
+    /// What keeps the request from `pool`. The requests ahead spread over the usable upstreams.
+    fn hold_at(&self, pool: UpstreamPoolId) -> Option<Hold> {
+        let share = Demand {
+            load: self.demand.load_at(pool),
+            ahead: Load::from_fn(|meter| self.demand.ahead[meter] / self.usable.max(1)),
+            ..*self.demand
+        };
+        let account = self.upstreams.account_of(pool);
+        self.upstreams.pools[pool].check(self.now, account, &share, self.enough)
+    }
+
+    /// The upstream that has the request's prefix, if it has room now or soon enough.
+    fn stay_with_cache(&self, candidates: Candidates) -> Option<Choice> {
+        let preference = self.demand.preference;
+        let cached_at = preference.cached_at?;
+        let is_an_option = self.usable > 1
+            && candidates.iter().any(|pool| pool == cached_at)
+            && preference.refused_by != Some(cached_at)
+            && !self.avoids(cached_at);
+        if !is_an_option {
+            return None;
+        }
+        let Some(hold) = self.hold_at(cached_at) else { return Some(Choice::of(cached_at)) };
+        let room_at = hold.obstacle.until.unwrap_or(preference.wait_for_cache_until);
+        if room_at <= self.now || room_at > preference.wait_for_cache_until {
+            return None;
+        }
+        Some(Choice {
+            pool: Some(cached_at),
+            obstacle: Some(hold.obstacle),
+            check_again: Some(hold.check_again.map_or(room_at, |at| at.min(room_at))),
+            holds_only_this_workspace: hold.is_only_for_workspace,
+        })
+    }
+}
+
+impl Upstreams {
+    /// The outage that `pool` is believed to have for `workspace`.
+    pub fn outage(&self, now: Time, pool: UpstreamPoolId, workspace: ScopeId) -> Option<Outage> {
+        let own = self.pools[pool].health.outage_of(workspace);
+        self.shared_outage(now, pool, workspace).or(own.filter(|outage| outage.is_believed(now)))
+    }
+
+    fn shared_outage(&self, now: Time, pool: UpstreamPoolId, workspace: ScopeId) -> Option<Outage> {
+        let of_pool = self.pools[pool].health.shared_outage_for(workspace);
+        let outages = [self.account_of(pool).outage, of_pool];
+        outages.into_iter().flatten().find(|outage| outage.is_believed(now))
     }
 }

@@ -30,6 +30,20 @@ pub enum AttemptFailure {
     Throttled(Throttle),
     /// No connection could be made.
     Unreachable,
+    /// The upstream has answered that it is not in service.
+    Unavailable,
+    /// The upstream does not accept the gateway's credential.
+    CredentialRefused,
     /// The upstream does not have the model.
     LacksModel,
+}
+
+impl AttemptFailure {
+    /// The wait that the upstream asked for. It is zero if it asked for none.
+    pub(crate) fn retry_after(&self) -> Duration {
+        match self {
+            AttemptFailure::Throttled(throttle) => throttle.retry_after.unwrap_or_default(),
+            _ => Duration::ZERO,
+        }
+    }
 }

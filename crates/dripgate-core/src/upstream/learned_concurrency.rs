@@ -1,103 +1,241 @@
-//! A concurrency cap that no header shows: learned from 429s, and probed upward.
+//! A cap on requests in flight that no header shows. It is learned from 429s.
 //!
-//! Replicas each learn a part of one cap. They all gain slots at the same pace and lose them in
-//! proportion to what they have, so the parts tend to be equal.
+//! **Inputs.** Each concurrency 429, with the number of our other requests that were in flight when
+//! the refused one was sent.
+//!
+//! **Rule.** The first 429 sets the cap to that number. The cap then stays for a *hold*, and after
+//! that it rises once a second: by one slot, then two, four and so on, until it has faded altogether
+//! or a 429 answers. That 429 takes the cap back to its last step, and starts the next hold. So a real
+//! cap costs about one 429 for each hold, and a false or lifted one is gone a few seconds after it.
+//!
+//! A 429 during a hold means that the cap is too high. If our slots were full, it falls by one. If
+//! they were not, somebody else is using the same cap, such as another replica, and it falls by a
+//! tenth, at most once a second. Replicas thus gain slots at the same pace and lose them in proportion to what they have, so
+//! their parts tend to be equal.
+//!
+//! **Invariant.** The cap is at least one, and only a 429 lowers it.
+//!
+//! **Constants.** The hold is as long as the 429s have lasted, so recovery takes about as long as
+//! the trouble did. It is at most 15 s, which with the rise restores any concurrency within 30 s. Once
+//! the belief is established the hold is 90 s, which keeps 429s near one in a thousand requests. The
+//! simulator's rows for a cap of 25 guard these figures.
 
 use std::time::Duration;
 
+use super::belief::Belief;
 use crate::demand::Demand;
 use crate::limits::Slots;
-use crate::time::{MINUTE, Time};
+use crate::time::Time;
+use crate::verdict::Basis;
 
-/// A cap that is not met gains a slot after this long, and twice as many after each such time.
-const LOOSENS: Duration = MINUTE.saturating_mul(2);
-/// How often the requests in flight turn over before a probe: after the first 429, and after a
-/// later one. Each probe that succeeds halves it.
-const FIRST_ROUNDS: u32 = 2;
-const MOST_ROUNDS: u32 = 32;
-/// The least that is kept for urgent traffic, and one more where others draw on the cap too.
-const SPARE: u32 = 2;
+const SHORTEST_HOLD: Duration = Duration::from_secs(2);
+const LONGEST_HOLD: Duration = Duration::from_secs(15);
+const ESTABLISHED_HOLD: Duration = Duration::from_secs(90);
+/// A step lasts long enough for a 429 to return.
+const STEP: Duration = Duration::from_secs(1);
+/// After this many steps the cap has risen by a thousand slots, and is no longer believed.
+const MOST_STEPS: u32 = 11;
+/// So many slots are kept for more urgent traffic while there is some, and one more if the cap is shared.
+const SPARE_SLOTS: u32 = 2;
 
 #[derive(Debug)]
 pub(super) struct LearnedConcurrency {
+    belief: Belief,
+    /// The cap during the hold.
     slots: u32,
-    /// Tenths of a slot that have been yielded and do not yet make a whole one.
-    yielded: u32,
-    met_at: Time,
-    /// Requests served at the cap since it last moved.
-    served: u32,
-    rounds: u32,
-    /// It has just been raised, so the spare slots are filled once to see that they are there.
-    is_untested: bool,
-    /// It was raised less than a round ago, so a 429 answers the probe.
-    is_on_trial: bool,
-    /// A 429 has come with slots to spare.
+    /// The tenths of a slot that have been given up and do not yet make a whole one.
+    tenths_given_up: u32,
+    /// A 429 has come while we had slots to spare, so somebody else uses the cap too.
     is_shared: bool,
 }
 
 impl LearnedConcurrency {
-    /// The first 429 has come for a request with `others` in flight.
+    /// The first 429 has come, for a request that was sent beside `others`.
     pub fn new(now: Time, others: u32) -> LearnedConcurrency {
-        let (yielded, served, is_untested, is_on_trial, is_shared) = Default::default();
-        let (slots, rounds) = (others.max(1), FIRST_ROUNDS);
         LearnedConcurrency {
-            slots,
-            yielded,
-            met_at: now,
-            served,
-            rounds,
-            is_untested,
-            is_on_trial,
-            is_shared,
+            belief: Belief::new(now),
+            slots: others.max(1),
+            tenths_given_up: 0,
+            is_shared: false,
         }
     }
 
-    pub fn at(&self, now: Time) -> u32 {
-        let periods = (now - self.met_at).as_secs() / LOOSENS.as_secs();
-        self.slots.saturating_add((1 << periods.min(31)) - 1)
+    /// The cap at `now`, or `None` once it has faded.
+    pub fn at(&self, now: Time) -> Option<u32> {
+        let steps = self.steps_at(now);
+        (steps <= MOST_STEPS).then(|| self.after_steps(steps))
+    }
+
+    pub fn next_rise(&self, now: Time) -> Time {
+        self.hold_ends() + STEP * self.steps_at(now)
+    }
+
+    pub fn basis(&self, now: Time) -> Basis {
+        self.belief.basis(now)
+    }
+
+    pub fn is_forgotten(&self, now: Time) -> bool {
+        self.belief.is_forgotten(now)
+    }
+
+    pub fn is_tested_by(&self, sent_at: Time) -> bool {
+        self.belief.is_tested_by(sent_at)
     }
 
     pub fn is_full(&self, now: Time, slots: &Slots, demand: &Demand) -> bool {
-        let cap = self.at(now);
-        let leaves_spare =
-            !self.is_untested && slots.taken >= slots.usable(now, demand, slots.taken + 1);
-        let spare = (SPARE + u32::from(self.is_shared)).min(cap / 3);
-        match leaves_spare {
-            true => slots.taken >= slots.usable(now, demand, cap) || slots.taken + spare >= cap,
-            false => slots.taken >= cap,
+        let Some(cap) = self.at(now) else { return false };
+        if !slots.yields_to_urgent(now, demand) {
+            return slots.taken >= cap;
         }
+        // While the cap rises, the spare slots are filled too, one with each step. Otherwise the rise
+        // would use them up unnoticed, and urgent traffic would be the one to meet the 429.
+        let spare = (SPARE_SLOTS + u32::from(self.is_shared)).min(cap / 3);
+        let usable = slots.usable(now, demand, cap).min(cap - spare);
+        slots.taken >= cap.min(usable + self.steps_at(now))
     }
 
     /// A request that was sent beside `others` has been refused.
-    pub fn on_crowded(&mut self, now: Time, sent_at: Time, others: u32) {
-        let known = self.at(now);
-        // One more of a herd that was already on its way says nothing new, unless that herd
-        // was the first and the cap is still being found.
-        let is_new = sent_at > self.met_at;
-        let slots = if !is_new && self.rounds < MOST_ROUNDS {
-            known.min(others)
-        } else if !is_new || others + 1 >= known || self.is_on_trial {
-            known - u32::from(is_new)
+    pub fn on_refused(&mut self, now: Time, sent_at: Time, others: u32) {
+        if !self.belief.is_tested_by(sent_at) {
+            // The refusals of one burst can return in any order. The earliest sent shows the cap.
+            if self.belief.age().is_zero() {
+                self.slots = self.slots.min(others).max(1);
+            }
+            return;
+        }
+        let steps = self.steps_at(sent_at);
+        let slots = if steps > 0 {
+            others.clamp(self.slots, self.after_steps(steps - 1))
+        } else if self.is_shared && now - self.belief.confirmed_at < STEP {
+            // Somebody else's one rise can cost us several 429s.
+            self.slots
+        } else if others + 1 >= self.slots {
+            self.slots - 1
         } else {
-            // The other party may hold the slots for a moment only, so we yield a tenth.
-            let near = known.min(others.saturating_mul(2).saturating_add(4));
-            let tenths = self.yielded + near;
-            (self.yielded, self.is_shared) = (tenths % 10, true);
-            near.saturating_sub(tenths / 10)
+            self.less_a_tenth(others)
         };
-        self.rounds = if is_new { MOST_ROUNDS } else { self.rounds };
-        (self.slots, self.met_at, self.served) = (slots.max(1), now, 0);
-        (self.is_untested, self.is_on_trial) = (false, false);
+        self.slots = slots.max(1);
+        self.belief.confirm(now);
     }
 
-    /// A request that was sent beside `others` has been accepted.
-    pub fn on_accepted(&mut self, others: u32) {
-        let is_at_cap = others + 2 + SPARE + self.slots / 16 >= self.slots;
-        self.served += u32::from(is_at_cap);
-        self.is_untested = is_at_cap && self.served >= self.rounds.saturating_mul(others + 1);
-        self.is_on_trial = self.is_untested || self.is_on_trial && self.served <= others;
-        if self.is_untested {
-            (self.slots, self.served, self.rounds) = (self.slots + 1, 0, self.rounds.div_ceil(2));
+    /// A request that was sent beside `others` has been accepted. If it went in spite of the cap, as
+    /// one does whose `max_wait` is over, the cap was too low.
+    pub fn on_accepted(&mut self, sent_at: Time, others: u32) {
+        if self.belief.is_tested_by(sent_at) && self.at(sent_at).is_some_and(|cap| others >= cap) {
+            self.slots = others + 1;
         }
+    }
+
+    /// The other party may hold the slots for a moment only, so the cap does not fall to `others` at
+    /// once. A cap far above them is brought near first.
+    fn less_a_tenth(&mut self, others: u32) -> u32 {
+        let near = self.slots.min(others.saturating_mul(2).saturating_add(4));
+        let tenths = self.tenths_given_up + near;
+        self.tenths_given_up = tenths % 10;
+        self.is_shared = true;
+        near.saturating_sub(tenths / 10)
+    }
+
+    fn hold_ends(&self) -> Time {
+        let hold = if self.belief.is_established() {
+            ESTABLISHED_HOLD
+        } else {
+            self.belief.age().clamp(SHORTEST_HOLD, LONGEST_HOLD)
+        };
+        self.belief.confirmed_at + hold
+    }
+
+    /// How often the cap has risen by `time`.
+    fn steps_at(&self, time: Time) -> u32 {
+        if time < self.hold_ends() {
+            return 0;
+        }
+        let whole_steps = (time - self.hold_ends()).as_secs() / STEP.as_secs();
+        whole_steps.min(u64::from(MOST_STEPS)) as u32 + 1
+    }
+
+    fn after_steps(&self, steps: u32) -> u32 {
+        let rise = (1 << steps) / 2;
+        self.slots.saturating_add(rise)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const START: Time = Time::from_secs(1_000);
+    const TRIP: Duration = Duration::from_millis(100);
+
+    fn after(seconds: u64) -> Time {
+        START + Duration::from_secs(seconds)
+    }
+
+    /// Lets the cap rise, and refuses the first request beyond `real`. Returns when that was.
+    fn refuse_beyond(cap: &mut LearnedConcurrency, mut now: Time, real: u32) -> Time {
+        while cap.at(now).unwrap() <= real {
+            now = cap.next_rise(now);
+        }
+        cap.on_refused(now + TRIP, now, real);
+        now + TRIP
+    }
+
+    #[test]
+    fn one_refusal_fades_within_seconds() {
+        let cap = LearnedConcurrency::new(START, 0);
+        let caps: Vec<_> = (0..8).map(|seconds| cap.at(after(seconds)).unwrap()).collect();
+        assert_eq!(caps, [1, 1, 2, 3, 5, 9, 17, 33]);
+        assert_eq!(cap.at(after(13)), None);
+    }
+
+    #[test]
+    fn the_earliest_request_of_a_burst_shows_the_cap() {
+        let mut cap = LearnedConcurrency::new(START, 31);
+        for others in [28, 25, 40] {
+            cap.on_refused(START + TRIP, START - TRIP, others);
+        }
+        assert_eq!(cap.at(after(1)), Some(25));
+        assert_eq!(cap.basis(after(1)), Basis::Guess, "one burst confirms nothing");
+    }
+
+    #[test]
+    fn a_real_cap_is_kept_and_tested_ever_less_often() {
+        let mut cap = LearnedConcurrency::new(START, 25);
+        let mut refusals = vec![START];
+        while refusals[refusals.len() - 1] < after(600) {
+            let now = refuse_beyond(&mut cap, refusals[refusals.len() - 1], 25);
+            assert_eq!(cap.at(now), Some(25));
+            assert_eq!(cap.basis(now), Basis::ConfirmedGuess);
+            refusals.push(now);
+        }
+        let in_first_minute = refusals.iter().filter(|&&at| at < after(60)).count();
+        assert!(in_first_minute <= 8 && refusals.len() <= 16, "{refusals:?}");
+    }
+
+    #[test]
+    fn a_cap_that_was_learned_too_low_rises_to_the_real_one() {
+        let mut cap = LearnedConcurrency::new(START, 18);
+        let mut now = START;
+        for _ in 0..3 {
+            now = refuse_beyond(&mut cap, now, 25);
+        }
+        assert_eq!(cap.at(now), Some(25));
+        assert!(now < after(20));
+    }
+
+    #[test]
+    fn a_refusal_with_slots_to_spare_gives_up_a_tenth() {
+        let mut cap = LearnedConcurrency::new(START, 20);
+        cap.on_refused(after(1), START + TRIP, 10);
+        assert_eq!(cap.at(after(1)), Some(18));
+    }
+
+    #[test]
+    fn a_request_that_is_served_beyond_the_cap_raises_it() {
+        let mut cap = LearnedConcurrency::new(START, 2);
+        cap.on_accepted(START - TRIP, 9);
+        assert_eq!(cap.at(after(1)), Some(2), "it was sent before the refusal");
+        cap.on_accepted(START + TRIP, 9);
+        assert_eq!(cap.at(after(1)), Some(10));
     }
 }

@@ -1,28 +1,37 @@
-//! What is known of the upstreams, all of it learned from their replies.
+//! What is believed of the upstreams, all of it learned from their replies.
 //!
 //! An [`Account`] is one credential at one upstream. It has an [`UpstreamPool`] for each group of
-//! models that share a quota there.
+//! models that share a quota there. Start with `belief`, which lists every belief and the rules that
+//! all of them follow.
 
 mod account;
+mod belief;
+mod cache_prediction;
 mod charge;
 mod choice;
+mod cold_start;
 mod failure;
+mod health;
 mod hidden_workspace_limit;
 mod learned_concurrency;
 mod learned_ramp;
 mod learned_rate;
+mod mirror;
 mod mirrored_bucket;
 mod pool;
 mod send_log;
+mod unshown_limit;
 
 use slotmap::SlotMap;
 
 pub(crate) use self::account::Account;
+pub(crate) use self::belief::{Evidence, PROBE_INTERVAL};
 pub(crate) use self::charge::UpstreamCharge;
 pub(crate) use self::choice::{Candidates, Choice};
 pub use self::failure::{AttemptFailure, Throttle};
-pub use self::pool::ReadAt;
-pub(crate) use self::pool::UpstreamPool;
+pub(crate) use self::health::ReplyStage;
+pub use self::mirror::ReadAt;
+pub(crate) use self::pool::{ThrottleScope, UpstreamPool};
 use crate::ids::{AccountId, UpstreamPoolId};
 use crate::meter::PerMeter;
 use crate::time::Time;
@@ -49,8 +58,8 @@ impl Upstreams {
         let mut sum = PerMeter::<Option<u64>>::default();
         for &id in pools {
             let (pool, account) = self.pool_and_account(id);
-            pool.roll(now, account);
-            for (meter, &limit) in pool.limits.present() {
+            pool.advance(now, account);
+            for (meter, &limit) in pool.mirror.limits().present() {
                 sum[meter] = Some(limit.saturating_add(sum[meter].unwrap_or(0)));
             }
         }

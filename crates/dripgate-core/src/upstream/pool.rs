@@ -1,40 +1,50 @@
-//! One pool of one upstream credential: its mirrored buckets, and what has been sent to it.
+//! One pool of one upstream credential. It puts each request before all that is believed of the pool,
+//! and tells each belief what the replies have shown.
 
 use std::time::Duration;
 
-use super::hidden_workspace_limit::HiddenWorkspaceLimit;
+use super::belief::{Evidence, PROBE_INTERVAL};
+use super::cache_prediction::CachePrediction;
+use super::cold_start::ColdStart;
+use super::health::{Health, ReplyStage};
 use super::learned_ramp::LearnedRamp;
-use super::learned_rate::LearnedRate;
-use super::mirrored_bucket::{MirroredBucket, Reading};
-use super::send_log::{SendLog, SendPoint};
+use super::learned_rate::{Caution, Refusal};
+use super::mirror::{Mirror, ReadAt};
+use super::send_log::SendPoint;
+use super::unshown_limit::UnshownLimit;
 use super::{Account, Throttle};
-use crate::bucket::Bucket;
 use crate::demand::Demand;
-use crate::ids::AccountId;
-use crate::meter::{Load, Meter, PerMeter};
+use crate::ids::{AccountId, ScopeId};
+use crate::meter::{Load, Meter, PerMeter, signed};
 use crate::policy::Priority;
 use crate::reservation::Reservation;
-use crate::snapshot::{Level, Snapshot};
+use crate::snapshot::Snapshot;
 use crate::time::{MINUTE, Time};
-use crate::verdict::{Cause, Limit, Longest, Obstacle, Rule, ScopeKind};
+use crate::verdict::{Basis, Cause, Limit, Obstacle, Rule, ScopeKind};
 use crate::view::UpstreamPoolView;
 
-/// Until the first reply, four requests may go at once and ten more each second.
-const BLIND_PER_MINUTE: u64 = 600;
-const BLIND_BURST: Duration = Duration::from_millis(400);
-/// A workspace limit that has not shown for this long is forgotten.
-const FORGET_UNNAMED: Duration = MINUTE.saturating_mul(10);
-/// After this much silence one request goes whatever the mirror says. Only a reply can correct a
-/// mirror, so a false debt would otherwise shut the lane for good.
-const PROBE_AFTER: Duration = MINUTE.saturating_mul(10);
+/// After this much silence one request goes whatever the mirror says, since only a reply can correct
+/// it. A mirror that is in doubt is probed far sooner.
+const LONGEST_SILENCE: Duration = MINUTE.saturating_mul(2);
+/// No bucket explains a wait that is longer than this.
+const LONGEST_BUCKET_WAIT: Duration = MINUTE.saturating_mul(2);
 
-/// When the token families of a reply were read. Its request family is always read at admission.
+/// What keeps a request from one upstream pool.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Hold {
+    pub obstacle: Obstacle,
+    /// When the request may be able to go. For a guess, that can be as a probe before it has cleared.
+    pub check_again: Option<Time>,
+    pub is_only_for_workspace: bool,
+}
+
+/// Whom a 429 is known to concern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ReadAt {
-    /// A stream or a refusal shows the buckets as they were at admission.
-    Admission,
-    /// An unstreamed reply shows them after its own charge.
-    End,
+pub(crate) enum ThrottleScope {
+    /// It names a limit that all requests pass, so what is learned from it paces their retries too.
+    Shared,
+    /// It gives no such reason, and may be about that request alone.
+    Unknown,
 }
 
 #[derive(Debug)]
@@ -43,19 +53,20 @@ pub(crate) struct UpstreamPool {
     pub reservation: Reservation,
     /// The `max_tokens` of the requests in flight, where the quota reserves it.
     pub reserved: i64,
-    /// Output still expected from the requests in flight.
+    /// The output that is still expected from the requests in flight.
     pub expected_output: i64,
-    /// False once a request that should have written to the cache reported no cache use.
+    /// This is false once a request that should have written to the cache has reported no cache use.
     pub caches: bool,
-    /// The lowest known limit of each kind.
-    pub limits: PerMeter<Option<u64>>,
-    mirrored_buckets: PerMeter<Option<MirroredBucket>>,
-    unnamed: Vec<HiddenWorkspaceLimit>,
-    input_climb: LearnedRamp,
-    output_climb: LearnedRamp,
-    guess: Option<LearnedRate>,
-    blind: Option<Bucket>,
-    sent: SendLog,
+    pub cache_prediction: CachePrediction,
+    pub mirror: Mirror,
+    pub health: Health,
+    /// When the latest of the requests that have been accepted was sent.
+    pub latest_accepted: Option<Time>,
+    last_sent_at: Option<Time>,
+    input_ramp: LearnedRamp,
+    output_ramp: LearnedRamp,
+    unshown_limit: UnshownLimit,
+    cold_start: Option<ColdStart>,
 }
 
 impl UpstreamPool {
@@ -66,58 +77,24 @@ impl UpstreamPool {
             reserved: 0,
             expected_output: 0,
             caches: true,
-            limits: PerMeter::default(),
-            mirrored_buckets: PerMeter::default(),
-            unnamed: Vec::new(),
-            input_climb: LearnedRamp::default(),
-            output_climb: LearnedRamp::default(),
-            guess: None,
-            blind: Some(Bucket::new(Time::EPOCH, BLIND_PER_MINUTE, BLIND_BURST)),
-            sent: SendLog::new(),
+            cache_prediction: CachePrediction::default(),
+            mirror: Mirror::new(),
+            health: Health::default(),
+            latest_accepted: None,
+            last_sent_at: None,
+            input_ramp: LearnedRamp::default(),
+            output_ramp: LearnedRamp::default(),
+            unshown_limit: UnshownLimit::default(),
+            cold_start: Some(ColdStart::new()),
         }
-    }
-
-    /// Sets a bucket from something other than a reply. One of that size keeps its level.
-    pub fn set_bucket(&mut self, meter: Meter, bucket: Bucket) {
-        let known =
-            self.mirrored_buckets[meter].as_ref().map(|mirrored| mirrored.bucket.per_minute());
-        if known != Some(bucket.per_minute()) {
-            self.mirrored_buckets[meter] = Some(MirroredBucket::new(meter, bucket));
-        }
-        self.blind = None;
-        self.note_limits();
-    }
-
-    /// The buckets of the three plain header families.
-    pub fn map_buckets<T>(&self, read: impl Fn(&Bucket) -> T) -> PerMeter<Option<T>> {
-        self.mirrored_buckets.map_present(|mirrored| read(&mirrored.bucket))
-    }
-
-    /// Every mirrored that is believed, with the rule that it enforces.
-    fn believed(&self) -> impl Iterator<Item = (&MirroredBucket, Rule)> {
-        let families = self.mirrored_buckets.present().map(|(meter, mirrored)| {
-            (mirrored, Rule::Rate { meter, per_minute: mirrored.bucket.per_minute() })
-        });
-        let unnamed = self.unnamed.iter().map(HiddenWorkspaceLimit::believed).map(|mirrored| {
-            let (meter, per_minute) = (mirrored.meter, mirrored.bucket.per_minute());
-            (mirrored, Rule::UpstreamWorkspace { meter, per_minute })
-        });
-        // A limit of zero is the upstream's to refuse, and may be lifted at any time.
-        families.chain(unnamed).filter(|(mirrored, _)| mirrored.bucket.per_minute() > 0)
-    }
-
-    fn buckets_of(&self, meter: Meter) -> impl Iterator<Item = &Bucket> {
-        self.believed().filter(move |(mirrored, _)| mirrored.meter == meter).map(|(g, _)| &g.bucket)
     }
 
     pub fn view(&self, now: Time, account: &Account) -> UpstreamPoolView {
-        let emptiest =
-            |meter| self.buckets_of(meter).map(|b| b.view(now)).min_by_key(|view| view.level);
         UpstreamPoolView {
-            buckets: PerMeter::from_fn(emptiest),
+            buckets: PerMeter::from_fn(|meter| self.mirror.emptiest(now, meter)),
             ramp: PerMeter::from_fn(|meter| match meter {
-                Meter::Input => self.input_climb.view(),
-                Meter::Output => self.output_climb.view(),
+                Meter::Input => self.input_ramp.view(),
+                Meter::Output => self.output_ramp.view(),
                 Meter::Requests | Meter::TotalInput => None,
             }),
             reserved: (self.reservation != Reservation::None).then(|| self.reserved.unsigned_abs()),
@@ -125,105 +102,135 @@ impl UpstreamPool {
         }
     }
 
-    fn note_limits(&mut self) {
-        self.limits = PerMeter::from_fn(|m| self.buckets_of(m).map(Bucket::per_minute).min());
+    /// Changes the mirror other than by a reply. Limits that are known in advance spare the cold start.
+    pub fn change_mirror(&mut self, change: impl FnOnce(&mut Mirror)) {
+        change(&mut self.mirror);
+        if self.mirror.limits().present().next().is_some() {
+            self.cold_start = None;
+        }
     }
 
-    /// Every bucket is clear of the headroom that the lowest priority leaves.
-    pub fn has_room(&self, now: Time) -> bool {
-        self.believed()
-            .all(|(MirroredBucket { bucket, .. }, _)| bucket.level(now) >= bucket.capacity() / 5)
-    }
-
-    /// Until the first reply, when the next request may go; `None` if it may go now.
+    /// Until when the cold start holds the next request. Returns `None` if it may go now.
     pub fn cold_start_until(&self, now: Time) -> Option<Time> {
-        self.blind.as_ref()?.ready_at(now, 1, 0)
+        self.cold_start.as_ref()?.holds_until(now)
     }
 
-    /// Brings the ramp's minutes up to `now`.
-    pub fn roll(&mut self, now: Time, account: &Account) {
-        let limit = |meter| {
-            self.mirrored_buckets[meter].as_ref().map(|g: &MirroredBucket| g.bucket.per_minute())
-        };
-        self.input_climb.roll(account.their_time(now), limit(Meter::Input));
-        self.output_climb.roll(account.their_time(now), limit(Meter::Output));
+    /// Brings what changes with time alone up to `now`.
+    pub fn advance(&mut self, now: Time, account: &Account) {
+        let limits = self.mirror.limits();
+        self.input_ramp.advance(account.their_time(now), limits[Meter::Input]);
+        self.output_ramp.advance(account.their_time(now), limits[Meter::Output]);
+        self.cold_start.take_if(|cold_start| !cold_start.advance(now));
     }
 
     /// The input quota as a rule, if it reserves. `enough` is the `max_tokens` to advise.
     pub fn reserving(&self, max_tokens: i64, enough: Option<u64>) -> Option<Rule> {
-        let per_minute =
-            self.limits[Meter::Input].filter(|_| self.reservation != Reservation::None)?;
+        if self.reservation == Reservation::None {
+            return None;
+        }
+        let per_minute = self.mirror.limits()[Meter::Input]?;
         let reserved = (self.reserved + max_tokens).unsigned_abs();
         Some(Rule::Reserving { limit: self.reservation.limit(), per_minute, reserved, enough })
     }
 
-    pub fn check(
+    /// The load that a request will probably put on this pool. It differs from the estimate in two
+    /// cases, both only on a first attempt. A predicted cache write may be a read. And a prompt that is
+    /// half as large again as the whole limit will most likely be rejected, so nobody should wait for
+    /// it or pay for it before the upstream has accepted it.
+    pub fn likely_load(&self, now: Time, demand: &Demand) -> Load {
+        if !demand.is_untried_estimate {
+            return demand.load;
+        }
+        let mut input = demand.load[Meter::Input];
+        if self.cache_prediction.expects_reads(now) {
+            input = (input - demand.predicted_write).max(0);
+        }
+        if self.is_far_over_limit(input) {
+            return demand.load.with(Meter::Input, 0).with(Meter::TotalInput, 0);
+        }
+        demand.load.with(Meter::Input, input)
+    }
+
+    /// Whether a request that was sent shortly before `time`, or since, has been accepted.
+    pub fn was_serving_at(&self, time: Time) -> bool {
+        self.latest_accepted.is_some_and(|latest| time - latest < 2 * PROBE_INTERVAL)
+    }
+
+    /// Whether an estimate of `input` is half as large again as the whole limit.
+    pub fn is_far_over_limit(&self, input: i64) -> bool {
+        self.mirror.limits()[Meter::Input].is_some_and(|limit| input > signed(limit) / 2 * 3)
+    }
+
+    /// What to debit for a request until its reply states its prompt. An estimate never takes the last
+    /// tenth of the limit, which urgent traffic needs if the request turns out to be invalid.
+    pub fn first_debit(&self, now: Time, demand: &Demand) -> Load {
+        let load = self.likely_load(now, demand);
+        match self.mirror.limits()[Meter::Input] {
+            Some(limit) if demand.least_input.is_some() => {
+                load.with(Meter::Input, load[Meter::Input].min(signed(limit - limit / 10)))
+            }
+            _ => load,
+        }
+    }
+
+    pub(super) fn check(
         &self,
         now: Time,
         account: &Account,
         demand: &Demand,
         enough: Option<u64>,
-    ) -> Option<Obstacle> {
+    ) -> Option<Hold> {
+        let demand = &Demand { load: self.likely_load(now, demand), ..*demand };
         let demand = &demand.under(self.reservation);
-        let mut found = Longest(account.check(now, demand));
-        if self.sent.latest.number > 0 && now - self.sent.latest.at >= PROBE_AFTER {
-            return found.0;
+        let mut holds = Holds { demand, longest: None };
+        holds.add(account.check(now, demand));
+        self.check_mirror(now, enough, &mut holds);
+        if demand.can_wait {
+            self.check_ramps(now, account, &mut holds);
+            holds.add(self.unshown_limit.check(now, demand));
         }
-        let reserving = self.reserving(demand.max_tokens, enough);
-        for (mirrored, rule) in
-            self.believed().filter(|(mirrored, _)| demand.is_counted_by(mirrored.meter))
-        {
-            let rule = reserving.filter(|_| mirrored.meter == Meter::Input).unwrap_or(rule);
-            found.add_wait(
-                ScopeKind::Upstream,
-                rule,
-                mirrored.ready_at(now, demand, self.expected_output),
-            );
-        }
-        if !demand.can_wait {
-            return found.0;
-        }
-        let paced = demand.priority != Priority::High;
-        // About half of what is expected has been generated unseen, or will be within moments.
-        for (meter, climb, cost) in [
-            (Meter::Input, &self.input_climb, demand.load[Meter::Input]),
-            (Meter::Output, &self.output_climb, 1 + self.expected_output / 2),
-        ] {
-            let ramp = climb.check(account.their_time(now), meter, cost.unsigned_abs(), paced);
-            found.extend(
-                ramp.map(|o| Obstacle { until: o.until.map(|t| account.our_time(t)), ..o }),
-            );
-        }
-        found.extend(self.guess.as_ref().and_then(|guess| guess.check(now, paced)));
-        found.0
+        holds.longest
     }
 
-    pub fn on_sent(&mut self, now: Time, account: &Account, load: Load) -> SendPoint {
-        self.all_gauges().for_each(|mirrored| mirrored.on_sent(now, load));
-        self.input_climb.add(account.their_time(now), load[Meter::Input]);
-        self.guess.take_if(|guess| !guess.on_sent(now));
-        if let Some(blind) = self.blind.as_mut().filter(|blind| blind.level(now) > 0) {
-            blind.take(now, 1);
+    pub fn on_sent(
+        &mut self,
+        now: Time,
+        account: &Account,
+        workspace: ScopeId,
+        load: Load,
+    ) -> SendPoint {
+        self.last_sent_at = Some(now);
+        self.input_ramp.add(account.their_time(now), load[Meter::Input]);
+        self.input_ramp.on_sent(account.their_time(now));
+        self.output_ramp.on_sent(account.their_time(now));
+        self.unshown_limit.on_sent(now, workspace, load);
+        self.health.on_sent(now, workspace);
+        self.cache_prediction.on_sent(now);
+        if let Some(cold_start) = &mut self.cold_start {
+            cold_start.on_sent(now);
         }
-        self.sent.add_request(now, load)
+        self.mirror.on_sent(now, load)
     }
 
-    /// Output that was seen as it was generated.
+    /// The attempt of `workspace` that was sent at `sent_at` is no longer in flight.
+    pub fn on_ended(&mut self, workspace: ScopeId, sent_at: Time) {
+        self.unshown_limit.on_ended(workspace, sent_at);
+    }
+
+    /// Debits output that was seen as it was generated.
     pub fn on_output(&mut self, now: Time, account: &Account, tokens: i64) {
-        let load = Load::from_fn(|meter| if meter == Meter::Output { tokens } else { 0 });
-        self.all_gauges().for_each(|mirrored| mirrored.bucket.take(now, load[mirrored.meter]));
-        self.output_climb.add(account.their_time(now), tokens);
-        self.sent.add_load(now, load);
+        self.mirror.on_output(now, tokens);
+        self.output_ramp.add(account.their_time(now), tokens);
     }
 
-    /// Changes the charge of the request that was sent at `mark`.
-    pub fn correct(&mut self, now: Time, account: &Account, mark: &SendPoint, change: Load) {
-        self.all_gauges().for_each(|mirrored| mirrored.correct(now, mark, change));
-        self.input_climb.add(account.their_time(mark.at), change[Meter::Input]);
-        self.output_climb.add(account.their_time(now), change[Meter::Output]);
+    /// Changes the charge of the request that was `sent` at that point.
+    pub fn correct(&mut self, now: Time, account: &Account, sent: &SendPoint, change: Load) {
+        self.mirror.correct(now, sent, change);
+        self.input_ramp.add(account.their_time(sent.at), change[Meter::Input]);
+        self.output_ramp.add(account.their_time(now), change[Meter::Output]);
     }
 
-    /// Learns from the headers of the reply to the request that was sent at `sent`.
+    /// Learns from the headers of the reply to the request that was `sent` at that point.
     pub fn observe(
         &mut self,
         now: Time,
@@ -232,121 +239,175 @@ impl UpstreamPool {
         snapshot: &Snapshot,
         read_at: ReadAt,
     ) {
-        self.blind = None;
         if let Some(date) = snapshot.date {
             account.set_clock(now, sent.at, date);
         }
-        let token_mark =
-            if read_at == ReadAt::End { self.sent.point_at_end_of(now, sent) } else { *sent };
-        let (sent_since_admission, sent_since_read) =
-            (self.sent.load_since(sent), self.sent.load_since(&token_mark));
-        let reading = |level: Level, mark: SendPoint| Reading {
-            level,
-            mark,
-            sent_since: if mark.at == sent.at { sent_since_admission } else { sent_since_read },
-            until_full: account.micros_until(mark.at, level.full_at),
-        };
-        let families = snapshot.families();
-        for (meter, &level) in families.present() {
-            let reading = reading(level, if meter == Meter::Requests { *sent } else { token_mark });
-            match &mut self.mirrored_buckets[meter] {
-                Some(mirrored) if mirrored.bucket.per_minute() == level.limit => {
-                    mirrored.observe(now, &reading);
-                }
-                slot => *slot = Some(MirroredBucket::from_reading(now, meter, &reading)),
-            }
-        }
-        self.unnamed.retain(|unnamed| now - unnamed.last_seen < FORGET_UNNAMED);
-        let is_named = |level: &Level| families.present().any(|(_, named)| named == level);
-        if let Some(level) = snapshot.workspace_tokens().filter(|level| !is_named(level)) {
-            let reading = reading(level, token_mark);
-            let new = |meter| MirroredBucket::from_reading(now, meter, &reading);
-            self.unnamed_of(now, level.limit, new).observe(now, &reading);
-        }
-        self.note_limits();
+        self.mirror.observe(now, account, sent, snapshot, read_at);
     }
 
-    /// Learns from a 429, after its headers have been observed and its charge taken back.
+    /// Learns that a request was accepted, after its headers have been observed. `has_backlog` says
+    /// whether other requests wait.
+    pub fn on_accepted(
+        &mut self,
+        now: Time,
+        evidence: Evidence,
+        snapshot: &Snapshot,
+        has_backlog: bool,
+    ) {
+        self.latest_accepted = self.latest_accepted.max(Some(evidence.sent_at));
+        self.mirror.on_accepted(now, snapshot);
+        self.unshown_limit.on_accepted(evidence);
+        self.health.on_served(now, evidence, ReplyStage::Head);
+        self.on_reply(now, has_backlog);
+    }
+
+    /// Learns that the upstream has dealt with a request, whether or not it was valid.
+    fn on_reply(&mut self, now: Time, has_backlog: bool) {
+        self.cold_start.take_if(|cold_start| !cold_start.on_reply(now, has_backlog));
+    }
+
+    /// Learns that a request was answered with an error that is its own fault.
+    pub fn on_rejected(&mut self, now: Time, workspace: ScopeId, has_backlog: bool) {
+        self.unshown_limit.on_other_error(workspace);
+        self.on_reply(now, has_backlog);
+    }
+
+    /// Learns from a server error, a broken connection or silence.
+    pub fn on_error(&mut self, now: Time, evidence: Evidence, stage: ReplyStage) {
+        self.unshown_limit.on_other_error(evidence.workspace);
+        self.health.on_error(now, evidence, stage);
+    }
+
+    /// Learns from a 429 that may be retried, after its headers have been observed and its charge has
+    /// been taken back.
     pub fn on_throttled(
         &mut self,
         now: Time,
         account: &Account,
-        sent_at: Time,
+        evidence: Evidence,
         demand: &Demand,
         throttle: &Throttle,
-    ) {
-        let demand = demand.under(self.reservation);
-        let is_input = throttle.limit == Some(self.reservation.limit());
-        let meter = is_input.then_some(Meter::Input).or(throttle.limit.and_then(Limit::meter));
-        let wait = throttle.retry_after.unwrap_or_default();
+    ) -> ThrottleScope {
+        let meter = if throttle.limit == Some(self.reservation.limit()) {
+            Some(Meter::Input)
+        } else {
+            throttle.limit.and_then(Limit::meter)
+        };
         if throttle.cause == Cause::Acceleration {
             let is_output = meter == Some(Meter::Output);
-            let climb = if is_output { &mut self.output_climb } else { &mut self.input_climb };
-            return climb.on_refused(
-                account.their_time(now),
-                account.their_time(sent_at),
-                throttle,
-            );
+            let ramp = if is_output { &mut self.output_ramp } else { &mut self.input_ramp };
+            let sent_at = account.their_time(evidence.sent_at);
+            ramp.on_refused(account.their_time(now), sent_at, throttle);
+            return ThrottleScope::Shared;
         }
-        match meter.and_then(|meter| self.gauge_named_by(now, meter, throttle.stated)) {
-            // No bucket explains a wait of minutes.
-            Some(mirrored) if wait <= 2 * MINUTE => {
-                mirrored.on_refused(now, demand.cost(mirrored.meter), wait)
-            }
-            _ => {
-                let rule = Rule::UpstreamSaid { cause: throttle.cause, limit: throttle.limit };
-                let known = self.guess.take();
-                self.guess =
-                    Some(LearnedRate::on_refused(known, now, sent_at, rule, throttle.retry_after));
+        if meter == Some(Meter::Input) {
+            self.cache_prediction.on_refused();
+        }
+        // If most attempts meet a 429, another upstream is the better choice.
+        self.health.on_error(now, evidence, ReplyStage::Head);
+        let wait = throttle.retry_after.unwrap_or_default();
+        if let Some(meter) = meter
+            && wait <= LONGEST_BUCKET_WAIT
+        {
+            // The prompt may be twice its estimate. A large one that is refused must not make the
+            // mirror emptier than the bucket is, or small requests would wait for nothing.
+            let cost = demand.under(self.reservation).cost(meter);
+            let cost = if meter == Meter::Input { cost.saturating_mul(2) } else { cost };
+            if self.mirror.on_refused(now, meter, throttle.stated, cost, wait) {
+                return ThrottleScope::Shared;
             }
         }
-        self.note_limits();
-    }
 
-    /// The mirrored that a 429 speaks of. A limit that only its message states gets one too.
-    fn gauge_named_by(
-        &mut self,
-        now: Time,
-        meter: Meter,
-        stated: Option<u64>,
-    ) -> Option<&mut MirroredBucket> {
-        let known =
-            self.mirrored_buckets[meter].as_ref().map(|mirrored| mirrored.bucket.per_minute());
-        let Some(limit) = stated.filter(|&limit| Some(limit) != known) else {
-            return self.mirrored_buckets[meter].as_mut();
+        let shows_limits = self.mirror.shows_limits;
+        let refusal = Refusal {
+            sent_at: evidence.sent_at,
+            rule: Rule::UpstreamSaid { cause: throttle.cause, limit: throttle.limit },
+            retry_after: throttle.retry_after,
+            caution: if shows_limits { Caution::SHOWS_LIMITS } else { Caution::SHOWS_NO_LIMITS },
         };
-        let new = |meter| MirroredBucket::new(meter, Bucket::new(now, limit, MINUTE));
-        let shows_in_tokens = self.unnamed.iter().any(|unnamed| unnamed.limit() == limit);
-        if known.is_none() && !shows_in_tokens {
-            return Some(self.mirrored_buckets[meter].insert(new(meter)));
-        }
-        if meter == Meter::Requests {
-            return None;
-        }
-        let unnamed = self.unnamed_of(now, limit, new);
-        (unnamed.named, unnamed.last_seen) = (Some(meter), now);
-        unnamed.candidates.iter_mut().find(|mirrored| mirrored.meter == meter)
+        self.unshown_limit.on_refusal(now, evidence, &refusal, throttle.limit, demand.load)
     }
 
-    /// A workspace has at most two token limits, so a third replaces the oldest.
-    fn unnamed_of(
-        &mut self,
-        now: Time,
-        limit: u64,
-        new: impl FnMut(Meter) -> MirroredBucket,
-    ) -> &mut HiddenWorkspaceLimit {
-        let place = self.unnamed.iter().position(|unnamed| unnamed.limit() == limit);
-        let place = place.unwrap_or_else(|| {
-            self.unnamed.sort_by_key(|unnamed| std::cmp::Reverse(unnamed.last_seen));
-            self.unnamed.truncate(1);
-            self.unnamed.push(HiddenWorkspaceLimit::new(now, new));
-            self.unnamed.len() - 1
+    fn check_mirror(&self, now: Time, enough: Option<u64>, holds: &mut Holds) {
+        let demand = holds.demand;
+        for (mirrored, rate_rule) in self.mirror.believed() {
+            if !demand.is_counted_by(mirrored.meter) {
+                continue;
+            }
+            let Some(until) = mirrored.ready_at(now, demand, self.expected_output) else {
+                continue;
+            };
+            let mut rule = rate_rule;
+            let mut basis = mirrored.basis(now);
+            if mirrored.meter == Meter::Input {
+                rule = self.reserving(demand.max_tokens, enough).unwrap_or(rate_rule);
+                // Either this request or those in flight may cost far less than was predicted.
+                let prediction = &self.cache_prediction;
+                if prediction.expects_reads(now)
+                    || (demand.predicted_write > 0 && prediction.is_untested(now))
+                {
+                    basis = Basis::Guess;
+                }
+            }
+            let silence = if basis.is_guess() { PROBE_INTERVAL } else { LONGEST_SILENCE };
+            let next_probe = match self.last_sent_at {
+                Some(last_sent_at) => last_sent_at + silence,
+                None if basis.is_guess() => now,
+                None => until,
+            };
+            if next_probe > now {
+                let obstacle =
+                    Obstacle { scope: ScopeKind::Upstream, rule, until: Some(until), basis };
+                holds.add_shared(obstacle, until.min(next_probe));
+            }
+        }
+    }
+
+    fn check_ramps(&self, now: Time, account: &Account, holds: &mut Holds) {
+        let is_spread = holds.demand.priority != Priority::High;
+        // About half of the expected output has been generated unseen, or will be within moments.
+        let output_cost = 1 + self.expected_output / 2;
+        for (meter, ramp, cost) in [
+            (Meter::Input, &self.input_ramp, holds.demand.load[Meter::Input]),
+            (Meter::Output, &self.output_ramp, output_cost),
+        ] {
+            let found = ramp.check(account.their_time(now), meter, cost.unsigned_abs(), is_spread);
+            if let Some((mut obstacle, check_again)) = found {
+                obstacle.until = obstacle.until.map(|until| account.our_time(until));
+                holds.add_shared(obstacle, account.our_time(check_again));
+            }
+        }
+    }
+}
+
+/// Collects what holds one request, and keeps the hold that lasts longest.
+struct Holds<'a> {
+    demand: &'a Demand,
+    longest: Option<Hold>,
+}
+
+impl Holds<'_> {
+    fn add_shared(&mut self, obstacle: Obstacle, check_again: Time) {
+        let check_again = Some(check_again);
+        self.add(Some(Hold { obstacle, check_again, is_only_for_workspace: false }));
+    }
+
+    fn add(&mut self, hold: Option<Hold>) {
+        let Some(new) = hold else { return };
+        if new.obstacle.basis == Basis::Guess && self.demand.overrides_guesses {
+            return;
+        }
+        let Some(old) = self.longest else {
+            self.longest = Some(new);
+            return;
+        };
+        let longer = if new.obstacle.until > old.obstacle.until { new } else { old };
+        // A wait for a slot can end at any moment, and then the other hold's own time counts.
+        let timed = [old, new].into_iter().filter(|hold| hold.obstacle.until.is_some());
+        self.longest = Some(Hold {
+            obstacle: longer.obstacle,
+            check_again: timed.filter_map(|hold| hold.check_again).max(),
+            is_only_for_workspace: old.is_only_for_workspace || new.is_only_for_workspace,
         });
-        &mut self.unnamed[place]
-    }
-
-    fn all_gauges(&mut self) -> impl Iterator<Item = &mut MirroredBucket> {
-        let unnamed = self.unnamed.iter_mut().flat_map(|unnamed| &mut unnamed.candidates);
-        self.mirrored_buckets.present_mut().map(|(_, mirrored)| mirrored).chain(unnamed)
     }
 }

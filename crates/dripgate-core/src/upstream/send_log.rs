@@ -2,7 +2,8 @@
 //!
 //! A reply's headers show the buckets as they were at some point in the past. To bring them up to
 //! date, the mirror must know what has been sent since that point. The log keeps a running total of
-//! everything sent, so that is the difference of two totals.
+//! everything sent, so that is the difference of two totals. A request that turns out to have taken
+//! far less than its estimate, or nothing, is amended, or a late reply would debit it all over again.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -12,6 +13,10 @@ use crate::time::Time;
 
 /// We assume that an unstreamed reply does not count the requests sent within this time before it.
 const ROUND_TRIP: Duration = Duration::from_millis(100);
+
+/// Amendments are kept for this long, and no more than this many of them.
+const AMENDMENTS_KEPT: Duration = Duration::from_secs(60);
+const MOST_AMENDMENTS: usize = 128;
 
 /// A point in the order of sending.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,17 +36,33 @@ impl SendPoint {
 
 #[derive(Debug)]
 pub(super) struct SendLog {
-    pub latest: SendPoint,
+    latest: SendPoint,
     /// The points of the last round trip, and one before it.
     recent: VecDeque<SendPoint>,
+    amendments: VecDeque<Amendment>,
+}
+
+/// A change to the load of the request with this number.
+#[derive(Debug)]
+struct Amendment {
+    made_at: Time,
+    number: u64,
+    change: Load,
 }
 
 impl SendLog {
     pub fn new() -> SendLog {
-        SendLog { latest: SendPoint::default(), recent: VecDeque::from([SendPoint::default()]) }
+        SendLog {
+            latest: SendPoint::default(),
+            recent: VecDeque::from([SendPoint::default()]),
+            amendments: VecDeque::new(),
+        }
     }
 
     pub fn add_request(&mut self, now: Time, load: Load) -> SendPoint {
+        while self.amendments.front().is_some_and(|old| now - old.made_at > AMENDMENTS_KEPT) {
+            self.amendments.pop_front();
+        }
         self.latest.number += 1;
         self.add_load(now, load);
         self.latest
@@ -59,8 +80,18 @@ impl SendLog {
         }
     }
 
+    /// Changes the load of the request that was `sent` at that point.
+    pub fn amend(&mut self, now: Time, sent: &SendPoint, change: Load) {
+        if self.amendments.len() == MOST_AMENDMENTS {
+            self.amendments.pop_front();
+        }
+        self.amendments.push_back(Amendment { made_at: now, number: sent.number, change });
+    }
+
     pub fn load_since(&self, point: &SendPoint) -> Load {
-        self.latest.total.minus(point.total)
+        let later = self.amendments.iter().filter(|amendment| amendment.number > point.number);
+        let as_estimated = self.latest.total.minus(point.total);
+        later.fold(as_estimated, |load, amendment| load.plus(amendment.change))
     }
 
     /// The point at which the upstream read the token buckets for an unstreamed reply, which has

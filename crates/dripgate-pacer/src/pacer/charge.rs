@@ -51,6 +51,7 @@ impl Pacer {
         }
         let mut settlement = match paced.in_flight.take() {
             Some(in_flight) => {
+                self.learn_from_ending(now, paced, &ending);
                 let charge = self.charge_for(now, paced, in_flight, &ending);
                 self.settle(now, paced, charge)
             }
@@ -86,6 +87,23 @@ impl Pacer {
         let cost = entries.iter().map(|entry| entry.totals.cost).sum();
         self.engine.add_spend(route.workspace.id, BudgetPeriod::Month, cost);
         paced.dropped_attempts.append(&mut entries);
+    }
+
+    /// Tells the engine what the ending of an attempt in flight says of its upstream's health.
+    fn learn_from_ending(&mut self, now: Time, paced: &PacedRequest, ending: &Ending) {
+        match ending {
+            Ending::Error(status) if status.is_client_error() => {
+                self.engine.upstream_rejected(now, paced.ticket);
+            }
+            Ending::Error(_) | Ending::NoReply | Ending::Interrupted => {
+                self.engine.upstream_erred(now, paced.ticket);
+            }
+            Ending::CallerLeft => self.engine.caller_left(now, paced.ticket),
+            Ending::Complete(_)
+            | Ending::CompleteWithoutUsage
+            | Ending::Refused(_)
+            | Ending::Throttled => {}
+        }
     }
 
     fn charge_for(

@@ -288,6 +288,7 @@ impl Pacer {
             cached_at,
             excluded_upstreams: self.excluded_upstreams(now, route, request),
             uses_no_tokens: request.only_counts(),
+            is_stream: request.is_stream(),
             worst_cost: price::worst_case(
                 &route.model,
                 tokens,

@@ -8,6 +8,7 @@ use dripgate_wire::platform::Platform::Anthropic;
 
 use super::{NamedRun, Scenario, mins, new_account, one_run_each, replay, secs};
 use crate::Strategy::{Dripgate, Sdk};
+use crate::fault::{Fault, FaultPeriod};
 use crate::traffic::{at_random, evenly, repeated};
 use crate::{Call, Strategy};
 
@@ -73,7 +74,8 @@ pub const RETRY_STORM: Scenario = Scenario {
 
 fn retry_storm(seed: u64) -> Vec<NamedRun> {
     let mut setup = new_account(Anthropic, seed);
-    setup.providers[0].outage = mins(2)..mins(4);
+    setup.providers[0].faults =
+        vec![FaultPeriod { during: mins(2)..mins(4), fault: Fault::Overloaded }];
     let calls = || repeated(Call::sized(500, 100), at_random(seed, 800.0, mins(0)..mins(12)));
     one_run_each(&Strategy::ALL, |strategy| replay(&setup, strategy, calls()))
 }

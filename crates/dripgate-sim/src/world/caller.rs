@@ -1,11 +1,14 @@
 //! A call's life on the callers' side of the network.
 
-use dripgate_core::{Levels, Snapshot, Throttle, Ticket, Time, Tokens, Verdict};
+use dripgate_core::{Levels, Snapshot, Time, Verdict};
 use dripgate_pacer::PacedRequest;
 
-use super::{Event, Simulation};
+use super::{CallEvent, Simulation};
 use crate::client::Advice;
-use crate::provider::Route;
+use crate::fault::Flaw;
+use crate::journal::Happened;
+use crate::provider::Admitted;
+use crate::rejection::SeenByGateway;
 use crate::traffic::{Call, CallId};
 
 pub(super) struct CallState {
@@ -13,27 +16,32 @@ pub(super) struct CallState {
     group: Option<usize>,
     pub began: Time,
     retries: u32,
-    /// What last refused or delayed it.
+    /// When the caller stops waiting for its current attempt.
+    hangs_up_at: Time,
+    /// What last refused or delayed the call.
     pub verdict: Option<Verdict>,
-    pub left_at: Time,
-    pub provider: usize,
-    pub at_provider: Option<(Route, Ticket)>,
-    pub admitted_at: Time,
-    /// What the provider charges it, with the output generated so far.
-    pub tokens: Tokens,
-    /// The refusal that is on its way back.
-    pub advice: Option<Advice>,
+    /// The latest attempt that has left for a provider.
+    pub trip: Option<Trip>,
     pub paced: Option<Box<Paced>>,
+}
+
+/// One attempt between its sender and a provider.
+pub(super) struct Trip {
+    pub provider: usize,
+    pub left_at: Time,
+    pub admitted: Option<Admitted>,
+    /// The advice in the rejection that is on its way back.
+    pub advice: Option<Advice>,
 }
 
 /// An attempt that passes a gateway, and what the provider's reply shows to that gateway.
 pub(super) struct Paced {
     pub gateway: usize,
     pub request: PacedRequest,
-    /// At admission, for an unstreamed reply.
-    pub levels: Levels,
+    /// An unstreamed reply shows the request bucket as it was at admission.
+    pub levels_at_admission: Levels,
     pub headers: Snapshot,
-    pub throttle: Option<Throttle>,
+    pub rejection: Option<SeenByGateway>,
 }
 
 impl Paced {
@@ -41,9 +49,9 @@ impl Paced {
         Paced {
             gateway,
             request,
-            levels: Levels::default(),
+            levels_at_admission: Levels::default(),
             headers: Snapshot::default(),
-            throttle: None,
+            rejection: None,
         }
     }
 }
@@ -57,13 +65,9 @@ impl Simulation<'_> {
             group,
             began: self.now,
             retries: 0,
+            hangs_up_at: Time::NEVER,
             verdict: None,
-            left_at: self.now,
-            provider: 0,
-            at_provider: None,
-            admitted_at: self.now,
-            tokens: Tokens::default(),
-            advice: None,
+            trip: None,
             paced: None,
         })
     }
@@ -73,37 +77,64 @@ impl Simulation<'_> {
             && let Some(call) = self.worker_groups[group].calls.next()
         {
             let id = self.open(call, Some(group));
-            self.schedule(self.now, Event::Attempt, id);
+            self.schedule(self.now, CallEvent::Attempt, id);
         }
     }
 
     pub(super) fn attempt(&mut self, id: CallId) {
-        match self.gateways.is_empty()
-            || self.setup.workspaces[self.calls[id].call.workspace].bypasses
-        {
-            true => self.leave(id),
-            false => self.submit_to_gateway(id),
+        let state = &mut self.calls[id];
+        let bypasses = self.setup.workspaces[state.call.workspace].bypasses;
+        let patience = match state.call.flaw {
+            Some(Flaw::Abandoned { after }) => Some(after),
+            _ => self.setup.timeout,
+        };
+        if let Some(patience) = patience {
+            state.hangs_up_at = self.now + patience;
+            self.schedule(self.now + patience, CallEvent::CallerHangsUp, id);
+        }
+        if self.gateways.is_empty() || bypasses {
+            self.leave(id, 0);
+        } else {
+            self.submit_to_gateway(id);
         }
     }
 
-    pub(super) fn refusal_returns(&mut self, id: CallId) {
-        if !self.gateway_retries(id)
-            && let Some(advice) = self.calls[id].advice.take()
-        {
+    pub(super) fn rejection_returns(&mut self, id: CallId) {
+        let Some(Trip { provider, advice: Some(advice), .. }) = self.calls[id].trip.take() else {
+            return;
+        };
+        self.note(id, Happened::AttemptFailed { provider });
+        if let Some(advice) = self.gateway_sees_rejection(id, advice) {
             self.caller_is_refused(id, advice);
         }
     }
 
+    pub(super) fn caller_hangs_up(&mut self, id: CallId) {
+        if self.calls[id].hangs_up_at != self.now {
+            return;
+        }
+        self.cut_trip(id);
+        self.gateway_sees_caller_leave(id);
+        // The call takes a new id, so that the events of the attempt that it has left find nothing.
+        let Some(state) = self.calls.remove(id) else { return };
+        let is_abandoned = matches!(state.call.flaw, Some(Flaw::Abandoned { .. }));
+        let id = self.calls.insert(state);
+        self.caller_is_refused(id, if is_abandoned { Advice::GIVE_UP } else { Advice::RETRY });
+    }
+
     pub(super) fn caller_is_refused(&mut self, id: CallId, advice: Advice) {
-        let active = &mut self.calls[id];
-        match self.strategy.retry_at(self.now, active.retries, advice, &mut self.rng) {
+        let state = &mut self.calls[id];
+        state.hangs_up_at = Time::NEVER;
+        match self.strategy.retry_at(self.now, state.retries, advice, &mut self.rng) {
             Some(at) => {
-                active.retries += 1;
-                self.schedule(at, Event::Attempt, id);
+                state.retries += 1;
+                self.schedule(at, CallEvent::Attempt, id);
             }
             None => {
-                self.report.workspaces[active.call.workspace].failed += 1;
+                self.report.workspaces[state.call.workspace].failed += 1;
                 self.report.timeline.open.failed += 1;
+                let after = self.now - state.began;
+                self.note(id, Happened::Failed { after });
                 self.end(id);
             }
         }

@@ -17,6 +17,7 @@ use slotmap::SlotMap;
 use self::caller::CallState;
 use crate::client::Strategy;
 use crate::gateway::Gateway;
+use crate::journal::{Happened, JournalEntry};
 use crate::provider::EmulatedProvider;
 use crate::report::{Report, WorkspaceReport};
 use crate::setup::{Setup, WorkspaceSetup};
@@ -26,16 +27,30 @@ use crate::traffic::{Arrival, CallId, Workers};
 const START: Time = Time::from_secs(1_767_225_600);
 const INSTANT: Duration = Duration::from_micros(1);
 
+/// Events at one instant happen in the order in which they are listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum WorldEvent {
+    FaultBeginsOrEnds {
+        provider: usize,
+    },
+    /// The index is into [`Setup::maintenance`].
+    Maintenance {
+        index: usize,
+    },
+    Call(CallEvent, CallId),
+}
+
 /// The next thing to happen to a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Event {
+enum CallEvent {
     Attempt,
     ReachProvider,
-    RefusalReturns,
+    RejectionReturns,
     CacheFills,
     StreamBegins,
     Generate,
     ReplyReturns,
+    CallerHangsUp,
 }
 
 /// One strategy before its own copy of the providers. It holds only the calls that are open.
@@ -47,7 +62,7 @@ pub struct Simulation<'a> {
     measured: Range<Time>,
     /// The end of the timeline's open bin.
     bin_ends: Time,
-    events: BinaryHeap<Reverse<(Time, Event, CallId)>>,
+    events: BinaryHeap<Reverse<(Time, WorldEvent)>>,
     calls: SlotMap<CallId, CallState>,
     worker_groups: Vec<Workers<'a>>,
     providers: Vec<EmulatedProvider>,
@@ -73,9 +88,10 @@ pub fn run(
 
 impl<'a> Simulation<'a> {
     pub fn new(mut setup: Setup, strategy: Strategy) -> Simulation<'a> {
-        let (start, workspaces) = (START + setup.phase, std::mem::take(&mut setup.workspaces));
+        let start = START + setup.phase;
+        let workspaces = std::mem::take(&mut setup.workspaces);
         let replicas = if strategy == Strategy::Dripgate { setup.replicas } else { 0 };
-        let providers = 0..setup.providers.len();
+        let provider = |provider| EmulatedProvider::new(start, setup.seed, provider);
         let report = Report::default();
         let mut simulation = Simulation {
             strategy,
@@ -83,38 +99,41 @@ impl<'a> Simulation<'a> {
             now: start,
             measured: start + setup.measured.start..start + setup.measured.end,
             bin_ends: start + report.timeline.open_until(),
-            events: BinaryHeap::new(),
+            events: planned_events(start, &setup),
             calls: SlotMap::default(),
             worker_groups: Vec::new(),
-            providers: providers
-                .map(|number| EmulatedProvider::new(start, &setup, number))
-                .collect(),
-            gateways: (0..replicas).map(|n| Gateway::new(start, &setup, n)).collect(),
+            providers: setup.providers.iter().map(provider).collect(),
+            gateways: (0..replicas).map(|number| Gateway::new(start, &setup, number)).collect(),
             gateways_wake: Time::NEVER,
             rng: ChaCha8Rng::seed_from_u64(setup.seed),
             report,
             setup,
         };
-        workspaces.into_iter().for_each(|workspace| simulation.add_workspace(workspace));
+        for workspace in workspaces {
+            simulation.add_workspace(workspace);
+        }
         simulation
     }
 
     pub fn add_workspace(&mut self, workspace: WorkspaceSetup) {
-        self.providers
-            .iter_mut()
-            .for_each(|provider| provider.add_workspace(&workspace, !self.gateways.is_empty()));
-        self.gateways
-            .iter_mut()
-            .for_each(|gateway| gateway.add_workspace(self.now, &self.setup, &workspace));
+        for provider in &mut self.providers {
+            provider.add_workspace(&workspace, !self.gateways.is_empty());
+        }
+        for gateway in &mut self.gateways {
+            gateway.add_workspace(self.now, &self.setup, &workspace);
+        }
         self.report.workspaces.push(WorkspaceReport::new(&workspace.at_gateway.name));
         self.setup.workspaces.push(workspace);
     }
 
     /// Sets a group to work at once.
     pub fn add_workers(&mut self, group: Workers<'a>) {
-        let (number, workers) = (self.worker_groups.len(), group.workers);
+        let number = self.worker_groups.len();
+        let workers = group.workers;
         self.worker_groups.push(group);
-        (0..workers).for_each(|_| self.next_of_group(number));
+        for _ in 0..workers {
+            self.next_of_group(number);
+        }
     }
 
     /// Lets time pass until the call comes.
@@ -154,30 +173,55 @@ impl<'a> Simulation<'a> {
             return false;
         }
         self.move_to(due);
-        match (next == due).then(|| self.events.pop()).flatten() {
-            Some(Reverse((_, event, id))) => self.handle(event, id),
-            None => self.poll_gateways(),
+        if next > due {
+            self.poll_gateways();
+        } else if let Some(Reverse((_, event))) = self.events.pop() {
+            self.handle(event);
         }
         true
     }
 
-    fn handle(&mut self, event: Event, id: CallId) {
+    fn handle(&mut self, event: WorldEvent) {
         match event {
-            Event::Attempt => self.attempt(id),
-            Event::ReachProvider => self.reach_provider(id),
-            Event::RefusalReturns => self.refusal_returns(id),
-            Event::CacheFills => self.cache_fills(id),
-            Event::StreamBegins => self.gateway_sees_stream_begin(id),
-            Event::Generate => self.generate(id),
-            Event::ReplyReturns => {
-                self.gateway_sees_end(id);
-                self.end(id);
+            WorldEvent::FaultBeginsOrEnds { provider } => {
+                self.providers[provider].update_limits(self.now);
             }
+            WorldEvent::Maintenance { index } => {
+                self.maintain_gateways(self.setup.maintenance[index].what);
+            }
+            WorldEvent::Call(event, id) if self.calls.contains_key(id) => {
+                self.handle_call_event(event, id);
+            }
+            WorldEvent::Call(..) => {}
         }
     }
 
-    fn schedule(&mut self, at: Time, event: Event, id: CallId) {
-        self.events.push(Reverse((at, event, id)));
+    fn handle_call_event(&mut self, event: CallEvent, id: CallId) {
+        match event {
+            CallEvent::Attempt => self.attempt(id),
+            CallEvent::ReachProvider => self.reach_provider(id),
+            CallEvent::RejectionReturns => self.rejection_returns(id),
+            CallEvent::CacheFills => self.cache_fills(id),
+            CallEvent::StreamBegins => self.gateway_sees_stream_begin(id),
+            CallEvent::Generate => self.generate(id),
+            CallEvent::ReplyReturns => {
+                self.gateway_sees_end(id);
+                self.end(id);
+            }
+            CallEvent::CallerHangsUp => self.caller_hangs_up(id),
+        }
+    }
+
+    fn schedule(&mut self, at: Time, event: CallEvent, id: CallId) {
+        self.events.push(Reverse((at, WorldEvent::Call(event, id))));
+    }
+
+    fn note(&mut self, id: CallId, happened: Happened) {
+        if self.setup.keeps_journal {
+            let workspace = self.calls[id].call.workspace;
+            let entry = JournalEntry { at: self.now - self.start, workspace, happened };
+            self.report.journal.push(entry);
+        }
     }
 
     fn move_to(&mut self, time: Time) {
@@ -195,4 +239,19 @@ impl<'a> Simulation<'a> {
     fn is_measured(&self) -> bool {
         self.measured.contains(&self.now)
     }
+}
+
+fn planned_events(start: Time, setup: &Setup) -> BinaryHeap<Reverse<(Time, WorldEvent)>> {
+    let mut events = BinaryHeap::new();
+    for (provider, provider_setup) in setup.providers.iter().enumerate() {
+        for period in &provider_setup.faults {
+            for at in [period.during.start, period.during.end] {
+                events.push(Reverse((start + at, WorldEvent::FaultBeginsOrEnds { provider })));
+            }
+        }
+    }
+    for (index, planned) in setup.maintenance.iter().enumerate() {
+        events.push(Reverse((start + planned.at, WorldEvent::Maintenance { index })));
+    }
+    events
 }

@@ -1,7 +1,9 @@
 //! A call's passage through a gateway. The pacer makes every decision. This file only carries to it
 //! what a reply would carry, and carries its answers back.
 
-use dripgate_core::{AttemptFailure, ReadAt, Time};
+use std::time::Duration;
+
+use dripgate_core::{AttemptFailure, Obstacle, ReadAt, Time, Tokens};
 use dripgate_pacer::{Ending, ReplyProgress, Step};
 use dripgate_wire::error::Speaker;
 use dripgate_wire::usage::Usage;
@@ -9,25 +11,59 @@ use http::StatusCode;
 use rand::RngExt;
 
 use super::Simulation;
-use super::caller::Paced;
+use super::caller::{CallState, Paced};
 use crate::client::Advice;
+use crate::fault::Maintenance;
+use crate::journal::{GatewayRefusal, Happened};
+use crate::provider::EmulatedProvider;
+use crate::rejection::SeenByGateway;
 use crate::setup::Balancer;
 use crate::traffic::CallId;
 
+/// A gateway is given this long to notice that an outage is over.
+const TIME_TO_RETURN: Duration = Duration::from_secs(10);
+
+impl CallState {
+    /// What the provider has charged the attempt so far.
+    fn tokens(&self) -> Tokens {
+        let admitted = self.trip.as_ref().and_then(|trip| trip.admitted);
+        admitted.map(|admitted| admitted.tokens).unwrap_or_default()
+    }
+}
+
 impl Simulation<'_> {
+    /// Gateways that have been replaced stay in the list to finish their calls, so the last ones serve.
+    fn first_serving_gateway(&self) -> usize {
+        self.gateways.len().saturating_sub(self.setup.replicas)
+    }
+
     fn choose_gateway(&mut self) -> usize {
-        let count = self.gateways.len();
-        if count == 1 {
-            return 0;
+        let serving = self.first_serving_gateway()..self.gateways.len();
+        if serving.len() == 1 {
+            return serving.start;
         }
-        let first = self.rng.random_range(0..count);
+        let first = self.rng.random_range(serving.clone());
         match self.setup.balancer {
             Balancer::Random => first,
             Balancer::LeastConnections => {
-                let in_turn = (first..count).chain(0..first);
+                let in_turn = (first..serving.end).chain(serving.start..first);
                 in_turn.min_by_key(|&number| self.gateways[number].open_requests()).unwrap_or(first)
             }
         }
+    }
+
+    pub(super) fn maintain_gateways(&mut self, what: Maintenance) {
+        for number in self.first_serving_gateway()..self.gateways.len() {
+            let gateway = &mut self.gateways[number];
+            match what {
+                Maintenance::Reload => gateway.reload(self.now, &self.setup),
+                Maintenance::Restart { has_ledger } => {
+                    let successor = gateway.successor(self.now, &self.setup, has_ledger);
+                    self.gateways.push(successor);
+                }
+            }
+        }
+        self.poll_gateways();
     }
 
     pub(super) fn submit_to_gateway(&mut self, id: CallId) {
@@ -57,94 +93,119 @@ impl Simulation<'_> {
     }
 
     fn take_step(&mut self, id: CallId, step: Step) {
-        let active = &mut self.calls[id];
-        let Some(paced) = &active.paced else { return };
+        let Some(paced) = &self.calls[id].paced else { return };
         let gateway = &mut self.gateways[paced.gateway];
         match step {
             Step::Wait => {
                 gateway.waiting.insert(paced.request.ticket(), id);
             }
             Step::Send => {
-                active.provider = gateway.provider_of(&paced.request);
-                self.leave(id);
+                let provider = gateway.provider_of(&paced.request);
+                self.leave(id, provider);
             }
             Step::Refuse(obstacle) => {
-                let advice =
-                    Advice::of(&paced.request.refusal(self.now, &obstacle, Speaker::Gateway));
+                let error = paced.request.refusal(self.now, &obstacle, Speaker::Gateway);
+                let advice = Advice::of(&error);
+                self.note_refusal(id, obstacle, advice);
                 self.finish_at_gateway(id, Ending::Refused(obstacle));
                 self.caller_is_refused(id, advice);
             }
             Step::NoUpstream => {
                 self.finish_at_gateway(id, Ending::Error(StatusCode::NOT_FOUND));
-                self.caller_is_refused(id, Advice { retry: false, wait: None });
+                self.caller_is_refused(id, Advice::GIVE_UP);
             }
         }
     }
 
-    /// Hands a provider's refusal to the gateway, and says whether the gateway will try again.
-    pub(super) fn gateway_retries(&mut self, id: CallId) -> bool {
-        let Some(paced) = &mut self.calls[id].paced else { return false };
-        let pacer = &mut self.gateways[paced.gateway].pacer;
-        match paced.throttle.map(AttemptFailure::Throttled) {
-            Some(failure)
-                if pacer.attempt_failed(self.now, &mut paced.request, &failure, &paced.headers) =>
-            {
-                self.take_step(id, Step::Wait);
-            }
-            Some(_) => self.finish_at_gateway(id, Ending::Throttled),
-            None => self.finish_at_gateway(id, Ending::Error(StatusCode::BAD_REQUEST)),
+    fn note_refusal(&mut self, id: CallId, obstacle: Obstacle, advice: Advice) {
+        if self.setup.keeps_journal {
+            let at_gateway = self.calls.values().filter(|state| state.paced.is_some());
+            let calls: Vec<_> = at_gateway.map(|state| &state.call).collect();
+            // The room at a failing provider counts only if there is no other.
+            let is_well = |provider: &&EmulatedProvider| {
+                !provider.had_outage_within(self.now, TIME_TO_RETURN)
+            };
+            let has_room = |provider: &EmulatedProvider| provider.has_room_for(self.now, &calls);
+            let had_room = if self.providers.iter().any(|provider| is_well(&provider)) {
+                self.providers.iter().filter(is_well).any(has_room)
+            } else {
+                self.providers.iter().all(has_room)
+            };
+            let told = advice.wait.unwrap_or_default();
+            self.note(id, Happened::Refused(GatewayRefusal { obstacle, told, had_room }));
         }
-        let retries = self.calls[id].paced.is_some();
+    }
+
+    /// Hands a provider's rejection, which gives this `advice`, to the gateway if there is one.
+    /// Returns what the caller is told, or `None` if the gateway will try again.
+    pub(super) fn gateway_sees_rejection(&mut self, id: CallId, advice: Advice) -> Option<Advice> {
+        let Some(paced) = &mut self.calls[id].paced else { return Some(advice) };
+        let pacer = &mut self.gateways[paced.gateway].pacer;
+        let ending = match paced.rejection.take()? {
+            SeenByGateway::NoWork(failure) => {
+                if pacer.attempt_failed(self.now, &mut paced.request, &failure, &paced.headers) {
+                    self.take_step(id, Step::Wait);
+                    self.poll_gateways();
+                    return None;
+                }
+                match failure {
+                    AttemptFailure::Throttled(_) => Ending::Throttled,
+                    _ => Ending::Error(StatusCode::BAD_GATEWAY),
+                }
+            }
+            SeenByGateway::Error(status) => Ending::Error(status),
+            SeenByGateway::Broken => Ending::NoReply,
+        };
+        self.finish_at_gateway(id, ending);
         self.poll_gateways();
-        retries
+        Some(advice)
     }
 
     pub(super) fn gateway_sees_stream_begin(&mut self, id: CallId) {
-        let Some(active) = self.calls.get_mut(id) else { return };
-        let Some(paced) = &mut active.paced else { return };
+        let state = &mut self.calls[id];
+        let prompt = Usage::of(state.tokens(), 0);
+        let Some(paced) = &mut state.paced else { return };
         let pacer = &mut self.gateways[paced.gateway].pacer;
         pacer.accepted(self.now, &paced.request, &paced.headers, ReadAt::Admission);
-        let prompt = Usage::of(active.tokens, 0);
         let progress =
             ReplyProgress { reported: Some(&prompt), output: 0, has_hidden_output: false };
         pacer.progressed(self.now, &mut paced.request, progress);
         self.poll_gateways();
     }
 
-    pub(super) fn gateway_sees_output(&mut self, id: CallId) {
-        let active = &mut self.calls[id];
-        if let Some(paced) = &mut active.paced
-            && active.call.stream
+    pub(super) fn gateway_sees_output(&mut self, id: CallId, output: u64) {
+        let state = &mut self.calls[id];
+        if let Some(paced) = &mut state.paced
+            && state.call.stream
         {
-            let progress = ReplyProgress {
-                reported: None,
-                output: active.tokens.output,
-                has_hidden_output: false,
-            };
+            let progress = ReplyProgress { reported: None, output, has_hidden_output: false };
             self.gateways[paced.gateway].pacer.progressed(self.now, &mut paced.request, progress);
             self.poll_gateways();
         }
     }
 
     pub(super) fn gateway_sees_end(&mut self, id: CallId) {
-        let active = &self.calls[id];
-        let Some(paced) = &active.paced else { return };
-        if !active.call.stream {
-            self.gateways[paced.gateway].pacer.accepted(
-                self.now,
-                &paced.request,
-                &paced.headers,
-                ReadAt::End,
-            );
+        let state = &self.calls[id];
+        let Some(paced) = &state.paced else { return };
+        if !state.call.stream {
+            let pacer = &mut self.gateways[paced.gateway].pacer;
+            pacer.accepted(self.now, &paced.request, &paced.headers, ReadAt::End);
         }
-        self.finish_at_gateway(id, Ending::Complete(Usage::of(active.tokens, 0)));
+        self.finish_at_gateway(id, Ending::Complete(Usage::of(state.tokens(), 0)));
+        self.poll_gateways();
+    }
+
+    pub(super) fn gateway_sees_caller_leave(&mut self, id: CallId) {
+        let Some(paced) = &self.calls[id].paced else { return };
+        self.gateways[paced.gateway].waiting.remove(paced.request.ticket());
+        self.finish_at_gateway(id, Ending::CallerLeft);
         self.poll_gateways();
     }
 
     fn finish_at_gateway(&mut self, id: CallId, ending: Ending) {
-        let active = &mut self.calls[id];
-        let Some(mut paced) = active.paced.take() else { return };
+        let state = &mut self.calls[id];
+        let Some(mut paced) = state.paced.take() else { return };
         self.gateways[paced.gateway].pacer.finish(self.now, &mut paced.request, ending);
-        active.verdict = paced.request.history.verdict().or(active.verdict);
+        state.verdict = paced.request.history.verdict().or(state.verdict);
     }
 }

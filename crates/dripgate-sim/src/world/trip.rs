@@ -6,134 +6,187 @@ use dripgate_core::{Cause, Limit, Meter, Obstacle, Time, Verdict};
 use dripgate_wire::speed;
 use rand::RngExt;
 
-use super::caller::CallState;
-use super::{Event, Simulation};
-use crate::provider::Route;
-use crate::traffic::CallId;
-
-impl CallState {
-    /// The tokens of the next piece of its output.
-    fn next_piece(&self, route: &Route) -> u64 {
-        let (total, done) = (self.call.output, self.tokens.output);
-        speed::next_piece(total, done).max(route.piece).min(total - done)
-    }
-}
+use super::caller::Trip;
+use super::{CallEvent, Simulation};
+use crate::journal::Happened;
+use crate::provider::{Admitted, Metering};
+use crate::rejection::Rejection;
+use crate::traffic::{Call, CallId};
 
 impl Simulation<'_> {
     /// When something that is sent now reaches the other side.
-    fn across(&mut self, id: CallId) -> Time {
-        let trip = &self.setup.providers[self.calls[id].provider].timing.network;
+    fn across(&mut self, provider: usize) -> Time {
+        let trip = &self.setup.providers[provider].timing.network;
         let micros = trip.start().as_micros() as u32..=trip.end().as_micros() as u32;
         self.now + Duration::from_micros(self.rng.random_range(micros).max(1).into())
     }
 
-    pub(super) fn leave(&mut self, id: CallId) {
-        self.calls[id].left_at = self.now;
-        let at = self.across(id);
-        self.schedule(at, Event::ReachProvider, id);
+    pub(super) fn leave(&mut self, id: CallId, provider: usize) {
+        self.calls[id].trip =
+            Some(Trip { provider, left_at: self.now, admitted: None, advice: None });
+        self.note(id, Happened::Sent { provider });
+        let at = self.across(provider);
+        self.schedule(at, CallEvent::ReachProvider, id);
     }
 
     pub(super) fn reach_provider(&mut self, id: CallId) {
-        let (now, active) = (self.now, &mut self.calls[id]);
-        let provider = &mut self.providers[active.provider];
-        let route = provider.route(now, &self.setup, &active.call);
-        match provider.admit(now, &route, &active.call) {
-            Ok((ticket, tokens)) => {
-                (active.at_provider, active.admitted_at) = (Some((route, ticket)), now);
-                active.tokens = tokens;
-                self.count_admission(id, &route);
-                self.begin_reply(id, &route);
+        let state = &mut self.calls[id];
+        let Some(trip) = &mut state.trip else { return };
+        let number = trip.provider;
+        let waited = trip.left_at - state.began;
+        let provider = &mut self.providers[number];
+        let metering = provider.metering(self.now, &self.setup, &state.call);
+        match provider.admit(self.now, metering, &state.call) {
+            Ok(admitted) => {
+                trip.admitted = Some(admitted);
+                self.count_admission(id, number, &admitted, waited);
+                self.begin_reply(id, number, &admitted);
             }
-            Err(obstacle) => self.refuse(id, &route, &obstacle),
+            Err(rejection) => self.reject(id, number, &metering, &rejection),
         }
     }
 
-    fn refuse(&mut self, id: CallId, route: &Route, obstacle: &Obstacle) {
-        let (now, measured, verdict) = (self.now, self.is_measured(), obstacle.verdict());
-        let named = |limit| if limit == Limit::Itpm { route.reservation.limit() } else { limit };
-        let verdict = Verdict { limit: verdict.limit.map(named), ..verdict };
-        let active = &mut self.calls[id];
-        let provider = &mut self.providers[active.provider];
-        (active.verdict, active.advice) = (Some(verdict), Some(provider.advice(now, obstacle)));
-        if let Some(paced) = &mut active.paced {
-            paced.headers = provider.headers(now, &provider.levels(now, route));
-            paced.throttle = provider.throttle(now, obstacle, &paced.headers);
+    fn reject(&mut self, id: CallId, number: usize, metering: &Metering, rejection: &Rejection) {
+        let now = self.now;
+        let state = &mut self.calls[id];
+        let provider = &mut self.providers[number];
+        if let Some(trip) = &mut state.trip {
+            trip.advice = Some(provider.advice(now, rejection));
         }
-        let overloaded = verdict.cause == Cause::Overloaded;
-        self.report.upstream_429s += u64::from(measured && !overloaded);
-        self.report.upstream_529s += u64::from(measured && overloaded);
+        if let Some(paced) = &mut state.paced {
+            paced.headers = provider.headers(now, &provider.levels(now, metering));
+            paced.rejection = Some(provider.seen_by_gateway(now, rejection, &paced.headers));
+        }
+        if let Rejection::Limit(obstacle) = rejection {
+            self.count_refusal(id, metering, obstacle);
+        }
+        let at = self.across(number) + rejection.delay();
+        self.schedule(at, CallEvent::RejectionReturns, id);
+    }
+
+    fn count_refusal(&mut self, id: CallId, metering: &Metering, obstacle: &Obstacle) {
+        let mut verdict: Verdict = obstacle.verdict();
+        if verdict.limit == Some(Limit::Itpm) {
+            verdict.limit = Some(metering.reservation.limit());
+        }
+        self.calls[id].verdict = Some(verdict);
         self.report.timeline.open.refused += 1;
-        let at = self.across(id);
-        self.schedule(at, Event::RefusalReturns, id);
-    }
-
-    fn count_admission(&mut self, id: CallId, route: &Route) {
-        let (measured, active, report) = (self.is_measured(), &self.calls[id], &mut self.report);
-        let (wait, tokens) = (active.left_at - active.began, active.tokens);
-        report.timeline.open.count_served(wait);
-        if !measured {
+        if !self.is_measured() {
             return;
         }
-        let input = if route.counts_cache_reads { tokens.prompt() } else { tokens.uncached() };
-        let quota = &mut self.providers[active.provider].quotas[route.quota];
+        if verdict.cause == Cause::Overloaded {
+            self.report.upstream_529s += 1;
+        } else {
+            self.report.upstream_429s += 1;
+        }
+    }
+
+    fn count_admission(
+        &mut self,
+        id: CallId,
+        provider: usize,
+        admitted: &Admitted,
+        waited: Duration,
+    ) {
+        let Admitted { metering, tokens, .. } = *admitted;
+        let input = if metering.counts_cache_reads { tokens.prompt() } else { tokens.uncached() };
+        let Call { workspace, output, .. } = self.calls[id].call;
+        self.note(id, Happened::Admitted { provider, input, output, waited });
+        self.report.timeline.open.count_served(waited);
+        if !self.is_measured() {
+            return;
+        }
+        let quota = &mut self.providers[provider].quotas[metering.quota];
         quota.count(Meter::Requests, 1);
         quota.count(Meter::Input, input);
-        report.workspaces[active.call.workspace].count_served(wait, input);
+        let report = &mut self.report;
+        report.workspaces[workspace].count_served(waited, input);
         report.cache_writes = report.cache_writes.saturating_add(tokens.cache_write);
         report.cache_reads = report.cache_reads.saturating_add(tokens.cache_read);
     }
 
-    fn begin_reply(&mut self, id: CallId, route: &Route) {
-        let (now, active) = (self.now, &mut self.calls[id]);
-        let timing = &self.setup.providers[active.provider].timing;
-        let (first_token, provider) = (timing.first_token, &self.providers[active.provider]);
-        let first_piece = now + first_token + timing.to_generate(active.next_piece(route));
-        let (caches, streams) = (active.call.prompt.is_some(), active.call.stream);
-        match &mut active.paced {
-            Some(paced) if streams => {
-                paced.headers = provider.headers(now + first_token, &provider.levels(now, route));
-                let at = self.across(id) + first_token;
-                self.schedule(at, Event::StreamBegins, id);
+    fn begin_reply(&mut self, id: CallId, number: usize, admitted: &Admitted) {
+        let now = self.now;
+        let state = &mut self.calls[id];
+        let provider = &mut self.providers[number];
+        let timing = &self.setup.providers[number].timing;
+        let first_token = timing.first_token;
+        let first_piece = now + first_token + timing.to_generate(next_piece(&state.call, admitted));
+        let caches = state.call.prompt.is_some();
+        if let Some(paced) = &mut state.paced {
+            paced.levels_at_admission = provider.levels(now, &admitted.metering);
+            if state.call.stream {
+                paced.headers = provider.headers(now + first_token, &paced.levels_at_admission);
+                let at = self.across(number) + first_token;
+                self.schedule(at, CallEvent::StreamBegins, id);
             }
-            Some(paced) => paced.levels = provider.levels(now, route),
-            None => {}
         }
         if caches {
-            self.schedule(now + first_token, Event::CacheFills, id);
+            self.schedule(now + first_token, CallEvent::CacheFills, id);
         }
-        self.schedule(first_piece, Event::Generate, id);
+        self.schedule(first_piece, CallEvent::Generate, id);
     }
 
     pub(super) fn cache_fills(&mut self, id: CallId) {
-        let active = &self.calls[id];
-        self.providers[active.provider].begin_reply(active.admitted_at, &active.call);
+        let state = &self.calls[id];
+        if let Some(Trip { provider, admitted: Some(admitted), .. }) = &state.trip {
+            self.providers[*provider].begin_reply(admitted, &state.call);
+        }
     }
 
     pub(super) fn generate(&mut self, id: CallId) {
-        let (now, measured, active) = (self.now, self.is_measured(), &mut self.calls[id]);
-        let Some((route, ticket)) = active.at_provider else { return };
-        let (provider, piece) = (&mut self.providers[active.provider], active.next_piece(&route));
-        if measured {
-            let quota = &mut provider.quotas[route.quota];
+        let now = self.now;
+        let is_measured = self.is_measured();
+        let state = &mut self.calls[id];
+        let Some(Trip { provider: number, admitted: Some(admitted), .. }) = &mut state.trip else {
+            return;
+        };
+        let number = *number;
+        let provider = &mut self.providers[number];
+        let metering = admitted.metering;
+        let piece = next_piece(&state.call, admitted);
+        if is_measured {
+            let quota = &mut provider.quotas[metering.quota];
             quota.count(Meter::Output, piece);
-            quota.count(Meter::Input, piece.saturating_mul(route.reservation.output_weight()));
+            quota.count(Meter::Input, piece.saturating_mul(metering.reservation.output_weight()));
         }
-        active.tokens.output += piece;
-        if active.tokens.output < active.call.output {
-            provider.generated(now, ticket, active.tokens.output);
-            let timing = &self.setup.providers[active.provider].timing;
-            let at = now + timing.to_generate(active.next_piece(&route));
-            self.schedule(at, Event::Generate, id);
-            return self.gateway_sees_output(id);
+        admitted.tokens.output += piece;
+        let admitted = *admitted;
+        if admitted.tokens.output < state.call.output {
+            provider.generated(now, &admitted);
+            let timing = &self.setup.providers[number].timing;
+            let at = now + timing.to_generate(next_piece(&state.call, &admitted));
+            self.schedule(at, CallEvent::Generate, id);
+            self.gateway_sees_output(id, admitted.tokens.output);
+            return;
         }
-        provider.finish(now, ticket, active.tokens);
-        let (from, to) = (active.admitted_at.max(self.measured.start), now.min(self.measured.end));
-        self.report.slot_time = self.report.slot_time.saturating_add(to - from);
-        if let Some(paced) = active.paced.as_mut().filter(|_| !active.call.stream) {
-            let levels = provider.levels(now, &route).with_requests_of(&paced.levels);
-            paced.headers = provider.headers(now, &levels);
+
+        provider.finish(now, &admitted);
+        let in_flight = now.min(self.measured.end) - admitted.at.max(self.measured.start);
+        self.report.slot_time = self.report.slot_time.saturating_add(in_flight);
+        if let Some(paced) = &mut state.paced
+            && !state.call.stream
+        {
+            let levels = provider.levels(now, &metering);
+            paced.headers =
+                provider.headers(now, &levels.with_requests_of(&paced.levels_at_admission));
         }
-        let at = self.across(id);
-        self.schedule(at, Event::ReplyReturns, id);
+        let at = self.across(number);
+        self.schedule(at, CallEvent::ReplyReturns, id);
     }
+
+    /// The connection of the attempt has been closed, so the provider stops working on it.
+    pub(super) fn cut_trip(&mut self, id: CallId) {
+        let Some(Trip { provider, admitted, .. }) = self.calls[id].trip.take() else { return };
+        match admitted {
+            Some(admitted) => self.providers[provider].finish(self.now, &admitted),
+            None => self.note(id, Happened::AttemptFailed { provider }),
+        }
+    }
+}
+
+/// The tokens of the next piece of a call's output.
+fn next_piece(call: &Call, admitted: &Admitted) -> u64 {
+    let done = admitted.tokens.output;
+    speed::next_piece(call.output, done).max(admitted.metering.piece).min(call.output - done)
 }

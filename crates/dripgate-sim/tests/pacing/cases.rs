@@ -6,7 +6,8 @@ use std::time::Duration;
 use dripgate_core::{Limits, MINUTE, Meter, Priority, RateLimits};
 use dripgate_sim::traffic::{at_random, repeated};
 use dripgate_sim::{
-    Arrival, Call, ProviderSetup, Report, Setup, Strategy, Workers, WorkspaceSetup,
+    Arrival, Call, Fault, FaultPeriod, ProviderSetup, Report, Setup, Strategy, Workers,
+    WorkspaceSetup,
 };
 use dripgate_wire::estimate::Prompt;
 use dripgate_wire::platform::Platform;
@@ -92,7 +93,8 @@ fn a_herd_writes_its_prefix_once() {
 #[test]
 fn a_minute_of_overload_stays_within_the_budget_and_changes_no_limit() {
     for mut setup in settings(600_000) {
-        setup.providers[0].outage = MINUTE..2 * MINUTE;
+        setup.providers[0].faults =
+            vec![FaultPeriod { during: MINUTE..2 * MINUTE, fault: Fault::Overloaded }];
         let calls = at_random(setup.seed, 300.0, Duration::ZERO..2 * MINUTE);
         let report = paced(&setup, Vec::new(), repeated(call(&setup, 0, 1_000), calls));
         let workspace = &report.workspaces[0];

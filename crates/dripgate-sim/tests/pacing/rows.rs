@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use dripgate_core::Meter::{Input, Output, Requests};
-use dripgate_core::{Amount, Limits, MINUTE, Meter, Priority, RampPolicy, ScopeLimits, Share};
+use dripgate_core::{
+    Amount, Limits, MINUTE, Meter, Priority, RampPolicy, RateLimits, ScopeLimits, Share,
+};
 use dripgate_sim::traffic::at_random;
 use dripgate_sim::{
     Arrival, Balancer, Call, ProviderSetup, Report, Setup, Strategy, Workers, WorkspaceSetup,
@@ -136,17 +138,18 @@ impl Figures {
 }
 
 fn limit(meter: Meter) -> u64 {
-    [RPM, ITPM, OTPM][meter as usize]
+    match meter {
+        Meter::Requests => RPM,
+        Meter::Input | Meter::TotalInput => ITPM,
+        Meter::Output => OTPM,
+    }
 }
 
 /// Limits of which only `binding` can be reached.
 fn limits(binding: Option<Meter>, burst: Duration) -> Limits {
-    let figure =
-        |meter| Some(if Some(meter) == binding { limit(meter) } else { 20 * limit(meter) });
-    Limits {
-        burst,
-        ..Limits::per_minute([Meter::Requests, Meter::Input, Meter::Output].map(figure))
-    }
+    let figure = |meter| if Some(meter) == binding { limit(meter) } else { 20 * limit(meter) };
+    let limits = RateLimits::new(figure(Requests), figure(Input), figure(Output));
+    Limits { burst, ..Limits::per_minute(limits) }
 }
 
 /// Figures that differ by seed, and from the emulator's defaults.

@@ -1,7 +1,7 @@
 //! What dripgate needs to know about a place where Claude is served.
 
 use bytes::Bytes;
-use dripgate_core::{RateLimits, Reservation, Snapshot, Throttle};
+use dripgate_core::{AttemptFailure, RateLimits, Reservation, Snapshot, Throttle};
 use http::{HeaderMap, Response, StatusCode};
 
 use super::description::{AccountAddress, Capabilities, CredentialChain, Vocabulary};
@@ -129,6 +129,25 @@ pub trait Provider: Sync {
     /// request under it would fail. A denial of one model, feature or resource does not.
     fn refuses_credential(&self, status: StatusCode, headers: &HeaderMap, body: &[u8]) -> bool {
         replies::refuses_credential(status, headers, body)
+    }
+
+    /// Recognizes the errors for which the upstream surely did no work, and which another attempt or
+    /// another upstream may mend.
+    fn failure_without_work(
+        &self,
+        status: StatusCode,
+        headers: &HeaderMap,
+        body: &[u8],
+    ) -> Option<AttemptFailure> {
+        if let Some(throttle) = self.classify(status, headers, body) {
+            Some(AttemptFailure::Throttled(throttle))
+        } else if self.lacks_model(status, headers, body) {
+            Some(AttemptFailure::LacksModel)
+        } else if self.refuses_credential(status, headers, body) {
+            Some(AttemptFailure::CredentialRefused)
+        } else {
+            (status == StatusCode::SERVICE_UNAVAILABLE).then_some(AttemptFailure::Unavailable)
+        }
     }
 
     // The gateway's side of the translation.

@@ -123,17 +123,25 @@ async fn on_error(request: InFlight, upstream: &Upstream, response: Response) ->
     };
     let provider = upstream.platform.provider();
     let limits = provider.read_limits(&head.headers, request.active.paced().is_fast());
-    let throttle = provider.classify(head.status, &head.headers, &body);
-    let lacks_model = throttle.is_none() && provider.lacks_model(head.status, &head.headers, &body);
+    let mut failure = provider.failure_without_work(head.status, &head.headers, &body);
+    if upstream.takes_callers_credential() {
+        // A caller whose own credential is refused must hear that in the upstream's words.
+        failure.take_if(|failure| *failure == AttemptFailure::CredentialRefused);
+    }
+    let throttle = match failure {
+        Some(AttemptFailure::Throttled(throttle)) => Some(throttle),
+        _ => None,
+    };
     head.headers.remove(CONTENT_LENGTH);
+    let status = head.status;
     let mut error =
         UpstreamError { response: Response::from_parts(head, reply::whole(body)), limits };
 
-    let failure = match throttle {
-        Some(throttle) => Some(AttemptFailure::Throttled(throttle)),
-        None => lacks_model.then_some(AttemptFailure::LacksModel),
-    };
     let retry = match failure {
+        Some(AttemptFailure::CredentialRefused) => {
+            let error = credential_refused(upstream, status);
+            return retry_or_fail(request, &AttemptFailure::CredentialRefused, &error);
+        }
         Some(failure) => request.failed(&failure, &limits),
         None => Retry::GivesUp(request),
     };
@@ -149,9 +157,20 @@ async fn on_error(request: InFlight, upstream: &Upstream, response: Response) ->
             }
             settled
         }
-        (Retry::GivesUp(request), None) => request.finish(Ending::Error(error.response.status())),
+        (Retry::GivesUp(request), None) => request.finish(Ending::Error(status)),
     };
     Attempted::Answered(error.pass_on(settled))
+}
+
+/// The upstream's own words would tell the caller that its key is wrong, and may name the account.
+fn credential_refused(upstream: &Upstream, status: StatusCode) -> ApiError {
+    let message = format!(
+        "dripgate's upstream {} refused the gateway's own credential with status {}. Your key is \
+         not at fault. The operator of the gateway must replace that credential.",
+        upstream.name,
+        status.as_u16(),
+    );
+    ApiError { should_retry: Some(false), ..ApiError::new(StatusCode::BAD_GATEWAY, message) }
 }
 
 async fn on_failure(request: InFlight, upstream: &Upstream, failure: &Failure) -> Attempted {

@@ -80,7 +80,8 @@ impl Fleet {
 
 fn call_for(replica: &Process, cents: u64) -> Call {
     let call = Call::to(&replica.url).with("model", "claude-haiku-4-5");
-    call.emulate(&format!("input_tokens=0, output_tokens={}", cents * 2_000))
+    // Five input tokens cost what one output token does.
+    call.emulate(&format!("input_tokens=5, output_tokens={}", cents * 2_000 - 1))
 }
 
 #[tokio::test]

@@ -277,19 +277,22 @@ async fn a_restart_keeps_the_ramp() {
 
 #[tokio::test]
 async fn a_restart_keeps_what_was_learned_of_the_upstream() {
-    let upstream = ScriptedUpstream::replying([ScriptedReply::message(
-        serde_json::json!({ "input_tokens": 9 }),
-    )
-    .header("anthropic-ratelimit-requests-limit", "6")
-    .header("anthropic-ratelimit-requests-remaining", "0")
-    .header("anthropic-ratelimit-requests-reset", "2026-01-01T00:01:00Z")
-    .header("date", "Thu, 01 Jan 2026 00:00:00 GMT")])
+    let upstream = ScriptedUpstream::replying([
+        ScriptedReply::message(serde_json::json!({ "input_tokens": 9 }))
+            .header("anthropic-ratelimit-requests-limit", "6")
+            .header("anthropic-ratelimit-requests-remaining", "0")
+            .header("anthropic-ratelimit-requests-reset", "2026-01-01T00:01:00Z")
+            .header("date", "Thu, 01 Jan 2026 00:00:00 GMT"),
+        ScriptedReply::Silence,
+    ])
     .await;
-    let server = TestServer::gateway(&upstream.url, "orgs.acme.max_wait = '1s'").await;
+    let server = TestServer::gateway(&upstream.url, "").await;
     server.call().send().await.ok();
     let server = server.restart().await;
-    server.call().send().await.fails(429, "upstream's rate limit of 6 requests");
-    assert_eq!(upstream.received().len(), 1);
+    // The limit may have changed in the meantime, so one request goes as a probe.
+    let _calls = [(); 3].map(|()| server.call().spawn());
+    server.until_waiting(2).await;
+    eventually(async || (upstream.count() == 2).then_some(())).await;
 }
 
 /// A thousand requests by each of ten workspaces for each of three models.

@@ -9,6 +9,7 @@ mod bad_input;
 mod charges;
 mod connections;
 mod emulator;
+mod failover;
 mod forwarding;
 mod harness;
 mod ledger;

@@ -65,12 +65,12 @@ async fn a_cached_prefix_is_foreseen_and_not_refunded_afterwards() {
 }
 
 #[tokio::test]
-async fn a_huge_prompt_that_may_be_cached_goes_on_a_full_bucket() {
+async fn a_huge_prompt_that_may_be_cached_goes_on_a_bucket_that_is_nine_tenths_full() {
     let server =
         TestServer::before_emulator("[orgs.acme]\nmax_wait = '0s'\nlimits.'*'.itpm = 100_000")
             .await;
     let huge = server.call().prefix(198_000).tokens(200_000);
-    server.call().tokens(5_000).send().await.ok();
+    server.call().tokens(15_000).send().await.ok();
     assert_eq!(huge.send().await.fails(429, "input tokens").header("retry-after"), Some("3"));
     server.advance("3s");
     huge.send().await.ok();

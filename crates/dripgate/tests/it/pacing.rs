@@ -77,17 +77,23 @@ async fn equal_workspaces_get_equal_tokens_whatever_their_sizes() {
 }
 
 #[tokio::test]
-async fn a_wait_beyond_max_wait_frees_every_waiter_at_once() {
+async fn a_wait_beyond_max_wait_frees_every_waiter_once_a_probe_has_confirmed_it() {
     let refusal =
         || ScriptedReply::error(429, "rate_limit_error", "No").header("retry-after", "3600");
     let upstream = ScriptedUpstream::start(move |_| refusal()).await;
     let server = TestServer::gateway(&upstream.url, "orgs.acme.max_wait = '30s'").await;
     let call = server.call();
-    for reply in join_all([(); 50].map(|()| call.send())).await {
+    let replies = server.finish(join_all([(); 50].map(|()| call.send()))).await;
+    let mut in_upstreams_words = 0;
+    for reply in &replies {
         assert_eq!(reply.status, 429);
-        assert!(reply.header("retry-after").unwrap().parse::<u64>().unwrap() >= 3_600);
+        // The gateway itself asks again within seconds, so it tells nobody to wait an hour.
+        match reply.header("retry-after").unwrap().parse::<u64>().unwrap() {
+            3_600 => in_upstreams_words += 1,
+            wait => assert!(wait <= 10, "{wait}"),
+        }
     }
-    assert!(upstream.count() < 50);
+    assert_eq!(in_upstreams_words, upstream.count());
 }
 
 #[tokio::test]

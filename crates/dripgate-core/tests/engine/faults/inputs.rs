@@ -124,6 +124,7 @@ pub fn request(
         reservation: reservation(random),
         cached_at: random.maybe(0.3, |random| random.pick(upstreams)),
         excluded_upstreams: PositionSet::default(),
+        is_stream: random.chance(0.5),
         uses_no_tokens: random.chance(0.05),
         worst_cost: Money::from_nanos(count(random, extreme_rate, 5_000)),
         max_wait: Duration::from_millis(random.pick(&[0, 1, 2_000, 50_000, 50_000, 240_000])),

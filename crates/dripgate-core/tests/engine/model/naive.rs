@@ -281,7 +281,7 @@ impl NaiveEngine {
         let kind = if index == ORG { ScopeKind::Organization } else { ScopeKind::Workspace };
         violations
             .into_iter()
-            .map(|Violation { rule, until }| Obstacle { scope: kind, rule, until })
+            .map(|Violation { rule, until }| Obstacle::configured(kind, rule, until))
             .collect()
     }
 

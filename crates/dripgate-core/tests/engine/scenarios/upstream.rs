@@ -1,12 +1,14 @@
 //! Proves that an upstream's refusals are retried in order and within the retry budget, and that a
-//! wait too long to retry after is passed on.
+//! wait too long to retry after is passed on. A configured quota can be changed and removed.
 
-use dripgate_core::{Cause, MINUTE, RateLimits, ScopeKind, ScopeLimits};
+use dripgate_core::{
+    AttemptFailure, Cause, Limit, MINUTE, RateLimits, ScopeKind, ScopeLimits, Throttle,
+};
 
 use super::harness::{HOUR, Harness, request, secs, throttled};
 
 #[test]
-fn a_wait_that_nobody_can_sit_out_is_passed_on_to_every_waiter() {
+fn a_wait_that_nobody_can_sit_out_frees_every_waiter_once_a_probe_has_confirmed_it() {
     let mut harness = Harness::new(ScopeLimits::default());
     harness.set_upstream_limits(RateLimits { rpm: Some(60), ..RateLimits::NONE });
     let flow = harness.add_default_workspace();
@@ -15,11 +17,42 @@ fn a_wait_that_nobody_can_sit_out_is_passed_on_to_every_waiter() {
     assert_eq!(harness.engine.waiting(), waiters.len());
     assert!(waiters.len() >= 15);
 
-    assert!(!harness.fail(tickets[0], &throttled(Cause::Quota, Some(HOUR))));
-    for &waiter in waiters {
+    let for_an_hour = AttemptFailure::Throttled(Throttle {
+        cause: Cause::Quota,
+        limit: Some(Limit::Rpm),
+        retry_after: Some(HOUR),
+        retryable: true,
+        stated: None,
+        next: None,
+    });
+    assert!(!harness.fail(tickets[0], &for_an_hour));
+    assert_eq!(harness.engine.waiting(), waiters.len(), "one refusal confirms nothing");
+
+    harness.advance(secs(5));
+    assert_eq!(harness.count_admitted(waiters), 1);
+    assert!(!harness.fail(waiters[0], &for_an_hour));
+    for &waiter in &waiters[1..] {
         let obstacle = harness.refusal(waiter).unwrap();
-        assert!(obstacle.scope == ScopeKind::Upstream && obstacle.wait(harness.now) >= Some(HOUR));
+        assert_eq!(obstacle.scope, ScopeKind::Upstream);
+        assert!(obstacle.wait(harness.now).unwrap() <= secs(10), "the next probe may succeed");
     }
+}
+
+#[test]
+fn a_changed_quota_keeps_its_level_and_a_removed_one_is_gone() {
+    let mut harness = Harness::new(ScopeLimits::default());
+    let rpm = |limit| RateLimits { rpm: Some(limit), ..RateLimits::NONE };
+    harness.set_upstream_limits(rpm(100));
+    let flow = harness.add_default_workspace();
+    let admit_now = |harness: &mut Harness| {
+        let tickets = harness.submit_many(300, flow, request(1, secs(0)));
+        harness.count_admitted(&tickets)
+    };
+    assert_eq!(admit_now(&mut harness), 100);
+    harness.set_upstream_limits(rpm(200));
+    assert_eq!(admit_now(&mut harness), 0);
+    harness.set_upstream_limits(RateLimits::NONE);
+    assert_eq!(admit_now(&mut harness), 300);
 }
 
 #[test]

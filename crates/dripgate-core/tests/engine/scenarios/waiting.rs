@@ -122,3 +122,28 @@ fn a_boundless_worst_case_leaves_the_other_holds_in_place() {
     let tickets = harness.submit_many(5, flow, with_worst_cost(20, Duration::ZERO));
     assert_eq!(harness.count_admitted(&tickets), 1);
 }
+
+#[test]
+fn the_holds_of_a_batch_leave_room_under_a_cap_for_chat() {
+    let mut harness = Harness::new(monthly_cap(100_000));
+    harness.engine.open_period(harness.org, BudgetPeriod::Month, harness.now + HOUR);
+    let batch = harness.add_workspace(with_priority(Priority::Low));
+    let chat = harness.add_workspace(with_priority(Priority::High));
+    let streams = harness.submit_many(120, batch, with_worst_cost(960, HOUR));
+    assert!((80..100).contains(&harness.count_admitted(&streams)));
+    let urgent = harness.submit_many(10, chat, with_worst_cost(960, HOUR));
+    assert_eq!(harness.count_admitted(&urgent), 10);
+}
+
+#[test]
+fn a_queue_with_too_many_bytes_sheds_the_workspace_that_holds_most() {
+    let limits = QueueLimits { bytes: 100_000_000, ..QueueLimits::default() };
+    let mut harness = Harness::with_queue(rpm(1), limits);
+    let heavy = harness.add_default_workspace();
+    let light = harness.add_default_workspace();
+    let with_bytes = |bytes| AdmissionRequest { bytes, ..request(1, HOUR) };
+    let large = harness.submit_many(6, heavy, with_bytes(20_000_000));
+    let small = harness.submit_many(20, light, with_bytes(5_000));
+    assert!(small.iter().all(|&ticket| harness.refusal(ticket).is_none()));
+    assert_eq!(harness.refusal(large[5]).unwrap().rule, Rule::QueueFull);
+}

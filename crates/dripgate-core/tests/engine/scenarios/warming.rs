@@ -5,7 +5,7 @@ use dripgate_core::{
     AdmissionRequest, ColdPrefix, FinalUsage, FlowId, Meter, Priority, ScopeLimits, Ticket, Tokens,
 };
 
-use super::harness::{Harness, itpm, request, secs, with_priority};
+use super::harness::{Harness, itpm, request, rpm, secs, with_priority};
 
 const PROMPT: Tokens = Tokens { input: 100, cache_write: 20_000, cache_read: 0, output: 0 };
 
@@ -84,4 +84,16 @@ fn an_urgent_call_that_is_refused_leaves_the_followers_their_leader() {
     harness.advance(secs(8));
     assert!(harness.refusal(refused).is_some());
     assert_eq!(harness.count_admitted(&tickets), 1);
+}
+
+#[test]
+fn a_leader_that_its_own_limit_holds_keeps_no_other_workspace_waiting() {
+    let mut harness = Harness::new(ScopeLimits::default());
+    let limited = harness.add_workspace(rpm(1).into());
+    let free = harness.add_default_workspace();
+    harness.submit(limited, request(1, secs(0)));
+    let held =
+        harness.submit(limited, AdmissionRequest { max_wait: secs(120), ..with_cold_prefix(1) });
+    let other = harness.submit(free, with_cold_prefix(1));
+    assert_eq!((harness.admitted_at(held), harness.admitted_at(other)), (None, Some(secs(0))));
 }

@@ -1,0 +1,91 @@
+//! An attempt has failed after the upstream may have begun work, or has met with silence. It is not
+//! tried again, but it counts against the upstream's health, so that later requests go elsewhere.
+
+use std::time::Duration;
+
+use super::Engine;
+use super::attempt::Attempt;
+use crate::ids::Ticket;
+use crate::time::Time;
+use crate::upstream::ReplyStage;
+
+/// The head of a stream is overdue after this long. That leaves a hanging upstream within 10 s.
+const STREAM_HEAD_DUE: Duration = Duration::from_secs(8);
+/// An unstreamed reply is overdue when it has also taken this many times as long as similar ones.
+const USUAL_DURATIONS: u32 = 4;
+/// A caller who leaves sooner than this has not waited for the upstream at all.
+const LEAST_PATIENCE: Duration = Duration::from_millis(200);
+
+impl Engine {
+    /// The upstream has answered with a server error, or the connection has broken. Call this before
+    /// the request is settled.
+    pub fn upstream_erred(&mut self, now: Time, ticket: Ticket) {
+        let state = self.requests.get_mut(ticket);
+        let Some(attempt) = state.and_then(|state| state.attempt.as_mut()) else { return };
+        let Some(pool) = attempt.upstream_pool() else { return };
+        if attempt.is_counted_as_error {
+            return;
+        }
+        attempt.is_counted_as_error = true;
+        let stage = if attempt.is_accepted { ReplyStage::Body } else { ReplyStage::Head };
+        self.flows.upstreams.pools[pool].on_error(now, attempt.evidence(), stage);
+    }
+
+    /// The upstream has answered that the request is at fault. That is a reply all the same, so a
+    /// cold start need not wait for one that is served.
+    pub fn upstream_rejected(&mut self, now: Time, ticket: Ticket) {
+        let Some(state) = self.requests.get(ticket) else { return };
+        let Some(pool) = state.attempt.as_ref().and_then(Attempt::upstream_pool) else { return };
+        let has_backlog = self.queue.fair_queue_of(state.flow).priority().is_some();
+        let workspace = self.flows.table[state.flow].chain.owner();
+        self.flows.upstreams.pools[pool].on_rejected(now, workspace, has_backlog);
+    }
+
+    /// The caller has hung up, which may be because the upstream hangs. Call this before the request is
+    /// settled.
+    pub fn caller_left(&mut self, now: Time, ticket: Ticket) {
+        let attempt = self.requests.get(ticket).and_then(|state| state.attempt.as_ref());
+        if attempt.is_some_and(|attempt| now - attempt.sent_at >= LEAST_PATIENCE) {
+            self.count_silence(now, ticket);
+        }
+    }
+
+    /// Starts to watch for the answer to an attempt that has just been sent.
+    pub(super) fn await_answer(&mut self, now: Time, ticket: Ticket) {
+        let state = &mut self.requests[ticket];
+        let Some(attempt) = &mut state.attempt else { return };
+        let usual = attempt.demand.duration;
+        let knows_when_due = state.request.is_stream || !usual.is_zero();
+        if attempt.upstream.is_none() || !knows_when_due {
+            return;
+        }
+        let mut due = now + STREAM_HEAD_DUE;
+        if !state.request.is_stream {
+            due = due + usual.saturating_mul(USUAL_DURATIONS);
+        }
+        attempt.answer_due = Some(due);
+        self.unanswered.insert((due, ticket));
+    }
+
+    /// Silence matters only when a request is checked, so it needs no timer of its own.
+    pub(super) fn count_overdue_answers(&mut self, now: Time) {
+        while let Some(&(due, ticket)) = self.unanswered.first()
+            && due <= now
+        {
+            self.unanswered.pop_first();
+            self.count_silence(due, ticket);
+        }
+    }
+
+    /// An attempt without an answer counts as an error, unless a later one has been accepted.
+    fn count_silence(&mut self, now: Time, ticket: Ticket) {
+        let state = self.requests.get_mut(ticket);
+        let Some(attempt) = state.and_then(|state| state.attempt.as_mut()) else { return };
+        let Some(charge) = &mut attempt.upstream else { return };
+        let latest_accepted = self.flows.upstreams.pools[charge.pool].latest_accepted;
+        if !attempt.is_accepted && latest_accepted <= Some(attempt.sent_at) {
+            charge.expect_no_output(&mut self.flows.upstreams);
+            self.upstream_erred(now, ticket);
+        }
+    }
+}

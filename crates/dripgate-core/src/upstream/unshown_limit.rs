@@ -1,0 +1,222 @@
+//! Whom the 429s concern that no mirrored bucket explains.
+//!
+//! A 429 that names a rate limit is taken to concern the whole pool. One that names none may be about
+//! that request alone: a beta feature, or a schema that must be compiled. It therefore slows nobody
+//! until most attempts are failing. If all of those come from one workspace, only that workspace is
+//! paced, and only until another is served.
+//!
+//! Some platforms word every 429 as a rate limit. So a workspace that is refused again and again while
+//! others are served in between is *singled out*: its 429s no longer count as evidence about the pool,
+//! and what was learned from them alone is dropped.
+
+use std::collections::BTreeMap;
+
+use super::belief::{Affected, Evidence, FORGOTTEN_AFTER, FailureRun};
+use super::learned_rate::{LearnedRate, Refusal};
+use super::pool::{Hold, ThrottleScope};
+use crate::demand::Demand;
+use crate::ids::ScopeId;
+use crate::meter::{Load, Meter};
+use crate::policy::Priority;
+use crate::time::Time;
+use crate::verdict::{Basis, Limit};
+
+/// So many 429s without a reason, close together, are more than the fault of single requests.
+const REFUSALS_TO_PACE: u32 = 4;
+/// A workspace is singled out when others have been served between its refusals this often.
+const ROUNDS_TO_SINGLE_OUT: u32 = 3;
+/// A refusal for input says nothing about a prompt that is this many times smaller.
+const FAR_SMALLER: i64 = 32;
+
+#[derive(Debug, Default)]
+pub(super) struct UnshownLimit {
+    run: Option<FailureRun>,
+    paced: Option<Paced>,
+    /// The workspaces that have not been served since they were last refused.
+    unserved: BTreeMap<ScopeId, Unserved>,
+    /// How many attempts have been accepted, and when the latest of them was sent.
+    accepted: u64,
+    latest_accepted: Time,
+}
+
+#[derive(Debug)]
+struct Paced {
+    affected: Affected,
+    /// Whose 429s the pace was learned from.
+    learned_from: Affected,
+    since: Time,
+    /// The input of the request that was last refused, if the limit counts input.
+    refused_input: Option<i64>,
+    rate: LearnedRate,
+}
+
+#[derive(Debug)]
+struct Unserved {
+    since: Time,
+    last_refused_at: Time,
+    /// The refusals that came after somebody else had been served anew.
+    rounds: u32,
+    accepted_at_last_round: u64,
+    /// The attempts that have been sent since the first refusal, and are in flight.
+    unanswered: u32,
+}
+
+impl Paced {
+    fn applies_to(&self, workspace: ScopeId, load: Load) -> bool {
+        let is_far_smaller =
+            self.refused_input.is_some_and(|refused| load[Meter::Input] < refused / FAR_SMALLER);
+        self.now_affected().includes(workspace) && !is_far_smaller
+    }
+
+    /// Until a rate has been measured, nothing shows that the limit is more than the trouble of those
+    /// who were refused.
+    fn now_affected(&self) -> Affected {
+        if self.rate.is_measured() { self.affected } else { self.learned_from }
+    }
+}
+
+impl UnshownLimit {
+    /// Learns from a 429. It is for a request of this `load`, and may have `named` a limit.
+    pub fn on_refusal(
+        &mut self,
+        now: Time,
+        evidence: Evidence,
+        refusal: &Refusal,
+        named: Option<Limit>,
+        load: Load,
+    ) -> ThrottleScope {
+        let workspace = evidence.workspace;
+        let was_singled_out = self.is_singled_out(workspace);
+        self.count_refusal(now, evidence);
+        self.paced.take_if(|paced| paced.rate.is_forgotten(now));
+        if let Some(paced) = &mut self.paced
+            && paced.applies_to(workspace, load)
+            && !was_singled_out
+        {
+            paced.rate.uncount(refusal.sent_at);
+        }
+
+        if self.is_singled_out(workspace) {
+            self.paced.take_if(|paced| paced.learned_from == Affected::Workspace(workspace));
+            self.run.take_if(|run| run.affected == Affected::Workspace(workspace));
+            return ThrottleScope::Unknown;
+        }
+        if !matches!(named, None | Some(Limit::Other)) {
+            self.pace(now, Affected::Everyone, Affected::Workspace(workspace), refusal);
+            if let Some(paced) = &mut self.paced {
+                let counts_input = matches!(named, Some(Limit::Itpm | Limit::Tpm));
+                paced.refused_input = counts_input.then_some(load[Meter::Input]);
+            }
+            return ThrottleScope::Shared;
+        }
+        let run = *self.run.insert(FailureRun::extend(self.run, now, evidence));
+        if run.is_conclusive(REFUSALS_TO_PACE) {
+            self.pace(now, run.affected, run.affected, refusal);
+        }
+        ThrottleScope::Unknown
+    }
+
+    pub fn on_sent(&mut self, now: Time, workspace: ScopeId, load: Load) {
+        if let Some(unserved) = self.unserved.get_mut(&workspace) {
+            unserved.unanswered = unserved.unanswered.saturating_add(1);
+        }
+        if self.is_singled_out(workspace) {
+            return;
+        }
+        if let Some(run) = &mut self.run {
+            run.on_sent();
+        }
+        self.paced.take_if(|paced| paced.rate.is_forgotten(now));
+        if let Some(paced) = &mut self.paced
+            && paced.applies_to(workspace, load)
+        {
+            paced.rate.on_sent(now);
+        }
+    }
+
+    pub fn on_ended(&mut self, workspace: ScopeId, sent_at: Time) {
+        if let Some(unserved) = self.unserved.get_mut(&workspace)
+            && sent_at >= unserved.since
+        {
+            unserved.unanswered = unserved.unanswered.saturating_sub(1);
+        }
+    }
+
+    pub fn on_accepted(&mut self, evidence: Evidence) {
+        self.accepted += 1;
+        self.latest_accepted = self.latest_accepted.max(evidence.sent_at);
+        self.unserved.remove(&evidence.workspace);
+        self.run.take_if(|run| run.is_ended_by(evidence.sent_at));
+        self.paced.take_if(|paced| {
+            !paced.affected.includes(evidence.workspace) && evidence.sent_at >= paced.since
+        });
+    }
+
+    /// An attempt of `workspace` has failed for another reason than a 429, so it is not being refused.
+    pub fn on_other_error(&mut self, workspace: ScopeId) {
+        self.unserved.remove(&workspace);
+    }
+
+    pub fn check(&self, now: Time, demand: &Demand) -> Option<Hold> {
+        let paced = self.paced.as_ref()?;
+        if !paced.applies_to(demand.workspace, demand.load) {
+            return None;
+        }
+        let (mut obstacle, next_send) = paced.rate.check(now, demand.priority != Priority::High)?;
+        let is_of_one_workspace = paced.now_affected() != Affected::Everyone;
+        if paced.affected != Affected::Everyone {
+            // The failing requests of one workspace may have something in common that this one lacks.
+            obstacle.basis = Basis::Guess;
+        }
+        // Another workspace may have a prompt that is small enough to pass.
+        let is_only_for_workspace = is_of_one_workspace || paced.refused_input.is_some();
+        Some(Hold { obstacle, check_again: Some(next_send), is_only_for_workspace })
+    }
+
+    fn is_singled_out(&self, workspace: ScopeId) -> bool {
+        self.unserved.get(&workspace).is_some_and(|each| each.rounds >= ROUNDS_TO_SINGLE_OUT)
+    }
+
+    fn count_refusal(&mut self, now: Time, evidence: Evidence) {
+        if !self.unserved.contains_key(&evidence.workspace) {
+            self.unserved.retain(|_, each| now - each.last_refused_at < FORGOTTEN_AFTER);
+        }
+        let unserved = self.unserved.entry(evidence.workspace).or_insert(Unserved {
+            since: now,
+            last_refused_at: now,
+            rounds: 0,
+            accepted_at_last_round: self.accepted,
+            unanswered: 0,
+        });
+        unserved.last_refused_at = now;
+        // An attempt that is still unanswered has probably been accepted, since refusals return at once.
+        let others_were_served = self.accepted > unserved.accepted_at_last_round
+            && self.latest_accepted >= unserved.since;
+        if others_were_served && unserved.unanswered == 0 {
+            unserved.rounds = unserved.rounds.saturating_add(1);
+            unserved.accepted_at_last_round = self.accepted;
+        }
+    }
+
+    /// Paces those who are `affected`, because of the 429s of `source`.
+    fn pace(&mut self, now: Time, affected: Affected, source: Affected, refusal: &Refusal) {
+        match &mut self.paced {
+            // A run within one workspace is no reason to go on pacing the others.
+            Some(paced) if affected == Affected::Everyone || paced.affected == affected => {
+                paced.affected = affected;
+                paced.learned_from = paced.learned_from.and(source);
+                paced.rate.on_refused(now, refusal);
+            }
+            _ => {
+                let rate = LearnedRate::new(now, refusal);
+                self.paced = Some(Paced {
+                    affected,
+                    learned_from: source,
+                    since: now,
+                    refused_input: None,
+                    rate,
+                });
+            }
+        }
+    }
+}

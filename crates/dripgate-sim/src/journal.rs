@@ -1,0 +1,36 @@
+//! Everything that happened to each call, for tests that judge more than totals.
+
+use std::time::Duration;
+
+use dripgate_core::Obstacle;
+
+#[derive(Clone, Copy, Debug)]
+pub struct JournalEntry {
+    /// The time since the run began.
+    pub at: Duration,
+    pub workspace: usize,
+    pub happened: Happened,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Happened {
+    /// An attempt left for a provider.
+    Sent { provider: usize },
+    /// An attempt's failure came back, or its caller stopped waiting for it.
+    AttemptFailed { provider: usize },
+    /// A provider took the call on, after the caller had waited this long.
+    Admitted { provider: usize, input: u64, output: u64, waited: Duration },
+    /// The gateway refused the call.
+    Refused(GatewayRefusal),
+    /// The caller gave up for good, this long after its first attempt.
+    Failed { after: Duration },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct GatewayRefusal {
+    pub obstacle: Obstacle,
+    /// The wait that the caller was told.
+    pub told: Duration,
+    /// Some provider had plenty of room for every call that was at a gateway.
+    pub had_room: bool,
+}

@@ -1,0 +1,91 @@
+//! The gateway is never worse than no gateway, in stories that seeds make up.
+//!
+//! `story` says what a story is, `invent` makes one from a seed, and `properties` judges it. A story
+//! that breaks a property is shrunk and printed. Once the fault is mended, that story becomes a named
+//! test in `found`. `beliefs`, `neighbours` and `failover` hold single cases to exact values.
+//!
+//! `DRIPGATE_SEEDS=N` runs N stories, and `DRIPGATE_FIRST_SEED=N` starts at another seed.
+
+mod beliefs;
+mod excuses;
+mod failover;
+mod found;
+mod invent;
+mod journal;
+mod neighbours;
+mod properties;
+mod shrink;
+mod story;
+#[path = "../pacing/variation.rs"]
+mod variation;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use properties::{Judgement, Property};
+
+const USUAL_STORIES: u64 = 200;
+/// Shrinking runs a story many times, so only the first failures are shrunk.
+const MOST_SHRUNK: usize = 40;
+
+fn from_environment(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|value| value.parse().expect("a whole number"))
+}
+
+/// Judges the stories on every core, and returns the judgements in the order of their seeds.
+fn judge_all(seeds: Range<u64>) -> Vec<(u64, [(Property, Judgement); 5])> {
+    let next = AtomicU64::new(seeds.start);
+    let judged = Mutex::new(Vec::new());
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| {
+                while let seed = next.fetch_add(1, Ordering::Relaxed)
+                    && seed < seeds.end
+                {
+                    let judgements = properties::judge(&invent::story(seed));
+                    judged.lock().unwrap().push((seed, judgements));
+                }
+            });
+        }
+    });
+    let mut judged = judged.into_inner().unwrap();
+    judged.sort_by_key(|(seed, _)| *seed);
+    judged
+}
+
+#[test]
+fn every_story_keeps_every_property() {
+    let first = from_environment("DRIPGATE_FIRST_SEED").unwrap_or(0);
+    let stories = from_environment("DRIPGATE_SEEDS").unwrap_or(USUAL_STORIES);
+    let mut tally = BTreeMap::<(Property, &str), u64>::new();
+    let mut failures = 0;
+    for (seed, judgements) in judge_all(first..first + stories) {
+        for (property, judgement) in judgements {
+            let result = match judgement {
+                Judgement::Holds => "holds",
+                Judgement::DoesNotApply => continue,
+                Judgement::Excused(reason) => reason,
+                Judgement::Fails(detail) => {
+                    println!("seed {seed}, {property:?}: {detail}");
+                    failures += 1;
+                    if failures <= MOST_SHRUNK {
+                        let shrunk = shrink::smallest_failing(&invent::story(seed), property);
+                        println!("  {shrunk}\n  {:?}", property.judge(&shrunk));
+                    }
+                    "FAILS"
+                }
+            };
+            *tally.entry((property, result)).or_default() += 1;
+        }
+    }
+    for ((property, result), count) in &tally {
+        println!("{property:?}: {count} x {result}");
+    }
+    assert_eq!(failures, 0);
+    for property in Property::ALL {
+        let has_applied = tally.contains_key(&(property, "holds"));
+        assert!(has_applied || stories < USUAL_STORIES, "{property:?} never applied");
+    }
+}
