@@ -39,12 +39,13 @@ fn the_second_upstream_has_the_traffic_until_a_probe_succeeds() {
 }
 
 #[test]
-fn errors_move_the_traffic_within_a_few_failures() {
+fn errors_move_the_traffic_within_three_seconds() {
     for fault in [Fault::ServerError, Fault::Resets, Fault::Unavailable, Fault::CredentialRefused] {
         for story in first_fails(fault).variations() {
-            let failed = count(&story.through_gateway(), 30..34, is_failed_attempt);
-            // Four failures move the traffic, and by then two more attempts may be on their way.
-            assert!(failed <= 6, "{fault:?}, {}: {failed}", story.seed);
+            // The first probe comes five seconds after the traffic has moved.
+            let journal = story.through_gateway();
+            assert!(count(&journal, 30..33, is_failed_attempt) < 10, "{fault:?}, {}", story.seed);
+            assert_eq!(count(&journal, 33..35, is_sent_to_first), 0, "{fault:?}, {}", story.seed);
         }
     }
 }
