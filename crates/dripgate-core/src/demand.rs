@@ -68,7 +68,7 @@ pub(crate) struct UpstreamPreference {
     pub wait_for_cache_until: Time,
     pub excluded: PositionSet,
     /// The upstream that has just failed the request, unless it named a limit.
-    pub refused_by: Option<UpstreamPoolId>,
+    pub failed_by: Option<UpstreamPoolId>,
 }
 
 /// What a bucket must hold before a request may go.
@@ -145,7 +145,11 @@ impl Demand {
     pub fn need(&self, scope: ScopeKind, meter: Meter, bucket: &Bucket, expected: i64) -> Need {
         let cost = self.cost(meter);
         let level = if !self.overdue || !scope.is_shared() {
-            cost + self.headroom(scope, bucket) + self.room_for_error(scope, meter, bucket)
+            let with_headroom = cost + self.headroom(scope, bucket);
+            // Other traffic may never let the bucket fill, and refill is lost while it is full.
+            let nearly_full = bucket.capacity() - bucket.capacity() / 20;
+            let with_error = with_headroom + self.room_for_error(scope, meter, bucket);
+            with_error.min(nearly_full).max(with_headroom)
         } else if cost > bucket.capacity() / LARGE_PART {
             // Only debt gets a large request past traffic that never lets the bucket fill.
             1

@@ -221,12 +221,12 @@ pub enum Basis {
     /// The limit is inferred, and the upstream has just borne it out with a 429.
     ConfirmedGuess,
     /// The limit is inferred. It may delay a request, but never refuses one.
-    Guess,
+    UnconfirmedGuess,
 }
 
 impl Basis {
     pub fn is_guess(self) -> bool {
-        matches!(self, Basis::ConfirmedGuess | Basis::Guess)
+        matches!(self, Basis::ConfirmedGuess | Basis::UnconfirmedGuess)
     }
 }
 
@@ -263,7 +263,8 @@ impl Obstacle {
 
     /// Whether this is the better obstacle to wait at. One that cannot refuse is always the better.
     pub(crate) fn clears_before(&self, other: &Obstacle) -> bool {
-        let rank = |obstacle: &Obstacle| (obstacle.basis != Basis::Guess, obstacle.earliest());
+        let rank =
+            |obstacle: &Obstacle| (obstacle.basis != Basis::UnconfirmedGuess, obstacle.earliest());
         rank(self) < rank(other)
     }
 

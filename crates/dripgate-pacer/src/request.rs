@@ -118,14 +118,14 @@ pub struct PacedRequest {
     pub(crate) target: Option<usize>,
     /// The levels just after the latest admission, unless that attempt was taken back.
     pub(crate) levels_at_admission: Option<Levels>,
-    pub(crate) in_flight: Option<InFlight>,
+    pub(crate) in_flight: Option<AttemptProgress>,
     /// The charges for attempts that failed after the upstream had read their prompt.
     pub(crate) dropped_attempts: Vec<UsageEntry>,
 }
 
 /// How far the reply to the attempt in flight has come.
 #[derive(Debug)]
-pub(crate) struct InFlight {
+pub(crate) struct AttemptProgress {
     pub sent_at: Time,
     pub reported: Option<Usage>,
     /// The output that has been seen.

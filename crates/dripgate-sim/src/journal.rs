@@ -18,8 +18,9 @@ pub enum Happened {
     Sent { provider: usize },
     /// An attempt's failure came back, or its caller stopped waiting for it.
     AttemptFailed { provider: usize },
-    /// A provider took the call on, after the caller had waited this long.
-    Admitted { provider: usize, input: u64, output: u64, waited: Duration },
+    /// A provider took the call on, after the caller had waited this long. `is_running_low`
+    /// says that one of its buckets was then less than half full.
+    Admitted { provider: usize, input: u64, output: u64, waited: Duration, is_running_low: bool },
     /// The gateway refused the call.
     Refused(GatewayRefusal),
     /// The caller gave up for good, this long after its first attempt.

@@ -3,18 +3,15 @@
 use std::time::Duration;
 
 use super::Engine;
-use super::attempt::Attempt;
 use super::flows::CheckResult;
-use super::request_state::{PricedTurn, RequestState};
+use super::request_state::RequestState;
 use crate::demand::Demand;
 use crate::ids::{FlowId, Ticket};
 use crate::meter::{Load, Meter};
 use crate::policy::Priority;
-use crate::queue::{Bottleneck, Waiter};
-use crate::request::{Admission, AdmissionRequest, Decision};
+use crate::request::{AdmissionRequest, Decision};
 use crate::scopes::Ahead;
-use crate::time::{MINUTE, Time};
-use crate::upstream::PROBE_INTERVAL;
+use crate::time::Time;
 use crate::verdict::{Obstacle, Rule, ScopeKind};
 use crate::warming::{Candidate, WORTH_WARMING};
 
@@ -89,7 +86,7 @@ impl Engine {
         let is_next = self.queue.ahead(flow, demand.load).is_none()
             && self.cold_start_until(now, &result, &demand).is_none();
         if obstacle.is_none() && (is_next || !demand.can_wait) {
-            return self.send(now, ticket, demand, &result);
+            return self.admit(now, ticket, demand, &result);
         }
         self.requests[ticket].held_by = obstacle.or(self.queue.fair_queue_of(flow).obstacle);
         self.enqueue(now, ticket, None);
@@ -140,7 +137,7 @@ impl Engine {
             ticket,
             priority: self.flows.priority(state.flow),
             prefixes: &state.request.cold_prefixes,
-            latest: state.arrived + state.request.max_wait / 2,
+            latest: state.arrived_at + state.request.max_wait / 2,
             may_lead: result.obstacle().is_none_or(|obstacle| !state.cannot_outwait(&obstacle)),
         };
         // A workspace's own limit must not hold up another workspace by way of a shared prefix.
@@ -154,36 +151,6 @@ impl Engine {
                 && (leader_has_own_limit || result.obstacle().is_none())
         };
         self.warming.join(now, &candidate, would_leave_before)
-    }
-
-    /// Makes a request wait for its turn, or first be delayed until some time.
-    pub(super) fn enqueue(&mut self, now: Time, ticket: Ticket, delayed_until: Option<Time>) {
-        self.dequeue(ticket);
-        let state = &mut self.requests[ticket];
-        let load = self.flows.sure_load(now, state.flow, &state.demand(now, &self.flows));
-        // Other flows will not wait for a request that a limit of its own workspace holds longest.
-        let competing_load = match state.held_by {
-            Some(obstacle) if !obstacle.scope.is_shared() => Load::default(),
-            _ => self.flows.load_for_others(state.flow, load),
-        };
-        let waiter = Waiter {
-            ticket,
-            flow: state.flow,
-            arrival: state.arrival,
-            load,
-            competing_load,
-            bytes: state.request.bytes,
-            is_delayed: delayed_until.is_some(),
-            due: delayed_until.unwrap_or(Time::NEVER).min(state.deadline()),
-        };
-        self.queue.insert(&waiter);
-        state.waiter = Some(waiter);
-    }
-
-    pub(super) fn dequeue(&mut self, ticket: Ticket) {
-        if let Some(waiter) = self.requests.get_mut(ticket).and_then(|state| state.waiter.take()) {
-            self.queue.remove(&waiter);
-        }
     }
 
     /// Refuses waiting requests until the queue is within its limits again.
@@ -204,110 +171,5 @@ impl Engine {
         let full = Obstacle::configured(ScopeKind::Organization, Rule::QueueFull, until);
         let decision = self.refuse(now, ticket, full);
         self.decided.push_back((ticket, decision));
-    }
-
-    /// Admits a request and debits its limits. Returns `None` if a fleet's store has yet to agree.
-    pub(super) fn send(
-        &mut self,
-        now: Time,
-        ticket: Ticket,
-        demand: Demand,
-        result: &CheckResult,
-    ) -> Option<Decision> {
-        let terms = self.terms_for_store(now, ticket, &demand, result);
-        let state = &mut self.requests[ticket];
-        let flow = state.flow;
-        // A turn that came by the floor was checked as urgent, but counts as what it is.
-        let demand = Demand { priority: self.flows.priority(flow), ..demand };
-
-        let fair_queue = self.queue.fair_queue_of(flow);
-        let bottleneck = fair_queue.bottleneck;
-        let price = bottleneck.price(demand.load, demand.duration);
-        fair_queue.on_served(now, demand.priority, price);
-        if let Some(waiter) = state.waiter.take() {
-            self.queue.remove(&waiter);
-            self.queue.charge_turn(flow, price);
-            state.turn = Some(PricedTurn { bottleneck, price });
-        }
-
-        let mut attempt =
-            Attempt::start(&mut self.flows, now, flow, demand, &state.request, result);
-        attempt.is_retry = state.attempts > 0;
-        if let Some(pool) = attempt.upstream_pool()
-            && state.attempts == 0
-        {
-            let (_, account) = self.flows.upstreams.pool_and_account(pool);
-            account.earn_retry(now);
-        }
-        state.attempt = Some(attempt);
-        state.attempts += 1;
-
-        let admission = Admission {
-            upstream: result.upstream.pool,
-            waited_for: state.held_by,
-            would_refuse: result.scopes.would_refuse,
-        };
-        self.await_answer(now, ticket);
-        match terms {
-            Some(terms) => {
-                self.claim_admission(ticket, admission, terms);
-                None
-            }
-            None => Some(self.let_go(now, ticket, admission)),
-        }
-    }
-
-    /// Makes an admission final, which starts the wait of the requests that follow this one.
-    pub(super) fn let_go(&mut self, now: Time, ticket: Ticket, admission: Admission) -> Decision {
-        let state = &mut self.requests[ticket];
-        state.overdue_at = None;
-        for follower in self.warming.on_sent(now, ticket, &state.request.cold_prefixes) {
-            if self.requests.get(follower.ticket).is_some_and(RequestState::is_following) {
-                self.enqueue(now, follower.ticket, Some(follower.waits_until(Some(now))));
-            }
-        }
-        Decision::Admitted(admission)
-    }
-
-    pub(super) fn refuse(&mut self, now: Time, ticket: Ticket, mut obstacle: Obstacle) -> Decision {
-        if let Some(state) = self.remove(now, ticket)
-            && state.can_wait()
-            && let Some(room_at) = obstacle.until
-        {
-            let demand = state.demand(now, &self.flows);
-            let fair_queue = self.queue.fair_queue_of(state.flow);
-            let bottleneck = Bottleneck::of(obstacle.rule).unwrap_or(fair_queue.bottleneck);
-            let price = bottleneck.price(demand.load, demand.duration);
-            obstacle.until = Some(if obstacle.basis.is_guess() {
-                // The upstream is asked again within seconds. A caller is told to wait longer only
-                // as far as it would have heard the same from the upstream.
-                let is_upstreams_word =
-                    matches!(obstacle.rule, Rule::UpstreamSaid { .. }) && room_at - now <= MINUTE;
-                let room_at =
-                    if is_upstreams_word { room_at } else { room_at.min(now + PROBE_INTERVAL) };
-                fair_queue.advise_retry(room_at, price, PROBE_INTERVAL)
-            } else {
-                fair_queue.advise_retry(room_at, price, MINUTE)
-            });
-        }
-        Decision::Refused(obstacle)
-    }
-
-    /// Spends a ticket. Every request leaves the engine through here.
-    pub(super) fn remove(&mut self, now: Time, ticket: Ticket) -> Option<RequestState> {
-        self.leave_flow(now, ticket);
-        self.requests.remove(ticket)
-    }
-
-    /// Takes a request out of its flow's queue and count, and hands on the prefixes that it was to warm.
-    fn leave_flow(&mut self, now: Time, ticket: Ticket) {
-        self.dequeue(ticket);
-        let Some(state) = self.requests.get(ticket) else { return };
-        self.flows.table[state.flow].open_requests -= 1;
-        let still_waits = |other| self.requests.get(other).is_some_and(RequestState::is_following);
-        let prefixes = &state.request.cold_prefixes;
-        for successor in self.warming.on_leader_gone(ticket, prefixes, still_waits) {
-            self.enqueue(now, successor, Some(now));
-        }
     }
 }

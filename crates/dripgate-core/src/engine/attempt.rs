@@ -9,7 +9,7 @@ use crate::request::AdmissionRequest;
 use crate::reservation::Reservation;
 use crate::scopes::ScopeCharge;
 use crate::time::Time;
-use crate::upstream::{Evidence, UpstreamCharge};
+use crate::upstream::{Evidence, ReplyStage, UpstreamCharge};
 
 /// One try at a request, from its admission until it is settled or has failed.
 #[derive(Debug)]
@@ -17,6 +17,8 @@ pub(super) struct Attempt {
     pub flow: FlowId,
     pub sent_at: Time,
     pub demand: Demand,
+    /// The estimate of the input, which `demand` may have cut to a limit.
+    pub estimated_input: i64,
     pub is_retry: bool,
     /// The upstream has sent the head of a successful reply.
     pub is_accepted: bool,
@@ -43,23 +45,28 @@ impl Attempt {
     ) -> Attempt {
         let chain = &flows.table[flow].chain;
         let exempt = result.scopes.exempt;
-        let send = |pool| UpstreamCharge::send(&mut flows.upstreams, pool, now, &demand);
+        let admit = |pool| UpstreamCharge::admit(&mut flows.upstreams, pool, now, &demand);
         Attempt {
             flow,
             sent_at: now,
             demand,
+            estimated_input: request.load(request.tokens)[Meter::Input],
             is_retry: false,
             is_accepted: false,
             answer_due: None,
             is_counted_as_error: false,
             reservation: request.reservation,
-            upstream: result.upstream.pool.map(send),
+            upstream: result.upstream.pool.map(admit),
             scopes: ScopeCharge::admit(&mut flows.scopes, chain, now, &demand, exempt),
         }
     }
 
     pub fn upstream_pool(&self) -> Option<UpstreamPoolId> {
         self.upstream.as_ref().map(|charge| charge.pool)
+    }
+
+    pub fn stage(&self) -> ReplyStage {
+        if self.is_accepted { ReplyStage::Body } else { ReplyStage::Head }
     }
 
     pub fn evidence(&self) -> Evidence {

@@ -21,7 +21,7 @@ const GRACE: Duration = Duration::from_secs(5);
 const RECHECK_PAUSED_FLOW: Duration = Duration::from_millis(250);
 
 /// What became of a fair queue's first request.
-enum Step {
+enum TurnResult {
     /// The request was sent, refused or paused, so the queue may have another turn.
     Moved,
     /// Without a time, only the end of another request can make room.
@@ -74,8 +74,8 @@ impl Engine {
         self.next_dispatch = None;
         while let Some(Reverse(Rank { id, .. })) = movable.pop() {
             match self.step(now, id) {
-                Some(Step::Moved) => movable.extend(self.rank(id)),
-                Some(Step::Blocked { until }) => {
+                Some(TurnResult::Moved) => movable.extend(self.rank(id)),
+                Some(TurnResult::Blocked { until }) => {
                     self.next_dispatch = self.next_dispatch.into_iter().chain(until).min();
                 }
                 None => {}
@@ -102,7 +102,7 @@ impl Engine {
     }
 
     /// Tries the request whose turn it is. Returns `None` if the fair queue is empty.
-    fn step(&mut self, now: Time, id: FairQueueId) -> Option<Step> {
+    fn step(&mut self, now: Time, id: FairQueueId) -> Option<TurnResult> {
         let Turn { flow, by_floor } = self.next_turn(now, id)?;
         let ticket = self.queue.first(flow)?;
         self.queue.begin_turn(flow);
@@ -123,28 +123,28 @@ impl Engine {
             }
             let until = not_before.map(|at| at.min(deadline));
             if until > Some(now) {
-                return Some(Step::Blocked { until });
+                return Some(TurnResult::Blocked { until });
             }
-            if let Some(decision) = self.send(now, ticket, demand, &result) {
+            if let Some(decision) = self.admit(now, ticket, demand, &result) {
                 self.decided.push_back((ticket, decision));
             }
-            return Some(Step::Moved);
+            return Some(TurnResult::Moved);
         };
 
         state.held_by = Some(obstacle);
         if state.cannot_outwait(&obstacle) {
             let decision = self.refuse(now, ticket, obstacle);
             self.decided.push_back((ticket, decision));
-            return Some(Step::Moved);
+            return Some(TurnResult::Moved);
         }
         if let Some(own) = result.scopes.own {
             self.queue.pause(flow, own.until);
-            return Some(Step::Moved);
+            return Some(TurnResult::Moved);
         }
         if result.upstream.holds_only_this_workspace {
             let soon = now + RECHECK_PAUSED_FLOW;
             self.queue.pause(flow, Some(result.check_again().map_or(soon, |at| at.min(soon))));
-            return Some(Step::Moved);
+            return Some(TurnResult::Moved);
         }
         let fair_queue = &mut self.queue.fair_queues[id];
         fair_queue.on_blocked(obstacle);
@@ -153,10 +153,12 @@ impl Engine {
             state.overdue_at = obstacle.wait(now).map(|wait| now + wait + wait + GRACE);
         }
         if self.queue.let_small_requests_pass(flow, price) {
-            return Some(Step::Moved);
+            return Some(TurnResult::Moved);
         }
         let becomes_overdue = state.overdue_at.filter(|&at| at > now);
-        Some(Step::Blocked { until: result.check_again().into_iter().chain(becomes_overdue).min() })
+        Some(TurnResult::Blocked {
+            until: result.check_again().into_iter().chain(becomes_overdue).min(),
+        })
     }
 
     /// Decides on a request whose `max_wait` is over. It is sent if it was held only by a guess, by
@@ -177,7 +179,7 @@ impl Engine {
         }
         let decision = match result.obstacle() {
             Some(obstacle) => Some(self.refuse(now, ticket, obstacle)),
-            None => self.send(now, ticket, demand, &result),
+            None => self.admit(now, ticket, demand, &result),
         };
         if let Some(decision) = decision {
             self.decided.push_back((ticket, decision));

@@ -4,20 +4,21 @@
 //! [polls](Engine::poll) for decisions on waiting requests, and it polls again at the
 //! [next deadline](Engine::next_deadline).
 //!
-//! The engine holds no rule of its own about a limit. Its files follow a request's life and call the
-//! parts that own the state: `arrival` and `dispatch` decide, `reply`, `retry` and `errors` hear how an
-//! attempt went, `setup` and `view` serve the operator, and `replica` talks to a fleet's store.
+//! The engine's files follow a request's life, and call the parts that own the limits: `arrival` and
+//! `dispatch` decide, `transitions` carries out their decisions, `reply`, `retry` and `upstream_health`
+//! hear how an attempt went, `setup` and `view` serve the operator, and `replica` talks to a fleet's store.
 
 mod arrival;
 mod attempt;
 mod dispatch;
-mod errors;
 mod flows;
 mod replica;
 mod reply;
 mod request_state;
 mod retry;
 mod setup;
+mod transitions;
+mod upstream_health;
 mod view;
 
 use std::collections::{BTreeSet, VecDeque};

@@ -21,10 +21,10 @@ pub(super) struct RequestState {
     pub request: AdmissionRequest,
     /// The request's place among all that have arrived.
     pub arrival: u64,
-    pub arrived: Time,
+    pub arrived_at: Time,
     pub attempts: u32,
     /// The upstream that has just failed the request, unless it named a limit.
-    pub refused_by: Option<UpstreamPoolId>,
+    pub failed_by: Option<UpstreamPoolId>,
     /// When an upstream first refused the request without giving a reason.
     pub first_unexplained_refusal: Option<Time>,
     /// The limit that the request last waited for.
@@ -53,9 +53,9 @@ impl RequestState {
             flow,
             request,
             arrival,
-            arrived: now,
+            arrived_at: now,
             attempts: 0,
-            refused_by: None,
+            failed_by: None,
             first_unexplained_refusal: None,
             held_by: None,
             overdue_at: None,
@@ -67,7 +67,7 @@ impl RequestState {
     }
 
     pub fn deadline(&self) -> Time {
-        self.arrived + self.request.max_wait
+        self.arrived_at + self.request.max_wait
     }
 
     pub fn can_wait(&self) -> bool {
@@ -78,7 +78,9 @@ impl RequestState {
     /// a request always waits to see.
     pub fn cannot_outwait(&self, obstacle: &Obstacle) -> bool {
         let ends_too_late = obstacle.earliest() > Some(self.deadline());
-        obstacle.is_final() || !self.can_wait() || (ends_too_late && obstacle.basis != Basis::Guess)
+        obstacle.is_final()
+            || !self.can_wait()
+            || (ends_too_late && obstacle.basis != Basis::UnconfirmedGuess)
     }
 
     /// Whether the request is still delayed behind another that warms its prefix.
@@ -120,9 +122,9 @@ impl RequestState {
             max_tokens: if request.uses_no_tokens { 0 } else { signed(request.max_tokens) },
             preference: UpstreamPreference {
                 cached_at: request.cached_at,
-                wait_for_cache_until: self.arrived + WAIT_FOR_CACHE.min(request.max_wait / 2),
+                wait_for_cache_until: self.arrived_at + WAIT_FOR_CACHE.min(request.max_wait / 2),
                 excluded: request.excluded_upstreams,
-                refused_by: self.refused_by,
+                failed_by: self.failed_by,
             },
             priority: flows.priority(self.flow),
             can_wait: self.can_wait(),

@@ -12,7 +12,7 @@ use crate::scopes::Ahead;
 use crate::snapshot::Snapshot;
 use crate::time::{Time, micros};
 use crate::upstream::{
-    AttemptFailure, PROBE_INTERVAL, ReadAt, ReplyStage, Throttle, ThrottleScope,
+    AttemptFailure, PROBE_INTERVAL, ReadAt, ReplyStage, Throttle, ThrottleReach,
 };
 use crate::verdict::{Cause, Obstacle, Origin, ScopeKind, Verdict};
 
@@ -54,7 +54,11 @@ impl Engine {
         let Some(attempt) = self.undo_attempt(now, ticket) else { return false };
         let mut retry_at = None;
         if let Some(pool) = attempt.upstream_pool() {
-            let prospect = self.learn(now, &attempt, pool, failure, snapshot);
+            let mut prospect = self.learn(now, &attempt, pool, failure, snapshot);
+            if prospect == Prospect::Limited && !attempt.demand.can_wait {
+                // What has been guessed of a limit holds only requests that can wait.
+                prospect = Prospect::Unexplained;
+            }
             retry_at = if self.steer_elsewhere(now, ticket, pool, prospect) {
                 Some(now)
             } else {
@@ -93,7 +97,7 @@ impl Engine {
         (verdict.cause == Cause::Reservation).then_some(verdict)
     }
 
-    /// Tells the failure to the belief whose scope it has.
+    /// Tells the failure to the belief that it concerns.
     fn learn(
         &mut self,
         now: Time,
@@ -123,7 +127,7 @@ impl Engine {
             }
             // An overload says nothing about quota.
             AttemptFailure::Throttled(throttle) if throttle.cause == Cause::Overloaded => {
-                pool.health.on_pool_failure(now, attempt.sent_at);
+                pool.health.on_pool_failure(now, attempt.sent_at, attempt.stage());
                 if !throttle.retryable {
                     return Prospect::Hopeless;
                 }
@@ -162,16 +166,21 @@ impl Engine {
             return Prospect::Hopeless;
         }
         if throttle.cause == Cause::Concurrency {
+            if attempt.demand.uses_no_tokens {
+                // Such a request takes none of our slots, so it says nothing of their number.
+                return Prospect::Unexplained;
+            }
             account.on_concurrency_refusal(now, attempt.sent_at, charge.others_in_flight);
             return Prospect::Limited;
         }
-        if pool.is_far_over_limit(attempt.demand.load_at(charge.pool)[Meter::Input]) {
+        let input = attempt.demand.load_at(charge.pool)[Meter::Input];
+        if pool.is_far_over_limit(input.max(attempt.estimated_input)) {
             // Some platforms refuse a prompt that can never fit in the same words as any other.
             return Prospect::Hopeless;
         }
         match pool.on_throttled(now, account, attempt.evidence(), &attempt.demand, throttle) {
-            ThrottleScope::Shared => Prospect::Limited,
-            ThrottleScope::Unknown => Prospect::Unexplained,
+            ThrottleReach::Shared => Prospect::Limited,
+            ThrottleReach::Unknown => Prospect::Unexplained,
         }
     }
 
@@ -186,8 +195,8 @@ impl Engine {
     ) -> bool {
         let state = &mut self.requests[ticket];
         let flow = &self.flows.table[state.flow];
-        let has_just_been_steered = state.refused_by.is_some();
-        state.refused_by = (prospect != Prospect::Limited).then_some(failed);
+        let has_just_been_steered = state.failed_by.is_some();
+        state.failed_by = (prospect != Prospect::Limited).then_some(failed);
         if prospect == Prospect::Hopeless
             && let Some(position) = flow.upstreams.iter().position(|&pool| pool == failed)
         {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::health::Outage;
 use super::learned_concurrency::LearnedConcurrency;
-use super::pool::Hold;
+use super::pool::Blocker;
 use crate::bucket::Bucket;
 use crate::demand::Demand;
 use crate::limits::Slots;
@@ -26,6 +26,8 @@ pub(crate) struct Account {
     /// The upstream cannot be reached, refuses the credential, or is out of money.
     pub(super) outage: Option<Outage>,
     cap: Option<LearnedConcurrency>,
+    /// The most requests that have been served at once.
+    most_served: u32,
     retry_budget: Bucket,
     /// The upstream's clock less ours, in microseconds.
     clock_offset: i64,
@@ -37,6 +39,7 @@ impl Account {
             slots: Slots::default(),
             outage: None,
             cap: None,
+            most_served: 0,
             retry_budget: Bucket::new(Time::EPOCH, RETRY_FLOOR_PER_MINUTE, RETRY_BURST),
             clock_offset: 0,
         }
@@ -47,7 +50,7 @@ impl Account {
         self.cap.as_ref()?.at(now)
     }
 
-    pub(super) fn check(&self, now: Time, demand: &Demand) -> Option<Hold> {
+    pub(super) fn check(&self, now: Time, demand: &Demand) -> Option<Blocker> {
         let learned = self.cap.as_ref()?;
         if !demand.can_wait || demand.uses_no_tokens || !learned.is_full(now, &self.slots, demand) {
             return None;
@@ -59,7 +62,7 @@ impl Account {
             basis: learned.basis(now),
         };
         let check_again = Some(learned.next_rise(now));
-        Some(Hold { obstacle, check_again, is_only_for_workspace: false })
+        Some(Blocker { obstacle, check_again, is_only_for_workspace: false })
     }
 
     /// Takes a slot for a request that uses the model.
@@ -72,20 +75,21 @@ impl Account {
 
     /// A request that was sent beside `others` has met the concurrency cap.
     pub fn on_concurrency_refusal(&mut self, now: Time, sent_at: Time, others: u32) {
-        self.cap.take_if(|cap| cap.is_forgotten(now));
+        self.cap.take_if(|cap| cap.has_ended(sent_at));
         match &mut self.cap {
             // Later requests may have overtaken this one, and taken the slots that it lacked.
             Some(cap) if cap.is_tested_by(sent_at) => {
                 cap.on_refused(now, sent_at, others.max(self.slots.taken))
             }
             Some(cap) => cap.on_refused(now, sent_at, others),
-            None => self.cap = Some(LearnedConcurrency::new(now, others)),
+            None => self.cap = Some(LearnedConcurrency::new(now, others, self.most_served)),
         }
     }
 
     /// A request that was sent beside `others` has been accepted.
     pub fn on_accepted(&mut self, sent_at: Time, others: u32) {
         Outage::disprove(&mut self.outage, sent_at);
+        self.most_served = self.most_served.max(others.saturating_add(1));
         if let Some(cap) = &mut self.cap {
             cap.on_accepted(sent_at, others);
         }

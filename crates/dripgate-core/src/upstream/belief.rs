@@ -1,15 +1,16 @@
 //! The form that every belief about an upstream has.
 //!
 //! The pacer cannot see an upstream. It acts on beliefs, and a wrong belief can do more harm than no
-//! gateway would. So each belief has a scope, evidence, a way to be disproved, and a time after which
+//! gateway would. So each belief has a reach, evidence, a way to be disproved, and a time after which
 //! it fades:
 //!
-//! | Belief | Scope | Evidence | Disproved by | Fades |
+//! | Belief | Reach | Evidence | Disproved by | Fades |
 //! | --- | --- | --- | --- | --- |
-//! | `mirrored_bucket` | pool | headers, or a 429 that states the limit | the next headers | as it refills |
+//! | `mirrored_bucket` | pool | headers | the next headers | as it refills |
+//! | `stated_limit` | pool | a 429 that states the limit | requests served beyond it | after a test |
 //! | `hidden_workspace_limit` | pool | the `tokens` headers | headers that show more room | after ten minutes |
-//! | `learned_rate` | workspace or pool | 429s that no bucket explains | other workspaces being served | the pace doubles |
-//! | `learned_concurrency` | account | a concurrency 429 | a request served beyond it | the cap doubles |
+//! | `unshown_limit`, with its `learned_rate` | workspace or pool | 429s that no bucket explains | other workspaces being served | the pace doubles |
+//! | `learned_concurrency` | account | a concurrency 429 | a request served beyond it | its rise doubles |
 //! | `learned_ramp` | pool | a ramp 429 | requests served while it is closed | at the rate limit |
 //! | `health` | workspace, pool or account | errors and silence | a request that is served | it is probed |
 //! | `cache_prediction` | pool | a reply that read what we thought cold | a reply that wrote | after five minutes |
@@ -24,6 +25,9 @@
 //! 3. **Only a confirmed guess may refuse.** A guess holds a request back, but lets one through as a
 //!    probe at least every [`PROBE_INTERVAL`]. Unless the upstream has refused within that time, a
 //!    request whose `max_wait` is over is sent. [`Belief::basis`] carries that to the engine.
+//!
+//! A rate that has been measured, and a limit that a 429 has stated, count as confirmed until their next
+//! test. A concurrency cap is probed only as it rises, and by requests whose `max_wait` is over.
 
 use std::time::Duration;
 
@@ -31,11 +35,13 @@ use crate::ids::ScopeId;
 use crate::time::{MINUTE, Time};
 use crate::verdict::Basis;
 
-/// A guess never keeps the pacer from asking the upstream for longer than this.
+/// A guess about a rate or a level never keeps the pacer from sending for longer than this.
 pub(crate) const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 /// A belief that has been confirmed over this long is taken to describe the upstream, and not a
 /// passing fault. It is then tested less often, since each test costs a 429.
 const ESTABLISHED_AFTER: Duration = Duration::from_secs(75);
+/// A limit that has fallen is more likely an incident, and takes longer.
+pub(super) const FALL_ESTABLISHED_AFTER: Duration = MINUTE.saturating_mul(10);
 /// Nothing is remembered of failures after this long without one.
 pub(super) const FORGOTTEN_AFTER: Duration = MINUTE.saturating_mul(5);
 
@@ -49,7 +55,7 @@ pub(crate) struct Evidence {
 }
 
 /// When a belief was formed, and when a failure last confirmed it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Belief {
     pub formed_at: Time,
     pub confirmed_at: Time,
@@ -75,8 +81,9 @@ impl Belief {
         self.confirmed_at - self.formed_at
     }
 
-    pub fn is_established(&self) -> bool {
-        self.age() >= ESTABLISHED_AFTER
+    /// `has_fallen` says that the upstream has served far more before.
+    pub fn is_established(&self, has_fallen: bool) -> bool {
+        self.age() >= if has_fallen { FALL_ESTABLISHED_AFTER } else { ESTABLISHED_AFTER }
     }
 
     pub fn is_forgotten(&self, now: Time) -> bool {
@@ -86,7 +93,7 @@ impl Belief {
     /// One failure forms a belief, and it takes a second and recent one to confirm it.
     pub fn basis(&self, now: Time) -> Basis {
         let is_confirmed = !self.age().is_zero() && now - self.confirmed_at < PROBE_INTERVAL;
-        if is_confirmed { Basis::ConfirmedGuess } else { Basis::Guess }
+        if is_confirmed { Basis::ConfirmedGuess } else { Basis::UnconfirmedGuess }
     }
 }
 
@@ -114,7 +121,7 @@ impl Affected {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct FailureRun {
     pub affected: Affected,
-    began: Belief,
+    span: Belief,
     failures: u32,
     /// The failures that were some request's first.
     requests: u32,
@@ -126,16 +133,16 @@ impl FailureRun {
     pub fn extend(run: Option<FailureRun>, now: Time, evidence: Evidence) -> FailureRun {
         let affected = Affected::Workspace(evidence.workspace);
         let goes_on = |run: &FailureRun| {
-            !run.began.is_forgotten(now) && run.failures.saturating_mul(2) >= run.attempts
+            !run.span.is_forgotten(now) && run.failures.saturating_mul(2) >= run.attempts
         };
         let mut run = run.filter(goes_on).unwrap_or(FailureRun {
             affected,
-            began: Belief::new(now),
+            span: Belief::new(now),
             failures: 0,
             requests: 0,
             attempts: 1,
         });
-        run.began.confirm(now);
+        run.span.confirm(now);
         run.affected = run.affected.and(affected);
         run.failures = run.failures.saturating_add(1);
         run.requests = run.requests.saturating_add(u32::from(!evidence.is_retry));
@@ -148,7 +155,7 @@ impl FailureRun {
 
     /// Whether a success of an attempt sent at `sent_at` shows that the run is over.
     pub fn is_ended_by(&self, sent_at: Time) -> bool {
-        sent_at >= self.began.formed_at
+        sent_at >= self.span.formed_at
     }
 
     /// Whether there have been `least` failures, of more than one request, and three attempts in
@@ -159,6 +166,6 @@ impl FailureRun {
     }
 
     pub fn is_forgotten(&self, now: Time) -> bool {
-        self.began.is_forgotten(now)
+        self.span.is_forgotten(now)
     }
 }

@@ -27,7 +27,7 @@ pub(crate) struct UpstreamCharge {
 }
 
 impl UpstreamCharge {
-    pub fn send(
+    pub fn admit(
         upstreams: &mut Upstreams,
         id: UpstreamPoolId,
         now: Time,

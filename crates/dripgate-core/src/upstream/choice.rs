@@ -7,7 +7,7 @@
 
 use super::Upstreams;
 use super::health::Outage;
-use super::pool::Hold;
+use super::pool::Blocker;
 use crate::demand::Demand;
 use crate::ids::{ScopeId, UpstreamPoolId};
 use crate::meter::Load;
@@ -24,6 +24,7 @@ pub(crate) struct Candidates<'a> {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Choice {
+    /// The pool that has room, or else the one at which the request waits.
     pub pool: Option<UpstreamPoolId>,
     /// If no pool has room, the obstacle that may clear first.
     pub obstacle: Option<Obstacle>,
@@ -38,7 +39,7 @@ struct Chooser<'a> {
     upstreams: &'a Upstreams,
     now: Time,
     demand: &'a Demand,
-    enough: Option<u64>,
+    advised_max_tokens: Option<u64>,
     /// The fewest rounds of failure among the candidates. It is zero if one of them is well.
     fewest_rounds: u32,
     /// The number of candidates that are not avoided.
@@ -51,16 +52,22 @@ impl Candidates<'_> {
         self.listed.iter().copied().enumerate().filter(allowed).map(|(_, pool)| pool)
     }
 
-    /// `enough` is the `max_tokens` to advise if a reservation is in the way.
+    /// A refusal gives `advised_max_tokens` if a reservation is in the way.
     pub fn choose(
         self,
         upstreams: &Upstreams,
         now: Time,
         demand: &Demand,
-        enough: Option<u64>,
+        advised_max_tokens: Option<u64>,
     ) -> Choice {
-        let mut chooser =
-            Chooser { upstreams, now, demand, enough, fewest_rounds: u32::MAX, usable: 1 };
+        let mut chooser = Chooser {
+            upstreams,
+            now,
+            demand,
+            advised_max_tokens,
+            fewest_rounds: u32::MAX,
+            usable: 1,
+        };
         if self.listed.len() > 1 {
             let rounds = |pool| chooser.outage(pool).map_or(0, |outage| outage.rounds);
             chooser.fewest_rounds = self.iter().map(rounds).min().unwrap_or(0);
@@ -70,17 +77,17 @@ impl Candidates<'_> {
             return choice;
         }
 
-        let refused_by = demand.preference.refused_by;
-        let others = self.iter().filter(|&pool| Some(pool) != refused_by);
-        let last = self.iter().filter(|&pool| Some(pool) == refused_by);
+        let failed_by = demand.preference.failed_by;
+        let others = self.iter().filter(|&pool| Some(pool) != failed_by);
+        let last = self.iter().filter(|&pool| Some(pool) == failed_by);
         let mut soonest = Choice::default();
         for pool in others.chain(last).filter(|&pool| !chooser.avoids(pool)) {
-            let Some(hold) = chooser.hold_at(pool) else { return Choice::of(pool) };
-            soonest.check_again_by(hold.check_again);
-            soonest.holds_only_this_workspace |= hold.is_only_for_workspace;
-            if soonest.obstacle.is_none_or(|known| hold.obstacle.clears_before(&known)) {
+            let Some(blocker) = chooser.blocker_at(pool) else { return Choice::of(pool) };
+            soonest.check_again_by(blocker.check_again);
+            soonest.holds_only_this_workspace |= blocker.is_only_for_workspace;
+            if soonest.obstacle.is_none_or(|known| blocker.obstacle.clears_before(&known)) {
                 soonest.pool = Some(pool);
-                soonest.obstacle = Some(hold.obstacle);
+                soonest.obstacle = Some(blocker.obstacle);
             }
         }
         // No usable upstream has room, so the quota of those that are avoided is needed.
@@ -89,8 +96,8 @@ impl Candidates<'_> {
             let next_probe = outage.next_probe(true);
             if next_probe > now {
                 soonest.check_again_by(Some(next_probe));
-            } else if let Some(hold) = chooser.hold_at(pool) {
-                soonest.check_again_by(hold.check_again);
+            } else if let Some(blocker) = chooser.blocker_at(pool) {
+                soonest.check_again_by(blocker.check_again);
             } else {
                 return Choice::of(pool);
             }
@@ -123,14 +130,14 @@ impl Chooser<'_> {
     }
 
     /// What keeps the request from `pool`. The requests ahead spread over the usable upstreams.
-    fn hold_at(&self, pool: UpstreamPoolId) -> Option<Hold> {
+    fn blocker_at(&self, pool: UpstreamPoolId) -> Option<Blocker> {
         let share = Demand {
             load: self.demand.load_at(pool),
             ahead: Load::from_fn(|meter| self.demand.ahead[meter] / self.usable.max(1)),
             ..*self.demand
         };
         let account = self.upstreams.account_of(pool);
-        self.upstreams.pools[pool].check(self.now, account, &share, self.enough)
+        self.upstreams.pools[pool].check(self.now, account, &share, self.advised_max_tokens)
     }
 
     /// The upstream that has the request's prefix, if it has room now or soon enough.
@@ -139,21 +146,21 @@ impl Chooser<'_> {
         let cached_at = preference.cached_at?;
         let is_an_option = self.usable > 1
             && candidates.iter().any(|pool| pool == cached_at)
-            && preference.refused_by != Some(cached_at)
+            && preference.failed_by != Some(cached_at)
             && !self.avoids(cached_at);
         if !is_an_option {
             return None;
         }
-        let Some(hold) = self.hold_at(cached_at) else { return Some(Choice::of(cached_at)) };
-        let room_at = hold.obstacle.until.unwrap_or(preference.wait_for_cache_until);
+        let Some(blocker) = self.blocker_at(cached_at) else { return Some(Choice::of(cached_at)) };
+        let room_at = blocker.obstacle.until.unwrap_or(preference.wait_for_cache_until);
         if room_at <= self.now || room_at > preference.wait_for_cache_until {
             return None;
         }
         Some(Choice {
             pool: Some(cached_at),
-            obstacle: Some(hold.obstacle),
-            check_again: Some(hold.check_again.map_or(room_at, |at| at.min(room_at))),
-            holds_only_this_workspace: hold.is_only_for_workspace,
+            obstacle: Some(blocker.obstacle),
+            check_again: Some(blocker.check_again.map_or(room_at, |at| at.min(room_at))),
+            holds_only_this_workspace: blocker.is_only_for_workspace,
         })
     }
 }

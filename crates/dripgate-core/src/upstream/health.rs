@@ -169,8 +169,9 @@ impl Health {
     }
 
     /// The upstream has said that the whole pool cannot be served.
-    pub fn on_pool_failure(&mut self, now: Time, sent_at: Time) {
+    pub fn on_pool_failure(&mut self, now: Time, sent_at: Time, stage: ReplyStage) {
         Outage::record(&mut self.of_everyone.outage, now, sent_at);
+        self.of_everyone.stage = Some(stage);
         self.last_witness = None;
     }
 

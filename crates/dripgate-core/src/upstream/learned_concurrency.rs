@@ -3,21 +3,24 @@
 //! **Inputs.** Each concurrency 429, with the number of our other requests that were in flight when
 //! the refused one was sent.
 //!
-//! **Rule.** The first 429 sets the cap to that number. The cap then stays for a *hold*, and after
-//! that it rises once a second: by one slot, then two, four and so on, until it has faded altogether
-//! or a 429 answers. That 429 takes the cap back to its last step, and starts the next hold. So a real
-//! cap costs about one 429 for each hold, and a false or lifted one is gone a few seconds after it.
+//! **Rule.** The first 429 sets the cap to that number. The cap then stays as it is for a *steady
+//! time*. After that it rises once a second, to one slot more, then two more, four more and so on,
+//! until it has faded altogether or a 429 answers. That 429 takes the cap back to its last step, and
+//! starts the next steady time. So a real cap costs about one 429 for each steady time, and a false or
+//! lifted one is gone a few seconds after it. A request that is served beyond the cap raises it at once.
 //!
-//! A 429 during a hold means that the cap is too high. If our slots were full, it falls by one. If
-//! they were not, somebody else is using the same cap, such as another replica, and it falls by a
-//! tenth, at most once a second. Replicas thus gain slots at the same pace and lose them in proportion to what they have, so
-//! their parts tend to be equal.
+//! A 429 during the steady time means that the cap is too high. If our slots were full, it falls by one.
+//! If they were not, somebody else is using the same cap, such as another replica. The cap is then cut
+//! to about twice what we had in flight, and falls by a tenth, at most once a second. Replicas thus gain
+//! slots at the same pace and lose them in proportion to what they have, so their parts tend to be equal.
+//!
+//! Lower priorities leave a few slots spare while there is more urgent traffic.
 //!
 //! **Invariant.** The cap is at least one, and only a 429 lowers it.
 //!
-//! **Constants.** The hold is as long as the 429s have lasted, so recovery takes about as long as
-//! the trouble did. It is at most 15 s, which with the rise restores any concurrency within 30 s. Once
-//! the belief is established the hold is 90 s, which keeps 429s near one in a thousand requests. The
+//! **Constants.** The steady time is as long as the 429s have lasted, so recovery takes about as long
+//! as the trouble did. It is at most 15 s, which with the rise restores any concurrency within 30 s. Once
+//! the belief is established it is 90 s, which keeps 429s to a few in a thousand requests. The
 //! simulator's rows for a cap of 25 guard these figures.
 
 use std::time::Duration;
@@ -28,9 +31,9 @@ use crate::limits::Slots;
 use crate::time::Time;
 use crate::verdict::Basis;
 
-const SHORTEST_HOLD: Duration = Duration::from_secs(2);
-const LONGEST_HOLD: Duration = Duration::from_secs(15);
-const ESTABLISHED_HOLD: Duration = Duration::from_secs(90);
+const SHORTEST_STEADY_TIME: Duration = Duration::from_secs(2);
+const LONGEST_STEADY_TIME: Duration = Duration::from_secs(15);
+const ESTABLISHED_STEADY_TIME: Duration = Duration::from_secs(90);
 /// A step lasts long enough for a 429 to return.
 const STEP: Duration = Duration::from_secs(1);
 /// After this many steps the cap has risen by a thousand slots, and is no longer believed.
@@ -41,22 +44,25 @@ const SPARE_SLOTS: u32 = 2;
 #[derive(Debug)]
 pub(super) struct LearnedConcurrency {
     belief: Belief,
-    /// The cap during the hold.
+    /// The cap during the steady time.
     slots: u32,
     /// The tenths of a slot that have been given up and do not yet make a whole one.
     tenths_given_up: u32,
     /// A 429 has come while we had slots to spare, so somebody else uses the cap too.
     is_shared: bool,
+    /// The most requests that the upstream had served at once, before the first 429.
+    most_served_before: u32,
 }
 
 impl LearnedConcurrency {
     /// The first 429 has come, for a request that was sent beside `others`.
-    pub fn new(now: Time, others: u32) -> LearnedConcurrency {
+    pub fn new(now: Time, others: u32, most_served_before: u32) -> LearnedConcurrency {
         LearnedConcurrency {
             belief: Belief::new(now),
             slots: others.max(1),
             tenths_given_up: 0,
             is_shared: false,
+            most_served_before,
         }
     }
 
@@ -67,15 +73,21 @@ impl LearnedConcurrency {
     }
 
     pub fn next_rise(&self, now: Time) -> Time {
-        self.hold_ends() + STEP * self.steps_at(now)
+        self.steady_until() + STEP * self.steps_at(now)
     }
 
     pub fn basis(&self, now: Time) -> Basis {
         self.belief.basis(now)
     }
 
-    pub fn is_forgotten(&self, now: Time) -> bool {
-        self.belief.is_forgotten(now)
+    /// Whether a 429 at `time` starts a new belief. One party under a shared cap can go without a 429
+    /// for a while, so such a belief is remembered for longer, as is one that is established.
+    pub fn has_ended(&self, time: Time) -> bool {
+        if self.is_shared || self.is_established() {
+            self.belief.is_forgotten(time)
+        } else {
+            self.at(time).is_none()
+        }
     }
 
     pub fn is_tested_by(&self, sent_at: Time) -> bool {
@@ -136,21 +148,26 @@ impl LearnedConcurrency {
         near.saturating_sub(tenths / 10)
     }
 
-    fn hold_ends(&self) -> Time {
-        let hold = if self.belief.is_established() {
-            ESTABLISHED_HOLD
+    fn is_established(&self) -> bool {
+        let has_fallen = !self.is_shared && self.slots < self.most_served_before / 4;
+        self.belief.is_established(has_fallen)
+    }
+
+    fn steady_until(&self) -> Time {
+        let steady_time = if self.is_established() {
+            ESTABLISHED_STEADY_TIME
         } else {
-            self.belief.age().clamp(SHORTEST_HOLD, LONGEST_HOLD)
+            self.belief.age().clamp(SHORTEST_STEADY_TIME, LONGEST_STEADY_TIME)
         };
-        self.belief.confirmed_at + hold
+        self.belief.confirmed_at + steady_time
     }
 
     /// How often the cap has risen by `time`.
     fn steps_at(&self, time: Time) -> u32 {
-        if time < self.hold_ends() {
+        if time < self.steady_until() {
             return 0;
         }
-        let whole_steps = (time - self.hold_ends()).as_secs() / STEP.as_secs();
+        let whole_steps = (time - self.steady_until()).as_secs() / STEP.as_secs();
         whole_steps.min(u64::from(MOST_STEPS)) as u32 + 1
     }
 
@@ -182,7 +199,7 @@ mod tests {
 
     #[test]
     fn one_refusal_fades_within_seconds() {
-        let cap = LearnedConcurrency::new(START, 0);
+        let cap = LearnedConcurrency::new(START, 0, 0);
         let caps: Vec<_> = (0..8).map(|seconds| cap.at(after(seconds)).unwrap()).collect();
         assert_eq!(caps, [1, 1, 2, 3, 5, 9, 17, 33]);
         assert_eq!(cap.at(after(13)), None);
@@ -190,17 +207,17 @@ mod tests {
 
     #[test]
     fn the_earliest_request_of_a_burst_shows_the_cap() {
-        let mut cap = LearnedConcurrency::new(START, 31);
+        let mut cap = LearnedConcurrency::new(START, 31, 31);
         for others in [28, 25, 40] {
             cap.on_refused(START + TRIP, START - TRIP, others);
         }
         assert_eq!(cap.at(after(1)), Some(25));
-        assert_eq!(cap.basis(after(1)), Basis::Guess, "one burst confirms nothing");
+        assert_eq!(cap.basis(after(1)), Basis::UnconfirmedGuess, "one burst confirms nothing");
     }
 
     #[test]
     fn a_real_cap_is_kept_and_tested_ever_less_often() {
-        let mut cap = LearnedConcurrency::new(START, 25);
+        let mut cap = LearnedConcurrency::new(START, 25, 25);
         let mut refusals = vec![START];
         while refusals[refusals.len() - 1] < after(600) {
             let now = refuse_beyond(&mut cap, refusals[refusals.len() - 1], 25);
@@ -213,8 +230,18 @@ mod tests {
     }
 
     #[test]
+    fn a_cap_far_below_what_was_served_before_stays_in_question() {
+        let mut cap = LearnedConcurrency::new(START, 2, 20);
+        let mut now = START;
+        while now < after(300) {
+            now = refuse_beyond(&mut cap, now, 2);
+        }
+        assert_eq!(cap.at(now + Duration::from_secs(30)), None);
+    }
+
+    #[test]
     fn a_cap_that_was_learned_too_low_rises_to_the_real_one() {
-        let mut cap = LearnedConcurrency::new(START, 18);
+        let mut cap = LearnedConcurrency::new(START, 18, 18);
         let mut now = START;
         for _ in 0..3 {
             now = refuse_beyond(&mut cap, now, 25);
@@ -225,14 +252,14 @@ mod tests {
 
     #[test]
     fn a_refusal_with_slots_to_spare_gives_up_a_tenth() {
-        let mut cap = LearnedConcurrency::new(START, 20);
+        let mut cap = LearnedConcurrency::new(START, 20, 20);
         cap.on_refused(after(1), START + TRIP, 10);
         assert_eq!(cap.at(after(1)), Some(18));
     }
 
     #[test]
     fn a_request_that_is_served_beyond_the_cap_raises_it() {
-        let mut cap = LearnedConcurrency::new(START, 2);
+        let mut cap = LearnedConcurrency::new(START, 2, 2);
         cap.on_accepted(START - TRIP, 9);
         assert_eq!(cap.at(after(1)), Some(2), "it was sent before the refusal");
         cap.on_accepted(START + TRIP, 9);

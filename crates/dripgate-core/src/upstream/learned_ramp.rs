@@ -147,7 +147,11 @@ impl LearnedRamp {
             scope: ScopeKind::Upstream,
             rule: Rule::Ramp { meter, allowed, next },
             until: Some(until),
-            basis: if is_closed && limit.probes > 0 { Basis::Guess } else { Basis::Shown },
+            basis: if is_closed && limit.probes > 0 {
+                Basis::UnconfirmedGuess
+            } else {
+                Basis::Shown
+            },
         };
         Some((obstacle, check_again))
     }

@@ -4,7 +4,7 @@
 //!
 //! **Rule.** The upstream's bucket is empty at each 429, so what it accepted between two of them is its
 //! refill. After a 429 we pause, resume a tenth below that rate, and creep up until the next 429
-//! measures it again. If none has come by the end of a *hold*, the limit has probably risen or gone,
+//! measures it again. If none has come by the end of a *steady time*, the limit has probably risen or gone,
 //! and the pace doubles at short intervals until it no longer binds. While nothing at all is accepted
 //! there is no rate to measure. The pauses then only space out probes, and the pace doubles from the
 //! first probe that passes.
@@ -33,9 +33,9 @@ const MOST_DOUBLINGS: u32 = 16;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Caution {
     longest_pause: Duration,
-    longest_hold: Duration,
-    /// The longest hold once the belief is established.
-    established_hold: Duration,
+    longest_steady_time: Duration,
+    /// The longest steady time once the belief is established.
+    established_steady_time: Duration,
     doubling: Duration,
 }
 
@@ -44,27 +44,29 @@ impl Caution {
     /// restore the full rate within 10 s.
     pub const SHOWS_LIMITS: Caution = Caution {
         longest_pause: Duration::from_secs(2),
-        longest_hold: Duration::from_secs(2),
-        established_hold: Duration::from_secs(2),
+        longest_steady_time: Duration::from_secs(2),
+        established_steady_time: Duration::from_secs(2),
         doubling: Duration::from_millis(500),
     };
     /// The 429s are all that the upstream shows of a real limit. These figures restore the full rate
     /// within 30 s of a passing fault, and test an established limit once a minute.
     pub const SHOWS_NO_LIMITS: Caution = Caution {
         longest_pause: Duration::from_secs(4),
-        longest_hold: Duration::from_secs(12),
-        established_hold: MINUTE,
+        longest_steady_time: Duration::from_secs(12),
+        established_steady_time: MINUTE,
         doubling: Duration::from_millis(1_500),
     };
 }
 
 /// One 429, as the learned rate needs it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Refusal {
+pub(super) struct UnshownThrottle {
     pub sent_at: Time,
     pub rule: Rule,
     pub retry_after: Option<Duration>,
     pub caution: Caution,
+    /// A limit is known for the pool, and did not explain the 429.
+    pub is_below_known_limit: bool,
 }
 
 #[derive(Debug)]
@@ -77,7 +79,7 @@ pub(super) struct LearnedRate {
     /// The time between requests, once it has been measured.
     spacing: Option<Duration>,
     /// When the pace begins to double.
-    hold_ends: Time,
+    steady_until: Time,
     next_send: Time,
     /// The requests that have been sent since the last measurement, and not refused.
     accepted: u32,
@@ -86,14 +88,14 @@ pub(super) struct LearnedRate {
 }
 
 impl LearnedRate {
-    pub fn new(now: Time, refusal: &Refusal) -> LearnedRate {
+    pub fn new(now: Time, refusal: &UnshownThrottle) -> LearnedRate {
         let mut rate = LearnedRate {
             belief: Belief::new(now),
             rule: refusal.rule,
             doubling: refusal.caution.doubling,
             told_until: now,
             spacing: None,
-            hold_ends: now,
+            steady_until: now,
             next_send: now,
             accepted: 0,
             refused_probes: 0,
@@ -110,7 +112,7 @@ impl LearnedRate {
     }
 
     /// Measures the rate anew. The request must have been uncounted.
-    pub fn on_refused(&mut self, now: Time, refusal: &Refusal) {
+    pub fn on_refused(&mut self, now: Time, refusal: &UnshownThrottle) {
         if !self.belief.is_tested_by(refusal.sent_at) {
             return;
         }
@@ -126,16 +128,19 @@ impl LearnedRate {
             // One large request can be refused after a pause. Two mean that the rate no longer holds.
             if self.refused_probes > 1 {
                 self.spacing = None;
+                self.belief.formed_at = self.belief.confirmed_at;
             }
         }
         self.belief.confirm(now);
         let caution = refusal.caution;
-        let hold = match self.spacing {
+        let steady_time = match self.spacing {
             None => Duration::ZERO,
-            Some(_) if self.belief.is_established() => caution.established_hold,
-            Some(_) => caution.longest_hold,
+            Some(_) if self.belief.is_established(refusal.is_below_known_limit) => {
+                caution.established_steady_time
+            }
+            Some(_) => caution.longest_steady_time,
         };
-        self.pause(now, refusal, hold.min(since_last * 4));
+        self.pause(now, refusal, steady_time.min(since_last * 4));
     }
 
     pub fn on_sent(&mut self, now: Time) {
@@ -168,8 +173,8 @@ impl LearnedRate {
             scope: ScopeKind::Upstream,
             rule: self.rule,
             until: Some(if is_told { self.told_until.max(next_send) } else { next_send }),
-            basis: if now < self.hold_ends && self.spacing.is_some() {
-                // The rate was measured, and the hold is the time in which it is taken to stand.
+            basis: if now < self.steady_until && self.spacing.is_some() {
+                // The rate was measured, and the steady time is the time in which it is taken to stand.
                 Basis::ConfirmedGuess
             } else {
                 self.belief.basis(now)
@@ -178,7 +183,7 @@ impl LearnedRate {
         Some((obstacle, next_send))
     }
 
-    fn pause(&mut self, now: Time, refusal: &Refusal, hold: Duration) {
+    fn pause(&mut self, now: Time, refusal: &UnshownThrottle, steady_time: Duration) {
         let own_pause = match self.spacing {
             Some(spacing) => spacing * REQUESTS_PER_PAUSE,
             None => FIRST_SPACING * (1 << self.refused_probes.min(4)),
@@ -189,12 +194,12 @@ impl LearnedRate {
         self.doubling = refusal.caution.doubling;
         self.told_until = now + told;
         self.next_send = now + pause;
-        self.hold_ends = self.next_send + hold;
+        self.steady_until = self.next_send + steady_time;
         self.accepted = 0;
     }
 
     fn doublings(&self, now: Time) -> u32 {
-        let doublings = (now - self.hold_ends).as_micros() / self.doubling.as_micros();
+        let doublings = (now - self.steady_until).as_micros() / self.doubling.as_micros();
         doublings.min(u128::from(MOST_DOUBLINGS)) as u32
     }
 }
@@ -208,9 +213,9 @@ mod tests {
     const START: Time = Time::from_secs(1_000);
     const TICK: Duration = Duration::from_millis(1);
 
-    fn refusal(sent_at: Time, caution: Caution) -> Refusal {
+    fn refusal(sent_at: Time, caution: Caution) -> UnshownThrottle {
         let rule = Rule::UpstreamSaid { cause: Cause::Unknown, limit: None };
-        Refusal { sent_at, rule, retry_after: None, caution }
+        UnshownThrottle { sent_at, rule, retry_after: None, caution, is_below_known_limit: false }
     }
 
     /// A sender that always has a request, and hears of each refusal at once.
@@ -295,13 +300,13 @@ mod tests {
 
     #[test]
     fn a_long_wait_is_asked_about_again_and_refuses_only_once_it_is_repeated() {
-        let told = |sent_at| Refusal {
+        let told = |sent_at| UnshownThrottle {
             retry_after: Some(60 * MINUTE),
             ..refusal(sent_at, Caution::SHOWS_LIMITS)
         };
         let mut rate = LearnedRate::new(START, &told(START));
         let (obstacle, probe_at) = rate.check(START, false).unwrap();
-        assert_eq!((obstacle.basis, probe_at), (Basis::Guess, START + PROBE_INTERVAL));
+        assert_eq!((obstacle.basis, probe_at), (Basis::UnconfirmedGuess, START + PROBE_INTERVAL));
         assert!(rate.check(probe_at, true).is_none());
 
         rate.on_refused(probe_at, &told(probe_at));

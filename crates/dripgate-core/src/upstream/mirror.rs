@@ -9,6 +9,7 @@ use super::Account;
 use super::hidden_workspace_limit::HiddenWorkspaceLimit;
 use super::mirrored_bucket::{LimitSource, MirroredBucket, Reading};
 use super::send_log::{SendLog, SendPoint};
+use super::stated_limit::StatedLimit;
 use crate::bucket::Bucket;
 use crate::meter::{Load, Meter, PerMeter, signed};
 use crate::snapshot::{Level, Snapshot};
@@ -16,16 +17,6 @@ use crate::time::{MINUTE, Time};
 use crate::verdict::Rule;
 use crate::view::BucketView;
 
-/// A limit that replies no longer show is tested after this long. That is how a rise is noticed at an
-/// upstream that states its limit only in a 429.
-const UNSHOWN_LIMIT_KEPT: Duration = MINUTE.saturating_mul(10);
-/// In the test, each reply credits the copy with one part in this many, so that a limit which still
-/// holds is met by a few requests and not by the whole backlog.
-const TEST_CREDIT: i64 = 512;
-/// The limit is dropped if no 429 states it again within this time.
-const LIMIT_TESTED_FOR: Duration = Duration::from_secs(30);
-/// A limit is dropped much sooner if it had just fallen, since the fall may not last.
-const FALLEN_LIMIT_KEPT: Duration = Duration::from_secs(15);
 /// A workspace at the upstream has one limit on input and one on output.
 const MOST_HIDDEN_LIMITS: usize = 2;
 /// A refund of one part in this many of the limit is too large to leave in the log of what was sent.
@@ -182,18 +173,20 @@ impl Mirror {
             ReadAt::Admission => *sent,
             ReadAt::End => self.sent.point_at_end_of(now, sent),
         };
-        let reading = |level: Level, point: SendPoint| Reading {
-            level,
-            point,
-            sent_since: self.sent.load_since(&point),
-            until_full: account.micros_until(point.at, level.full_at),
+        let reading = |level: Level, point: SendPoint| {
+            Some(Reading {
+                level,
+                point,
+                sent_since: self.sent.load_since(&point)?,
+                until_full: account.micros_until(point.at, level.full_at),
+            })
         };
         let families = snapshot.families();
         let readings = PerMeter::from_fn(|meter| {
             let point = if meter == Meter::Requests { *sent } else { tokens_read_at };
-            Some(reading(families[meter]?, point))
+            reading(families[meter]?, point)
         });
-        let tokens = snapshot.tokens.map(|level| reading(level, tokens_read_at));
+        let tokens = snapshot.tokens.and_then(|level| reading(level, tokens_read_at));
 
         for (meter, reading) in readings.present() {
             self.observe_family(now, meter, reading);
@@ -221,15 +214,12 @@ impl Mirror {
             let has_lapsed = match known.source {
                 LimitSource::Configured | LimitSource::Published => false,
                 LimitSource::Saved => true,
-                LimitSource::Reply(at) if known.has_doubtful_limit(now) => {
-                    now - at >= FALLEN_LIMIT_KEPT
+                LimitSource::Headers => {
+                    // The headers have stopped showing it, so only a 429 can uphold it from now on.
+                    known.source = LimitSource::Stated(StatedLimit::new(now, false));
+                    false
                 }
-                LimitSource::Reply(at) => {
-                    if now - at >= UNSHOWN_LIMIT_KEPT {
-                        known.bucket.take(now, -(known.bucket.capacity() / TEST_CREDIT).max(1));
-                    }
-                    now - at >= UNSHOWN_LIMIT_KEPT + LIMIT_TESTED_FOR
-                }
+                LimitSource::Stated(stated) => !stated.on_accepted(now, &mut known.bucket),
             };
             if has_lapsed {
                 match self.configured[meter] {
@@ -286,20 +276,22 @@ impl Mirror {
         let known = self.families[meter].as_ref().map(|known| known.bucket.per_minute());
         let Some(limit) = stated.filter(|&limit| Some(limit) != known) else {
             let known = self.families[meter].as_mut()?;
-            if stated.is_some() && known.source != LimitSource::Configured {
-                known.source = LimitSource::Reply(now);
+            match &mut known.source {
+                LimitSource::Stated(limit) => limit.confirm(now),
+                LimitSource::Saved if stated.is_some() => {
+                    known.source = LimitSource::Stated(StatedLimit::new(now, false));
+                }
+                _ => {}
             }
             return Some(known);
         };
-        let mirror = |meter| {
-            MirroredBucket::new(meter, Bucket::new(now, limit, MINUTE), LimitSource::Reply(now))
-        };
+        let source = LimitSource::Stated(StatedLimit::new(now, known > Some(limit)));
+        let mirror = |meter| MirroredBucket::new(meter, Bucket::new(now, limit, MINUTE), source);
         // Where headers show the family with another limit, the stated one must be a workspace's.
         let is_workspace_limit = (self.shows_limits && known.is_some())
             || self.hidden_limits.iter().any(|hidden| hidden.per_minute() == limit);
         if !is_workspace_limit {
-            let new = mirror(meter).replacing(now, self.families[meter].as_ref());
-            return Some(self.families[meter].insert(new));
+            return Some(self.families[meter].insert(mirror(meter)));
         }
         if meter == Meter::Requests {
             return None;

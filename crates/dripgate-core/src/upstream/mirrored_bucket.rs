@@ -10,12 +10,13 @@
 //! **Doubt.** A reading that takes a quarter of the bucket away, or all that the copy held, may be a
 //! fault in the headers. The copy follows it, but counts as a guess until a later reading agrees. So
 //! does a limit for ten minutes after it has fallen. A guess is probed, and refuses nobody unless a 429
-//! confirms it.
+//! confirms it. A 429 that the copy foresaw ends the doubt.
 
 use std::time::Duration;
 
-use super::belief::PROBE_INTERVAL;
+use super::belief::{FALL_ESTABLISHED_AFTER, PROBE_INTERVAL};
 use super::send_log::SendPoint;
+use super::stated_limit::StatedLimit;
 use crate::bucket::Bucket;
 use crate::demand::Demand;
 use crate::mean::RunningMean;
@@ -49,7 +50,6 @@ const DOUBTFUL_FALL: i64 = 4;
 /// A reading agrees with the copy if it is within one part in this many of a minute's refill.
 const AGREEMENT: i64 = 32;
 const DOUBT_FADES: Duration = MINUTE.saturating_mul(2);
-const LIMIT_DOUBT_FADES: Duration = MINUTE.saturating_mul(10);
 
 /// One family of headers, placed in our own time and order of sending.
 #[derive(Clone, Copy)]
@@ -70,8 +70,10 @@ pub(super) enum LimitSource {
     Configured,
     /// The upstream's Admin API gave it.
     Published,
-    /// Headers showed it, or a 429 stated it, last at this time.
-    Reply(Time),
+    /// The headers show it.
+    Headers,
+    /// Only 429s state it.
+    Stated(StatedLimit),
     /// An earlier run saved it, whatever it came from then.
     Saved,
 }
@@ -89,6 +91,8 @@ pub(super) struct MirroredBucket {
     fell_at: Time,
     level_doubted_until: Time,
     limit_doubted_until: Time,
+    /// When the limit last fell.
+    limit_fell_at: Option<Time>,
     last_refused_at: Option<Time>,
 }
 
@@ -104,6 +108,7 @@ impl MirroredBucket {
             fell_at: Time::EPOCH,
             level_doubted_until: Time::EPOCH,
             limit_doubted_until: Time::EPOCH,
+            limit_fell_at: None,
             last_refused_at: None,
         }
     }
@@ -111,7 +116,7 @@ impl MirroredBucket {
     pub fn from_reading(now: Time, meter: Meter, reading: &Reading) -> MirroredBucket {
         let Reading { level, point, .. } = *reading;
         let bucket = Bucket::new(point.at, level.limit, MINUTE);
-        let mut mirrored = MirroredBucket::new(meter, bucket, LimitSource::Reply(now));
+        let mut mirrored = MirroredBucket::new(meter, bucket, LimitSource::Headers);
         mirrored.infer_capacity(point.at, reading);
         mirrored.bucket = mirrored.bucket.holding(signed(level.remaining));
         mirrored.bucket.take(now, reading.sent_since[meter]);
@@ -125,12 +130,18 @@ impl MirroredBucket {
     pub fn replacing(mut self, now: Time, old: Option<&MirroredBucket>) -> MirroredBucket {
         let has_fallen = old.is_some_and(|old| self.bucket.per_minute() < old.bucket.per_minute());
         if has_fallen {
-            self.limit_doubted_until = now + LIMIT_DOUBT_FADES;
+            self.limit_doubted_until = now + FALL_ESTABLISHED_AFTER;
+            self.limit_fell_at = Some(now);
         }
         self
     }
 
-    pub fn has_doubtful_limit(&self, now: Time) -> bool {
+    /// Whether the limit has lately fallen, and so may soon rise again.
+    pub fn has_fallen(&self, now: Time) -> bool {
+        self.limit_fell_at.is_some_and(|at| now - at < FALL_ESTABLISHED_AFTER)
+    }
+
+    fn has_doubtful_limit(&self, now: Time) -> bool {
         now < self.limit_doubted_until
     }
 
@@ -149,7 +160,7 @@ impl MirroredBucket {
         }
         self.last_read = Some(reading.point);
         if self.source != LimitSource::Configured {
-            self.source = LimitSource::Reply(now);
+            self.source = LimitSource::Headers;
         }
         let level_before = self.bucket.level(now);
         self.infer_capacity(now, reading);
@@ -181,9 +192,10 @@ impl MirroredBucket {
         let is_doubted = now < self.level_doubted_until || self.has_doubtful_limit(now);
         match self.source {
             LimitSource::Configured if !is_doubted => Basis::Configured,
-            LimitSource::Published | LimitSource::Reply(_) if !is_doubted => Basis::Shown,
+            LimitSource::Published | LimitSource::Headers if !is_doubted => Basis::Shown,
+            LimitSource::Stated(_) => Basis::ConfirmedGuess,
             _ if self.was_just_refused(now) => Basis::ConfirmedGuess,
-            _ => Basis::Guess,
+            _ => Basis::UnconfirmedGuess,
         }
     }
 
@@ -222,8 +234,10 @@ impl MirroredBucket {
         let at_most = cost.min(self.bucket.capacity()) - short_by;
         self.bucket.reconcile(now, now, i64::MIN / 2..=at_most);
         self.last_refused_at = Some(now);
-        if now < self.level_doubted_until {
-            self.level_doubted_until = now + DOUBT_FADES;
+        // A refusal that the copy foresaw bears it out.
+        if level_before <= cost.min(self.part_of_limit(AGREEMENT)) {
+            self.level_doubted_until = Time::EPOCH;
+            self.limit_doubted_until = Time::EPOCH;
         }
         self.doubt_if_large(now, level_before - self.bucket.level(now));
     }

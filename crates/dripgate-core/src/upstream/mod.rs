@@ -1,7 +1,7 @@
 //! What is believed of the upstreams, all of it learned from their replies.
 //!
 //! An [`Account`] is one credential at one upstream. It has an [`UpstreamPool`] for each group of
-//! models that share a quota there. Start with `belief`, which lists every belief and the rules that
+//! models that share a quota there. Start with `belief`, which lists the beliefs about limits and health, and the rules that
 //! all of them follow.
 
 mod account;
@@ -20,6 +20,7 @@ mod mirror;
 mod mirrored_bucket;
 mod pool;
 mod send_log;
+mod stated_limit;
 mod unshown_limit;
 
 use slotmap::SlotMap;
@@ -31,7 +32,7 @@ pub(crate) use self::choice::{Candidates, Choice};
 pub use self::failure::{AttemptFailure, Throttle};
 pub(crate) use self::health::ReplyStage;
 pub use self::mirror::ReadAt;
-pub(crate) use self::pool::{ThrottleScope, UpstreamPool};
+pub(crate) use self::pool::{ThrottleReach, UpstreamPool};
 use crate::ids::{AccountId, UpstreamPoolId};
 use crate::meter::PerMeter;
 use crate::time::Time;

@@ -8,7 +8,7 @@ use super::cache_prediction::CachePrediction;
 use super::cold_start::ColdStart;
 use super::health::{Health, ReplyStage};
 use super::learned_ramp::LearnedRamp;
-use super::learned_rate::{Caution, Refusal};
+use super::learned_rate::{Caution, UnshownThrottle};
 use super::mirror::{Mirror, ReadAt};
 use super::send_log::SendPoint;
 use super::unshown_limit::UnshownLimit;
@@ -24,14 +24,14 @@ use crate::verdict::{Basis, Cause, Limit, Obstacle, Rule, ScopeKind};
 use crate::view::UpstreamPoolView;
 
 /// After this much silence one request goes whatever the mirror says, since only a reply can correct
-/// it. A mirror that is in doubt is probed far sooner.
+/// it. A mirror that is in doubt, or whose limit has fallen, is probed far sooner.
 const LONGEST_SILENCE: Duration = MINUTE.saturating_mul(2);
 /// No bucket explains a wait that is longer than this.
 const LONGEST_BUCKET_WAIT: Duration = MINUTE.saturating_mul(2);
 
 /// What keeps a request from one upstream pool.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Hold {
+pub(super) struct Blocker {
     pub obstacle: Obstacle,
     /// When the request may be able to go. For a guess, that can be as a probe before it has cleared.
     pub check_again: Option<Time>,
@@ -40,7 +40,7 @@ pub(super) struct Hold {
 
 /// Whom a 429 is known to concern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ThrottleScope {
+pub(crate) enum ThrottleReach {
     /// It names a limit that all requests pass, so what is learned from it paces their retries too.
     Shared,
     /// It gives no such reason, and may be about that request alone.
@@ -123,14 +123,19 @@ impl UpstreamPool {
         self.cold_start.take_if(|cold_start| !cold_start.advance(now));
     }
 
-    /// The input quota as a rule, if it reserves. `enough` is the `max_tokens` to advise.
-    pub fn reserving(&self, max_tokens: i64, enough: Option<u64>) -> Option<Rule> {
+    /// The input quota as a rule, if it reserves.
+    pub fn reserving(&self, max_tokens: i64, advised_max_tokens: Option<u64>) -> Option<Rule> {
         if self.reservation == Reservation::None {
             return None;
         }
         let per_minute = self.mirror.limits()[Meter::Input]?;
         let reserved = (self.reserved + max_tokens).unsigned_abs();
-        Some(Rule::Reserving { limit: self.reservation.limit(), per_minute, reserved, enough })
+        Some(Rule::Reserving {
+            limit: self.reservation.limit(),
+            per_minute,
+            reserved,
+            enough: advised_max_tokens,
+        })
     }
 
     /// The load that a request will probably put on this pool. It differs from the estimate in two
@@ -173,23 +178,25 @@ impl UpstreamPool {
         }
     }
 
+    /// What keeps a request from the pool for longest. An unconfirmed guess does not count for a
+    /// request that can wait no longer.
     pub(super) fn check(
         &self,
         now: Time,
         account: &Account,
         demand: &Demand,
-        enough: Option<u64>,
-    ) -> Option<Hold> {
+        advised_max_tokens: Option<u64>,
+    ) -> Option<Blocker> {
         let demand = &Demand { load: self.likely_load(now, demand), ..*demand };
         let demand = &demand.under(self.reservation);
-        let mut holds = Holds { demand, longest: None };
-        holds.add(account.check(now, demand));
-        self.check_mirror(now, enough, &mut holds);
+        let mut blockers = Blockers { demand, longest: None };
+        blockers.add(account.check(now, demand));
+        self.check_mirror(now, advised_max_tokens, &mut blockers);
         if demand.can_wait {
-            self.check_ramps(now, account, &mut holds);
-            holds.add(self.unshown_limit.check(now, demand));
+            self.check_ramps(now, account, &mut blockers);
+            blockers.add(self.unshown_limit.check(now, demand));
         }
-        holds.longest
+        blockers.longest
     }
 
     pub fn on_sent(
@@ -287,7 +294,7 @@ impl UpstreamPool {
         evidence: Evidence,
         demand: &Demand,
         throttle: &Throttle,
-    ) -> ThrottleScope {
+    ) -> ThrottleReach {
         let meter = if throttle.limit == Some(self.reservation.limit()) {
             Some(Meter::Input)
         } else {
@@ -298,7 +305,7 @@ impl UpstreamPool {
             let ramp = if is_output { &mut self.output_ramp } else { &mut self.input_ramp };
             let sent_at = account.their_time(evidence.sent_at);
             ramp.on_refused(account.their_time(now), sent_at, throttle);
-            return ThrottleScope::Shared;
+            return ThrottleReach::Shared;
         }
         if meter == Some(Meter::Input) {
             self.cache_prediction.on_refused();
@@ -314,22 +321,23 @@ impl UpstreamPool {
             let cost = demand.under(self.reservation).cost(meter);
             let cost = if meter == Meter::Input { cost.saturating_mul(2) } else { cost };
             if self.mirror.on_refused(now, meter, throttle.stated, cost, wait) {
-                return ThrottleScope::Shared;
+                return ThrottleReach::Shared;
             }
         }
 
         let shows_limits = self.mirror.shows_limits;
-        let refusal = Refusal {
+        let refusal = UnshownThrottle {
             sent_at: evidence.sent_at,
             rule: Rule::UpstreamSaid { cause: throttle.cause, limit: throttle.limit },
             retry_after: throttle.retry_after,
             caution: if shows_limits { Caution::SHOWS_LIMITS } else { Caution::SHOWS_NO_LIMITS },
+            is_below_known_limit: self.mirror.limits().present().next().is_some(),
         };
         self.unshown_limit.on_refusal(now, evidence, &refusal, throttle.limit, demand.load)
     }
 
-    fn check_mirror(&self, now: Time, enough: Option<u64>, holds: &mut Holds) {
-        let demand = holds.demand;
+    fn check_mirror(&self, now: Time, advised_max_tokens: Option<u64>, blockers: &mut Blockers) {
+        let demand = blockers.demand;
         for (mirrored, rate_rule) in self.mirror.believed() {
             if !demand.is_counted_by(mirrored.meter) {
                 continue;
@@ -340,16 +348,17 @@ impl UpstreamPool {
             let mut rule = rate_rule;
             let mut basis = mirrored.basis(now);
             if mirrored.meter == Meter::Input {
-                rule = self.reserving(demand.max_tokens, enough).unwrap_or(rate_rule);
+                rule = self.reserving(demand.max_tokens, advised_max_tokens).unwrap_or(rate_rule);
                 // Either this request or those in flight may cost far less than was predicted.
                 let prediction = &self.cache_prediction;
                 if prediction.expects_reads(now)
                     || (demand.predicted_write > 0 && prediction.is_untested(now))
                 {
-                    basis = Basis::Guess;
+                    basis = Basis::UnconfirmedGuess;
                 }
             }
-            let silence = if basis.is_guess() { PROBE_INTERVAL } else { LONGEST_SILENCE };
+            let may_soon_be_wrong = basis.is_guess() || mirrored.has_fallen(now);
+            let silence = if may_soon_be_wrong { PROBE_INTERVAL } else { LONGEST_SILENCE };
             let next_probe = match self.last_sent_at {
                 Some(last_sent_at) => last_sent_at + silence,
                 None if basis.is_guess() => now,
@@ -358,43 +367,43 @@ impl UpstreamPool {
             if next_probe > now {
                 let obstacle =
                     Obstacle { scope: ScopeKind::Upstream, rule, until: Some(until), basis };
-                holds.add_shared(obstacle, until.min(next_probe));
+                blockers.add_shared(obstacle, until.min(next_probe));
             }
         }
     }
 
-    fn check_ramps(&self, now: Time, account: &Account, holds: &mut Holds) {
-        let is_spread = holds.demand.priority != Priority::High;
+    fn check_ramps(&self, now: Time, account: &Account, blockers: &mut Blockers) {
+        let is_spread = blockers.demand.priority != Priority::High;
         // About half of the expected output has been generated unseen, or will be within moments.
         let output_cost = 1 + self.expected_output / 2;
         for (meter, ramp, cost) in [
-            (Meter::Input, &self.input_ramp, holds.demand.load[Meter::Input]),
+            (Meter::Input, &self.input_ramp, blockers.demand.load[Meter::Input]),
             (Meter::Output, &self.output_ramp, output_cost),
         ] {
             let found = ramp.check(account.their_time(now), meter, cost.unsigned_abs(), is_spread);
             if let Some((mut obstacle, check_again)) = found {
                 obstacle.until = obstacle.until.map(|until| account.our_time(until));
-                holds.add_shared(obstacle, account.our_time(check_again));
+                blockers.add_shared(obstacle, account.our_time(check_again));
             }
         }
     }
 }
 
-/// Collects what holds one request, and keeps the hold that lasts longest.
-struct Holds<'a> {
+/// Collects what holds one request, and keeps the blocker that lasts longest.
+struct Blockers<'a> {
     demand: &'a Demand,
-    longest: Option<Hold>,
+    longest: Option<Blocker>,
 }
 
-impl Holds<'_> {
+impl Blockers<'_> {
     fn add_shared(&mut self, obstacle: Obstacle, check_again: Time) {
         let check_again = Some(check_again);
-        self.add(Some(Hold { obstacle, check_again, is_only_for_workspace: false }));
+        self.add(Some(Blocker { obstacle, check_again, is_only_for_workspace: false }));
     }
 
-    fn add(&mut self, hold: Option<Hold>) {
-        let Some(new) = hold else { return };
-        if new.obstacle.basis == Basis::Guess && self.demand.overrides_guesses {
+    fn add(&mut self, blocker: Option<Blocker>) {
+        let Some(new) = blocker else { return };
+        if new.obstacle.basis == Basis::UnconfirmedGuess && self.demand.overrides_guesses {
             return;
         }
         let Some(old) = self.longest else {
@@ -402,11 +411,11 @@ impl Holds<'_> {
             return;
         };
         let longer = if new.obstacle.until > old.obstacle.until { new } else { old };
-        // A wait for a slot can end at any moment, and then the other hold's own time counts.
-        let timed = [old, new].into_iter().filter(|hold| hold.obstacle.until.is_some());
-        self.longest = Some(Hold {
+        // A wait for a slot can end at any moment, and then the other blocker's own time counts.
+        let timed = [old, new].into_iter().filter(|blocker| blocker.obstacle.until.is_some());
+        self.longest = Some(Blocker {
             obstacle: longer.obstacle,
-            check_again: timed.filter_map(|hold| hold.check_again).max(),
+            check_again: timed.filter_map(|blocker| blocker.check_again).max(),
             is_only_for_workspace: old.is_only_for_workspace || new.is_only_for_workspace,
         });
     }

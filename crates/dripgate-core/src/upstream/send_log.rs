@@ -40,6 +40,8 @@ pub(super) struct SendLog {
     /// The points of the last round trip, and one before it.
     recent: VecDeque<SendPoint>,
     amendments: VecDeque<Amendment>,
+    /// The highest number of a request whose amendment is no longer kept.
+    latest_forgotten: u64,
 }
 
 /// A change to the load of the request with this number.
@@ -56,12 +58,13 @@ impl SendLog {
             latest: SendPoint::default(),
             recent: VecDeque::from([SendPoint::default()]),
             amendments: VecDeque::new(),
+            latest_forgotten: 0,
         }
     }
 
     pub fn add_request(&mut self, now: Time, load: Load) -> SendPoint {
         while self.amendments.front().is_some_and(|old| now - old.made_at > AMENDMENTS_KEPT) {
-            self.amendments.pop_front();
+            self.forget_oldest_amendment();
         }
         self.latest.number += 1;
         self.add_load(now, load);
@@ -83,15 +86,25 @@ impl SendLog {
     /// Changes the load of the request that was `sent` at that point.
     pub fn amend(&mut self, now: Time, sent: &SendPoint, change: Load) {
         if self.amendments.len() == MOST_AMENDMENTS {
-            self.amendments.pop_front();
+            self.forget_oldest_amendment();
         }
         self.amendments.push_back(Amendment { made_at: now, number: sent.number, change });
     }
 
-    pub fn load_since(&self, point: &SendPoint) -> Load {
+    fn forget_oldest_amendment(&mut self) {
+        if let Some(oldest) = self.amendments.pop_front() {
+            self.latest_forgotten = self.latest_forgotten.max(oldest.number);
+        }
+    }
+
+    /// Returns `None` if the point is too old for that to be known.
+    pub fn load_since(&self, point: &SendPoint) -> Option<Load> {
+        if point.number < self.latest_forgotten {
+            return None;
+        }
         let later = self.amendments.iter().filter(|amendment| amendment.number > point.number);
         let as_estimated = self.latest.total.minus(point.total);
-        later.fold(as_estimated, |load, amendment| load.plus(amendment.change))
+        Some(later.fold(as_estimated, |load, amendment| load.plus(amendment.change)))
     }
 
     /// The point at which the upstream read the token buckets for an unstreamed reply, which has

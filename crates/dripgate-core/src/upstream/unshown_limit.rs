@@ -12,8 +12,8 @@
 use std::collections::BTreeMap;
 
 use super::belief::{Affected, Evidence, FORGOTTEN_AFTER, FailureRun};
-use super::learned_rate::{LearnedRate, Refusal};
-use super::pool::{Hold, ThrottleScope};
+use super::learned_rate::{LearnedRate, UnshownThrottle};
+use super::pool::{Blocker, ThrottleReach};
 use crate::demand::Demand;
 use crate::ids::ScopeId;
 use crate::meter::{Load, Meter};
@@ -81,10 +81,10 @@ impl UnshownLimit {
         &mut self,
         now: Time,
         evidence: Evidence,
-        refusal: &Refusal,
+        refusal: &UnshownThrottle,
         named: Option<Limit>,
         load: Load,
-    ) -> ThrottleScope {
+    ) -> ThrottleReach {
         let workspace = evidence.workspace;
         let was_singled_out = self.is_singled_out(workspace);
         self.count_refusal(now, evidence);
@@ -99,7 +99,7 @@ impl UnshownLimit {
         if self.is_singled_out(workspace) {
             self.paced.take_if(|paced| paced.learned_from == Affected::Workspace(workspace));
             self.run.take_if(|run| run.affected == Affected::Workspace(workspace));
-            return ThrottleScope::Unknown;
+            return ThrottleReach::Unknown;
         }
         if !matches!(named, None | Some(Limit::Other)) {
             self.pace(now, Affected::Everyone, Affected::Workspace(workspace), refusal);
@@ -107,13 +107,13 @@ impl UnshownLimit {
                 let counts_input = matches!(named, Some(Limit::Itpm | Limit::Tpm));
                 paced.refused_input = counts_input.then_some(load[Meter::Input]);
             }
-            return ThrottleScope::Shared;
+            return ThrottleReach::Shared;
         }
         let run = *self.run.insert(FailureRun::extend(self.run, now, evidence));
         if run.is_conclusive(REFUSALS_TO_PACE) {
             self.pace(now, run.affected, run.affected, refusal);
         }
-        ThrottleScope::Unknown
+        ThrottleReach::Unknown
     }
 
     pub fn on_sent(&mut self, now: Time, workspace: ScopeId, load: Load) {
@@ -157,7 +157,7 @@ impl UnshownLimit {
         self.unserved.remove(&workspace);
     }
 
-    pub fn check(&self, now: Time, demand: &Demand) -> Option<Hold> {
+    pub fn check(&self, now: Time, demand: &Demand) -> Option<Blocker> {
         let paced = self.paced.as_ref()?;
         if !paced.applies_to(demand.workspace, demand.load) {
             return None;
@@ -166,11 +166,11 @@ impl UnshownLimit {
         let is_of_one_workspace = paced.now_affected() != Affected::Everyone;
         if paced.affected != Affected::Everyone {
             // The failing requests of one workspace may have something in common that this one lacks.
-            obstacle.basis = Basis::Guess;
+            obstacle.basis = Basis::UnconfirmedGuess;
         }
         // Another workspace may have a prompt that is small enough to pass.
         let is_only_for_workspace = is_of_one_workspace || paced.refused_input.is_some();
-        Some(Hold { obstacle, check_again: Some(next_send), is_only_for_workspace })
+        Some(Blocker { obstacle, check_again: Some(next_send), is_only_for_workspace })
     }
 
     fn is_singled_out(&self, workspace: ScopeId) -> bool {
@@ -199,7 +199,7 @@ impl UnshownLimit {
     }
 
     /// Paces those who are `affected`, because of the 429s of `source`.
-    fn pace(&mut self, now: Time, affected: Affected, source: Affected, refusal: &Refusal) {
+    fn pace(&mut self, now: Time, affected: Affected, source: Affected, refusal: &UnshownThrottle) {
         match &mut self.paced {
             // A run within one workspace is no reason to go on pacing the others.
             Some(paced) if affected == Affected::Everyone || paced.affected == affected => {

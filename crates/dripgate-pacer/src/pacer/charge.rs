@@ -8,7 +8,7 @@ use dripgate_wire::{price, speed};
 
 use super::{Mode, Pacer, ReplyProgress};
 use crate::history::Ending;
-use crate::request::{InFlight, PacedRequest, tokens_of};
+use crate::request::{AttemptProgress, PacedRequest, tokens_of};
 use crate::routes::Parts;
 use crate::usage::{UsageEntry, UsageKey, UsageTotals};
 
@@ -75,7 +75,9 @@ impl Pacer {
     /// Ends the attempt in flight, which has failed. If its reply had begun, the upstream has read
     /// the prompt. That input counts against limits and caps now, and is booked with the request.
     pub(super) fn drop_attempt(&mut self, now: Time, paced: &mut PacedRequest) {
-        let Some(InFlight { reported: Some(usage), .. }) = paced.in_flight.take() else { return };
+        let Some(AttemptProgress { reported: Some(usage), .. }) = paced.in_flight.take() else {
+            return;
+        };
         let input = usage.input_only();
         if input.tokens() == Tokens::default() {
             return;
@@ -110,7 +112,7 @@ impl Pacer {
         &self,
         now: Time,
         paced: &PacedRequest,
-        in_flight: InFlight,
+        in_flight: AttemptProgress,
         ending: &Ending,
     ) -> Charge {
         let time_in_flight = now - in_flight.sent_at;

@@ -13,7 +13,7 @@ use dripgate_wire::usage::Usage;
 
 use super::{MissingModel, Mode, Pacer};
 use crate::history::{AttemptRecord, History};
-use crate::request::{Caller, InFlight, ModelRequest, PacedRequest, tokens_of};
+use crate::request::{AttemptProgress, Caller, ModelRequest, PacedRequest, tokens_of};
 use crate::route::{Route, RouteTarget};
 use crate::routes::Parts;
 
@@ -126,7 +126,7 @@ impl Pacer {
         let mut targets = paced.route.targets.iter();
         paced.target = targets.position(|target| Some(target.pool) == admission.upstream);
         paced.levels_at_admission = Some(self.engine.levels(now, paced.route.flow));
-        paced.in_flight = Some(InFlight {
+        paced.in_flight = Some(AttemptProgress {
             sent_at: now,
             reported: None,
             output: 0,

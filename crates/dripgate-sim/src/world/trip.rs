@@ -91,7 +91,10 @@ impl Simulation<'_> {
         let Admitted { metering, tokens, .. } = *admitted;
         let input = if metering.counts_cache_reads { tokens.prompt() } else { tokens.uncached() };
         let Call { workspace, output, .. } = self.calls[id].call;
-        self.note(id, Happened::Admitted { provider, input, output, waited });
+        if self.setup.keeps_journal {
+            let is_running_low = !self.providers[provider].has_room_for(self.now, &[]);
+            self.note(id, Happened::Admitted { provider, input, output, waited, is_running_low });
+        }
         self.report.timeline.open.count_served(waited);
         if !self.is_measured() {
             return;

@@ -1,14 +1,13 @@
 //! The kinds of story for which a bound cannot hold. They are run and counted all the same.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use dripgate_core::{Meter, Priority};
-use dripgate_sim::{Fault, FaultPeriod, Flaw, Happened, Maintenance, PlannedMaintenance};
+use dripgate_core::{MINUTE, Meter, Priority};
+use dripgate_sim::{Fault, FaultPeriod, Flaw, Happened, Maintenance};
 
 use crate::properties::Property;
 use crate::story::{CAPACITY, MEAN_INPUT, Run, Story};
-
-pub const LOW_PRIORITY_HEADROOM: f64 = 0.15;
 
 /// Why `story` need not keep `property`, if there is a reason.
 pub fn excuse(story: &Story, property: Property) -> Option<&'static str> {
@@ -21,7 +20,73 @@ pub fn excuse(story: &Story, property: Property) -> Option<&'static str> {
     {
         return Some("a neighbour of higher priority asks for the whole quota");
     }
+    if is_about_limits && false_headers_are_confirmed(story) {
+        return Some("a neighbour's 429s seem to confirm false headers");
+    }
+    if property == Property::NoHarm && cap_is_not_named(story) {
+        return Some("a platform words its concurrency cap as a rate limit");
+    }
+    if property == Property::NoHarm && limit_falls_far_below_demand(story) {
+        return Some("a limit falls to a tenth or less for a minute");
+    }
+    if property == Property::Recovery && unshown_limit_is_established(story) {
+        return Some("a limit that no header shows has held for over 75 s");
+    }
+    if property == Property::Honesty && limit_rises_during_an_outage(story) {
+        return Some("a limit rises while the upstream gives no replies");
+    }
     None
+}
+
+/// Most calls must then fail either way. Directly, the small ones get through, and a bucket in debt
+/// sends callers to sleep until the fault is over. The queue serves calls in turn, whatever their size.
+fn limit_falls_far_below_demand(story: &Story) -> bool {
+    story.faults().any(|FaultPeriod { during, fault }| {
+        matches!(fault, Fault::LimitsScaled { percent: ..=10 })
+            && during.end - during.start >= MINUTE
+    })
+}
+
+/// Only a reply can show that a limit has risen.
+fn limit_rises_during_an_outage(story: &Story) -> bool {
+    story.upstreams.iter().flat_map(|upstream| upstream.faults.windows(2)).any(|pair| {
+        matches!(pair[0].fault, Fault::LimitsScaled { percent: ..100 })
+            && pair[1].fault.is_outage()
+            && pair[1].during.start < pair[0].during.end + Duration::from_secs(5)
+    })
+}
+
+/// A bare 429 beside headers that show an empty bucket is just what a real limit looks like.
+fn false_headers_are_confirmed(story: &Story) -> bool {
+    let shows_no_room = |period: &FaultPeriod| {
+        matches!(period.fault, Fault::ShowsEmptyBuckets | Fault::ShowsTinyLimits)
+    };
+    story.faults().any(shows_no_room)
+        && story.neighbour.is_some_and(|neighbour| neighbour.flaw == Some(Flaw::AlwaysThrottled))
+}
+
+/// An even rate leaves some slots idle, which callers who retry at random would have filled.
+fn cap_is_not_named(story: &Story) -> bool {
+    let without_headers = story.upstreams.iter().filter(|upstream| !upstream.shows_limits());
+    let mut faults = without_headers.flat_map(|upstream| &upstream.faults);
+    faults.any(|period| matches!(period.fault, Fault::ConcurrencyCap(_)))
+}
+
+/// Each test of such a limit costs a 429. To keep those rare under a real limit, one that has lasted is
+/// tested every 60 to 90 s, unless the gateway knows that the upstream allowed far more before.
+fn unshown_limit_is_established(story: &Story) -> bool {
+    story.upstreams.iter().any(|upstream| {
+        let is_unshown = |period: &&FaultPeriod| match period.fault {
+            Fault::ConcurrencyCap(_) => true,
+            Fault::LimitsScaled { percent } => {
+                percent < 100 && !upstream.shows_limits() && !upstream.is_quota_known
+            }
+            _ => false,
+        };
+        let lengths = upstream.faults.iter().filter(is_unshown);
+        lengths.map(|period| period.during.end - period.during.start).sum::<Duration>()
+            > Duration::from_secs(75)
+    })
 }
 
 /// A gateway that has never seen the true limits cannot tell false ones from them.
@@ -68,17 +133,20 @@ pub fn held_into_an_outage(story: &Story, run: &Run) -> u64 {
     held.count() as u64
 }
 
-/// When a limit rises, or a gateway that has lost its state learns the true level, the bucket is nearly
-/// empty. Low priority lets it fill to its headroom first. That quota is not lost, but it is not used
-/// in the first minute either.
-pub fn headroom_is_rebuilt(story: &Story) -> bool {
-    let has_low = story.batch_workers > 0
-        || story.workspaces.iter().any(|workspace| workspace.priority == Priority::Low);
-    let has_fallen =
-        |period: &FaultPeriod| matches!(period.fault, Fault::LimitsScaled { percent: ..100 });
-    let loses_state =
-        |planned: &PlannedMaintenance| planned.what == Maintenance::Restart { has_ledger: false };
-    has_low && (story.faults().any(has_fallen) || story.maintenance.iter().any(loses_state))
+/// Whether every upstream's buckets were running low at the end of `window`. Then no quota has been
+/// lost, and what was not used in the window is used just before or after it. That happens when low
+/// priority lets an empty bucket gain its headroom, and when output runs into debt in waves.
+pub fn no_quota_is_lost(story: &Story, run: &Run, window: &Range<Duration>) -> bool {
+    (0..story.upstreams.len()).all(|upstream| {
+        let in_window = run.journal.iter().rev().filter(|entry| window.contains(&entry.at));
+        let mut lows = in_window.filter_map(|entry| match entry.happened {
+            Happened::Admitted { provider, is_running_low, .. } if provider == upstream => {
+                Some(is_running_low)
+            }
+            _ => None,
+        });
+        lows.next() == Some(true)
+    })
 }
 
 /// No headroom can be kept under a limit that is neither shown nor configured.

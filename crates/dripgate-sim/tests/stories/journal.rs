@@ -65,3 +65,14 @@ pub fn is_failed_attempt(happened: Happened) -> bool {
 pub fn is_sent_to_first(happened: Happened) -> bool {
     matches!(happened, Happened::Sent { provider: 0 })
 }
+
+/// Prints what happened in each ten seconds.
+pub fn print(journal: &[JournalEntry]) {
+    println!("second  served  to first  failed attempts  refused");
+    for second in (0..=journal.last().map_or(0, |entry| entry.at.as_secs())).step_by(10) {
+        let [served, to_first, failed, refused] =
+            [is_admission, is_sent_to_first, is_failed_attempt, is_refusal]
+                .map(|kind| count(journal, second..second + 10, kind));
+        println!("{second:6}  {served:6}  {to_first:8}  {failed:15}  {refused:7}");
+    }
+}

@@ -4,7 +4,8 @@
 //! that breaks a property is shrunk and printed. Once the fault is mended, that story becomes a named
 //! test in `found`. `beliefs`, `neighbours` and `failover` hold single cases to exact values.
 //!
-//! `DRIPGATE_SEEDS=N` runs N stories, and `DRIPGATE_FIRST_SEED=N` starts at another seed.
+//! `DRIPGATE_SEEDS=N` runs N stories, and `DRIPGATE_FIRST_SEED=N` starts at another seed. A single
+//! story is printed with its course.
 
 mod beliefs;
 mod excuses;
@@ -28,7 +29,7 @@ use properties::{Judgement, Property};
 
 const USUAL_STORIES: u64 = 200;
 /// Shrinking runs a story many times, so only the first failures are shrunk.
-const MOST_SHRUNK: usize = 40;
+const MOST_SHRUNK: usize = 12;
 
 fn from_environment(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().expect("a whole number"))
@@ -59,6 +60,11 @@ fn judge_all(seeds: Range<u64>) -> Vec<(u64, [(Property, Judgement); 5])> {
 fn every_story_keeps_every_property() {
     let first = from_environment("DRIPGATE_FIRST_SEED").unwrap_or(0);
     let stories = from_environment("DRIPGATE_SEEDS").unwrap_or(USUAL_STORIES);
+    if stories == 1 {
+        let story = invent::story(first);
+        println!("{story}");
+        journal::print(&story.through_gateway());
+    }
     let mut tally = BTreeMap::<(Property, &str), u64>::new();
     let mut failures = 0;
     for (seed, judgements) in judge_all(first..first + stories) {

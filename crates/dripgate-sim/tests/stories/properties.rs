@@ -7,9 +7,7 @@ use std::time::Duration;
 use dripgate_core::{MINUTE, Meter, Priority, ScopeKind};
 use dripgate_sim::{Fault, FaultPeriod, GatewayRefusal, Happened, Strategy};
 
-use crate::excuses::{
-    LOW_PRIORITY_HEADROOM, excuse, first_limit_is_unknown, headroom_is_rebuilt, held_into_an_outage,
-};
+use crate::excuses::{excuse, first_limit_is_unknown, held_into_an_outage, no_quota_is_lost};
 use crate::journal::{failures, wait_at};
 use crate::story::{CAPACITY, Run, Story};
 
@@ -127,8 +125,8 @@ impl<'a> Runs<'a> {
         // A neighbour's huge prompts come in few pieces. By chance, they move quota between it and
         // the others, or into the next minute.
         let share = share_of(0..story.neighbour_index()).max(share_of(0..usize::MAX));
-        if (0.9 - LOW_PRIORITY_HEADROOM..0.9).contains(&share) && headroom_is_rebuilt(story) {
-            return Judgement::Excused("low priority first lets an empty bucket gain headroom");
+        if (0.5..0.9).contains(&share) && no_quota_is_lost(story, &self.paced, &window) {
+            return Judgement::Excused("the buckets stay low, so no quota is lost");
         }
         if share < 0.9 {
             return Judgement::Fails(format!("{:.0}% of the throughput", share * 100.0));

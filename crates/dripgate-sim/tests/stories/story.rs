@@ -8,7 +8,7 @@ use dripgate_core::{Limits, MINUTE, Meter, Priority, RateLimits};
 use dripgate_sim::traffic::at_random;
 use dripgate_sim::{
     Arrival, Call, Fault, FaultPeriod, Flaw, JournalEntry, PlannedMaintenance, ProviderSetup,
-    Setup, Strategy, Workers, WorkspaceSetup,
+    Setup, Strategy, Timing, Workers, WorkspaceSetup,
 };
 use dripgate_wire::platform::Platform;
 use rand::{RngExt, SeedableRng};
@@ -204,8 +204,10 @@ impl Story {
         let providers = self.upstreams.iter().map(|upstream| self.provider(upstream));
         let mut setup =
             crate::variation::varied(self.seed, providers.collect(), workspaces.collect());
+        // Workers would make fewer calls at a slower upstream, whatever the gateway believed.
+        let timing = Timing { coarse: true, ..setup.providers[0].timing.clone() };
         for provider in &mut setup.providers {
-            provider.timing.coarse = true;
+            provider.timing = timing.clone();
         }
         Setup {
             measured: Duration::ZERO..length,

@@ -86,8 +86,8 @@ impl Forwarding<'_> {
             Ok(response) if response.status().is_success() => {
                 on_success(request, &upstream, response).await
             }
-            Ok(response) => on_error(request, &upstream, response).await,
-            Err(failure) => on_failure(request, &upstream, &failure).await,
+            Ok(response) => on_error_status(request, &upstream, response).await,
+            Err(failure) => on_transport_failure(request, &upstream, &failure).await,
         }
     }
 }
@@ -109,13 +109,13 @@ async fn on_success(mut request: InFlight, upstream: &Upstream, response: Respon
             }
         }
         Beginning::Broken(cause) => {
-            return on_failure(request, upstream, &Failure::Broken(cause)).await;
+            return on_transport_failure(request, upstream, &Failure::Broken(cause)).await;
         }
     };
     Attempted::Answered(relay(request, head, body, &limits).await)
 }
 
-async fn on_error(request: InFlight, upstream: &Upstream, response: Response) -> Attempted {
+async fn on_error_status(request: InFlight, upstream: &Upstream, response: Response) -> Attempted {
     let (mut head, body) = response.into_parts();
     let body = match read_short_body(body).await {
         Ok(body) => body,
@@ -173,7 +173,11 @@ fn credential_refused(upstream: &Upstream, status: StatusCode) -> ApiError {
     ApiError { should_retry: Some(false), ..ApiError::new(StatusCode::BAD_GATEWAY, message) }
 }
 
-async fn on_failure(request: InFlight, upstream: &Upstream, failure: &Failure) -> Attempted {
+async fn on_transport_failure(
+    request: InFlight,
+    upstream: &Upstream,
+    failure: &Failure,
+) -> Attempted {
     let error = failure.error(upstream);
     if failure.may_have_done_work() {
         let mut settled = request.finish(Ending::NoReply);

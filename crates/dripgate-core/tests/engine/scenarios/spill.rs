@@ -88,3 +88,13 @@ fn a_call_leaves_its_cache_when_the_wait_is_long_and_pays_in_full() {
     assert_eq!(harness.sent_to(ticket), Some(other));
     assert_eq!(harness.engine.mirror(harness.now, other).input.unwrap().remaining, 60_000 - 21_000);
 }
+
+#[test]
+fn a_call_that_cannot_wait_leaves_an_upstream_at_its_concurrency_cap() {
+    let Fixture { mut harness, flow, first, second } = two_upstreams();
+    let ticket = harness.submit(flow, request(1, secs(0)));
+    assert_eq!(harness.sent_to(ticket), Some(first));
+    assert!(harness.fail(ticket, &throttled(Cause::Concurrency, None)));
+    assert_eq!(harness.sent_to(ticket), Some(second));
+    assert!(!harness.fail(ticket, &throttled(Cause::Concurrency, None)));
+}

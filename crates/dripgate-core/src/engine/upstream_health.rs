@@ -1,5 +1,5 @@
-//! An attempt has failed after the upstream may have begun work, or has met with silence. It is not
-//! tried again, but it counts against the upstream's health, so that later requests go elsewhere.
+//! What an attempt that is not tried again says of its upstream's health. Server errors, broken
+//! connections and silence count against it, so that later requests go elsewhere.
 
 use std::time::Duration;
 
@@ -7,7 +7,6 @@ use super::Engine;
 use super::attempt::Attempt;
 use crate::ids::Ticket;
 use crate::time::Time;
-use crate::upstream::ReplyStage;
 
 /// The head of a stream is overdue after this long. That leaves a hanging upstream within 10 s.
 const STREAM_HEAD_DUE: Duration = Duration::from_secs(8);
@@ -27,8 +26,7 @@ impl Engine {
             return;
         }
         attempt.is_counted_as_error = true;
-        let stage = if attempt.is_accepted { ReplyStage::Body } else { ReplyStage::Head };
-        self.flows.upstreams.pools[pool].on_error(now, attempt.evidence(), stage);
+        self.flows.upstreams.pools[pool].on_error(now, attempt.evidence(), attempt.stage());
     }
 
     /// The upstream has answered that the request is at fault. That is a reply all the same, so a
