@@ -9,9 +9,10 @@
 //! starts the next steady time. So a real cap costs about one 429 for each steady time, and a false or
 //! lifted one is gone a few seconds after it. A request that is served beyond the cap raises it at once.
 //!
-//! A 429 during the steady time means that the cap is too high. If our slots were full, it falls by one.
+//! A 429 during the steady time means that the cap is too high. If our slots were nearly full, it falls
+//! to what was in flight, and by one at least.
 //! If they were not, somebody else is using the same cap, such as another replica. The cap is then cut
-//! to about twice what we had in flight, and falls by a tenth, at most once a second. Replicas thus gain
+//! to about twice what we had in flight, and falls by a tenth. Replicas thus gain
 //! slots at the same pace and lose them in proportion to what they have, so their parts tend to be equal.
 //!
 //! Lower priorities leave a few slots spare while there is more urgent traffic.
@@ -36,6 +37,8 @@ const LONGEST_STEADY_TIME: Duration = Duration::from_secs(15);
 const ESTABLISHED_STEADY_TIME: Duration = Duration::from_secs(90);
 /// A step lasts long enough for a 429 to return.
 const STEP: Duration = Duration::from_secs(1);
+/// Each slot that we gain of a shared cap is taken from somebody else, who needs time to notice.
+const SHARED_STEP: Duration = Duration::from_secs(30);
 /// After this many steps the cap has risen by a thousand slots, and is no longer believed.
 const MOST_STEPS: u32 = 11;
 /// So many slots are kept for more urgent traffic while there is some, and one more if the cap is shared.
@@ -73,7 +76,7 @@ impl LearnedConcurrency {
     }
 
     pub fn next_rise(&self, now: Time) -> Time {
-        self.steady_until() + STEP * self.steps_at(now)
+        self.steady_until() + self.step() * self.steps_at(now)
     }
 
     pub fn basis(&self, now: Time) -> Basis {
@@ -103,7 +106,8 @@ impl LearnedConcurrency {
         // would use them up unnoticed, and urgent traffic would be the one to meet the 429.
         let spare = (SPARE_SLOTS + u32::from(self.is_shared)).min(cap / 3);
         let usable = slots.usable(now, demand, cap).min(cap - spare);
-        slots.taken >= cap.min(usable + self.steps_at(now))
+        let filled = if self.has_just_risen(now) { self.steps_at(now) } else { 0 };
+        slots.taken >= cap.min(usable + filled)
     }
 
     /// A request that was sent beside `others` has been refused.
@@ -116,15 +120,15 @@ impl LearnedConcurrency {
             return;
         }
         let steps = self.steps_at(sent_at);
-        let slots = if steps > 0 {
+        let slots = if self.has_just_risen(sent_at) {
             others.clamp(self.slots, self.after_steps(steps - 1))
-        } else if self.is_shared && now - self.belief.confirmed_at < STEP {
-            // Somebody else's one rise can cost us several 429s.
-            self.slots
-        } else if others + 1 >= self.slots {
-            self.slots - 1
         } else {
-            self.less_a_tenth(others)
+            let cap = self.after_steps(steps);
+            if others + (cap / 8).max(1) >= cap {
+                others.min(cap - 1)
+            } else {
+                self.less_a_tenth(cap, others)
+            }
         };
         self.slots = slots.max(1);
         self.belief.confirm(now);
@@ -140,8 +144,8 @@ impl LearnedConcurrency {
 
     /// The other party may hold the slots for a moment only, so the cap does not fall to `others` at
     /// once. A cap far above them is brought near first.
-    fn less_a_tenth(&mut self, others: u32) -> u32 {
-        let near = self.slots.min(others.saturating_mul(2).saturating_add(4));
+    fn less_a_tenth(&mut self, cap: u32, others: u32) -> u32 {
+        let near = cap.min(others.saturating_mul(2).saturating_add(4));
         let tenths = self.tenths_given_up + near;
         self.tenths_given_up = tenths % 10;
         self.is_shared = true;
@@ -151,6 +155,15 @@ impl LearnedConcurrency {
     fn is_established(&self) -> bool {
         let has_fallen = !self.is_shared && self.slots < self.most_served_before / 4;
         self.belief.is_established(has_fallen)
+    }
+
+    /// Whether a 429 for a request sent at `time` is the answer to a rise.
+    fn has_just_risen(&self, time: Time) -> bool {
+        self.steps_at(time) > 0 && time - (self.next_rise(time) - self.step()) < STEP
+    }
+
+    fn step(&self) -> Duration {
+        if self.is_shared && self.is_established() { SHARED_STEP } else { STEP }
     }
 
     fn steady_until(&self) -> Time {
@@ -167,7 +180,7 @@ impl LearnedConcurrency {
         if time < self.steady_until() {
             return 0;
         }
-        let whole_steps = (time - self.steady_until()).as_secs() / STEP.as_secs();
+        let whole_steps = (time - self.steady_until()).as_secs() / self.step().as_secs();
         whole_steps.min(u64::from(MOST_STEPS)) as u32 + 1
     }
 
