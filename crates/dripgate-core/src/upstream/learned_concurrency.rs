@@ -10,10 +10,10 @@
 //! lifted one is gone a few seconds after it. A request that is served beyond the cap raises it at once.
 //!
 //! A 429 during the steady time means that the cap is too high. If our slots were nearly full, it falls
-//! to what was in flight, and by one at least.
-//! If they were not, somebody else is using the same cap, such as another replica. The cap is then cut
-//! to about twice what we had in flight, and falls by a tenth. Replicas thus gain
-//! slots at the same pace and lose them in proportion to what they have, so their parts tend to be equal.
+//! to what was in flight, and by one at least. If they were not, somebody else is using the same cap,
+//! such as another replica. The cap is then cut to about twice what we had in flight, and falls by a
+//! tenth. Replicas thus gain slots at the same pace and lose them in proportion to what they have, so
+//! their parts tend to be equal.
 //!
 //! Lower priorities leave a few slots spare while there is more urgent traffic.
 //!
@@ -21,8 +21,8 @@
 //!
 //! **Constants.** The steady time is as long as the 429s have lasted, so recovery takes about as long
 //! as the trouble did. It is at most 15 s, which with the rise restores any concurrency within 30 s. Once
-//! the belief is established it is 90 s, which keeps 429s to a few in a thousand requests. The
-//! simulator's rows for a cap of 25 guard these figures.
+//! the belief is established it is 90 s, which keeps 429s to a few in a thousand requests, and a
+//! shared cap then rises only every 30 s. The simulator's rows for a cap of 25 guard these figures.
 
 use std::time::Duration;
 

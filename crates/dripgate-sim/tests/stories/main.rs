@@ -46,12 +46,12 @@ fn judge_all(seeds: Range<u64>) -> Vec<(u64, [(Property, Judgement); 5])> {
                     && seed < seeds.end
                 {
                     let judgements = properties::judge(&invent::story(seed));
-                    judged.lock().unwrap().push((seed, judgements));
+                    judged.lock().expect("no judge has panicked").push((seed, judgements));
                 }
             });
         }
     });
-    let mut judged = judged.into_inner().unwrap();
+    let mut judged = judged.into_inner().expect("no judge has panicked");
     judged.sort_by_key(|(seed, _)| *seed);
     judged
 }
