@@ -56,6 +56,7 @@ pub(crate) struct Demand {
     /// Other traffic has kept the request from its turn for too long.
     pub overdue: bool,
     pub uses_no_tokens: bool,
+    pub is_stream: bool,
     /// How long similar requests have stayed in flight.
     pub duration: Duration,
 }

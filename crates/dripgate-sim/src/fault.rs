@@ -22,6 +22,8 @@ pub enum Fault {
     Unavailable,
     /// Every request gets a 401.
     CredentialRefused,
+    /// Every request gets a 403 that does not blame the credential.
+    Forbidden,
     /// Every request gets the error for a credit balance that is too low.
     OutOfMoney,
     /// Connections are refused at once.
@@ -57,6 +59,7 @@ impl Fault {
             | Fault::ServerError
             | Fault::Unavailable
             | Fault::CredentialRefused
+            | Fault::Forbidden
             | Fault::OutOfMoney
             | Fault::RefusesConnections
             | Fault::DropsConnections
@@ -82,6 +85,10 @@ pub enum Flaw {
     CausesServerError,
     /// It gets a 429 that names no limit, as a request with a throttled beta feature does.
     AlwaysThrottled,
+    /// It gets a 429 that blames the input limit, with headers that show room.
+    ThrottledForInput,
+    /// Its attempts take turns: two get a 429 that blames the request limit, and the third a 400.
+    ThrottledOrInvalid,
     /// Its caller hangs up after this long, and does not try again.
     Abandoned { after: Duration },
 }

@@ -10,7 +10,7 @@ use dripgate_core::{
 use dripgate_wire::cache::PromptCache;
 
 use crate::client::Advice;
-use crate::fault::{Fault, FaultPeriod, Flaw};
+use crate::fault::{Fault, FaultPeriod};
 use crate::grid::Grid;
 use crate::headers::HeaderWriter;
 use crate::rejection::{Rejection, RejectionCodec, SeenByGateway};
@@ -62,6 +62,7 @@ pub(crate) struct EmulatedProvider {
     cache: PromptCache,
     headers: HeaderWriter,
     rejections: RejectionCodec,
+    flawed_attempts: u64,
 }
 
 impl EmulatedProvider {
@@ -82,6 +83,7 @@ impl EmulatedProvider {
             cache: PromptCache::new(CACHE_ENTRIES),
             headers: HeaderWriter::new(setup.hides_workspace_limits),
             rejections: RejectionCodec::new(setup.platform),
+            flawed_attempts: 0,
         }
     }
 
@@ -154,8 +156,10 @@ impl EmulatedProvider {
         if let Some(rejection) = by_fault {
             return Err(rejection);
         }
-        if let Some(rejection) = call.flaw.and_then(Rejection::of_flaw) {
-            if call.flaw != Some(Flaw::AlwaysThrottled) {
+        let by_flaw = call.flaw.and_then(|flaw| Rejection::of_flaw(flaw, self.flawed_attempts));
+        if let Some(rejection) = by_flaw {
+            self.flawed_attempts += 1;
+            if !rejection.is_throttle() {
                 // We assume that a request which fails by its own fault costs one request.
                 let empty = self.submit(now, metering, AdmissionRequest::default())?;
                 self.finish(now, &empty);

@@ -66,6 +66,7 @@ impl Rejection {
             Fault::ServerError => error(StatusCode::INTERNAL_SERVER_ERROR, "Internal server error"),
             Fault::Unavailable => error(StatusCode::SERVICE_UNAVAILABLE, "Service unavailable"),
             Fault::CredentialRefused => error(StatusCode::UNAUTHORIZED, "invalid x-api-key"),
+            Fault::Forbidden => error(StatusCode::FORBIDDEN, "Request not allowed"),
             Fault::OutOfMoney => error(StatusCode::BAD_REQUEST, "Your credit balance is too low."),
             Fault::RefusesConnections => Rejection::Unreachable { after: Duration::ZERO },
             Fault::DropsConnections => Rejection::Unreachable { after: CONNECT_TIMEOUT },
@@ -75,14 +76,27 @@ impl Rejection {
         })
     }
 
-    pub fn of_flaw(flaw: Flaw) -> Option<Rejection> {
-        let message = "messages: the request is malformed";
+    /// How a provider answers a call with a flaw. `earlier` such attempts have reached it before.
+    pub fn of_flaw(flaw: Flaw, earlier: u64) -> Option<Rejection> {
+        let throttled =
+            |message| Some(Rejection::Error { status: StatusCode::TOO_MANY_REQUESTS, message });
         match flaw {
-            Flaw::Invalid => Some(Rejection::Error { status: StatusCode::BAD_REQUEST, message }),
+            Flaw::ThrottledForInput => throttled("Too many input tokens per minute."),
+            Flaw::ThrottledOrInvalid if earlier % 3 < 2 => {
+                throttled("Too many requests per minute.")
+            }
+            Flaw::Invalid | Flaw::ThrottledOrInvalid => Some(Rejection::Error {
+                status: StatusCode::BAD_REQUEST,
+                message: "messages: the request is malformed",
+            }),
             Flaw::CausesServerError => Rejection::of_fault(Fault::ServerError, Duration::ZERO),
             Flaw::AlwaysThrottled => Rejection::of_fault(Fault::Bare429, Duration::ZERO),
             Flaw::Abandoned { .. } => None,
         }
+    }
+
+    pub fn is_throttle(&self) -> bool {
+        matches!(self, Rejection::Error { status: StatusCode::TOO_MANY_REQUESTS, .. })
     }
 
     /// How long the provider takes to reject the attempt.

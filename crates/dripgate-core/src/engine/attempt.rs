@@ -22,6 +22,8 @@ pub(super) struct Attempt {
     pub is_retry: bool,
     /// The upstream has sent the head of a successful reply.
     pub is_accepted: bool,
+    /// When the reply last generated output, or else when the attempt was sent.
+    pub last_progress_at: Time,
     /// When the upstream's silence will count as a failure.
     pub answer_due: Option<Time>,
     /// The attempt has been counted against the upstream's health, which happens at most once.
@@ -53,6 +55,7 @@ impl Attempt {
             estimated_input: request.load(request.tokens)[Meter::Input],
             is_retry: false,
             is_accepted: false,
+            last_progress_at: now,
             answer_due: None,
             is_counted_as_error: false,
             reservation: request.reservation,
@@ -83,6 +86,7 @@ impl Attempt {
         if tokens <= 0 || self.demand.uses_no_tokens {
             return;
         }
+        self.last_progress_at = now;
         self.scopes.add_output(&mut flows.scopes, &flows.table[self.flow].chain, now, tokens);
         if let Some(charge) = &mut self.upstream {
             charge.add_output(&mut flows.upstreams, now, tokens);

@@ -130,6 +130,7 @@ impl RequestState {
             can_wait: self.can_wait(),
             overdue: self.overdue_at.is_some_and(|at| at <= now),
             uses_no_tokens: request.uses_no_tokens,
+            is_stream: request.is_stream,
             duration: profile.duration(),
         };
         demand.under(request.reservation)

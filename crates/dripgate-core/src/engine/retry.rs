@@ -178,7 +178,8 @@ impl Engine {
             // Some platforms refuse a prompt that can never fit in the same words as any other.
             return Prospect::Hopeless;
         }
-        match pool.on_throttled(now, account, attempt.evidence(), &attempt.demand, throttle) {
+        let evidence = attempt.evidence();
+        match pool.on_throttled(now, account, evidence, &attempt.demand, throttle, snapshot) {
             ThrottleReach::Shared => Prospect::Limited,
             ThrottleReach::Unknown => Prospect::Unexplained,
         }

@@ -7,9 +7,10 @@ use super::Engine;
 use super::attempt::Attempt;
 use crate::ids::Ticket;
 use crate::time::Time;
+use crate::upstream::STREAM_HEAD_DUE;
 
-/// The head of a stream is overdue after this long. That leaves a hanging upstream within 10 s.
-const STREAM_HEAD_DUE: Duration = Duration::from_secs(8);
+/// A caller who leaves a reply that has generated nothing for this long has probably met a stall.
+const STALL: Duration = Duration::from_secs(8);
 /// An unstreamed reply is overdue when it has also taken this many times as long as similar ones.
 const USUAL_DURATIONS: u32 = 4;
 /// A caller who leaves sooner than this has not waited for the upstream at all.
@@ -43,7 +44,16 @@ impl Engine {
     /// settled.
     pub fn caller_left(&mut self, now: Time, ticket: Ticket) {
         let attempt = self.requests.get(ticket).and_then(|state| state.attempt.as_ref());
-        if attempt.is_some_and(|attempt| now - attempt.sent_at >= LEAST_PATIENCE) {
+        let Some(attempt) = attempt else { return };
+        if !attempt.is_accepted
+            && let Some(pool) = attempt.upstream_pool()
+        {
+            let (_, account) = self.flows.upstreams.pool_and_account(pool);
+            account.on_abandoned(now, attempt.sent_at);
+        }
+        if attempt.is_accepted && now - attempt.last_progress_at >= STALL {
+            self.upstream_erred(now, ticket);
+        } else if now - attempt.sent_at >= LEAST_PATIENCE {
             self.count_silence(now, ticket);
         }
     }

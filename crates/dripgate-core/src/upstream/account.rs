@@ -69,7 +69,7 @@ impl Account {
     pub fn on_sent(&mut self, now: Time, demand: &Demand) {
         self.slots.take(now, demand.priority);
         if let Some(outage) = &mut self.outage {
-            outage.on_sent(now);
+            outage.on_sent(now, demand);
         }
     }
 
@@ -98,6 +98,13 @@ impl Account {
     /// An attempt has failed in a way that concerns every pool of the account.
     pub fn on_failure(&mut self, now: Time, sent_at: Time) {
         Outage::record(&mut self.outage, now, sent_at);
+    }
+
+    /// The caller of the attempt that was sent at `sent_at` has left before any answer.
+    pub fn on_abandoned(&mut self, now: Time, sent_at: Time) {
+        if let Some(outage) = &mut self.outage {
+            outage.on_abandoned(now, sent_at);
+        }
     }
 
     pub fn earn_retry(&mut self, now: Time) {

@@ -26,8 +26,8 @@
 //!    probe at least every [`PROBE_INTERVAL`]. Unless the upstream has refused within that time, a
 //!    request whose `max_wait` is over is sent. [`Belief::basis`] carries that to the engine.
 //!
-//! A rate that has been measured, and a limit that a 429 has stated, count as confirmed until their next
-//! test. A concurrency cap is probed only as it rises, and by requests whose `max_wait` is over.
+//! A rate that has been measured, and a limit that two 429s have stated, count as confirmed until their
+//! next test. A concurrency cap is probed only as it rises, and by requests whose `max_wait` is over.
 
 use std::time::Duration;
 

@@ -39,7 +39,7 @@ impl UpstreamCharge {
         let debited = pool.reservation.while_running(prompt, demand.max_tokens);
         let charge = UpstreamCharge {
             pool: id,
-            sent: pool.on_sent(now, account, demand.workspace, debited),
+            sent: pool.on_sent(now, account, demand, debited),
             others_in_flight: account.slots.taken,
             reservation: pool.reservation,
             workspace: demand.workspace,

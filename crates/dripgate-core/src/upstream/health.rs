@@ -11,12 +11,13 @@
 //! never avoided; `choice` sees to that.
 //!
 //! **Invariant.** An outage ends as soon as a probe is served, or has outlasted the time in which the
-//! earlier attempts failed.
+//! earlier attempts failed. A streamed probe must also outlast the time in which its head is due.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::belief::{Affected, Belief, Evidence, FailureRun, PROBE_INTERVAL};
+use crate::demand::Demand;
 use crate::ids::ScopeId;
 use crate::time::Time;
 
@@ -26,6 +27,9 @@ const FAILURES_TO_MOVE_EVERYONE: u32 = 4;
 const MOST_DOUBLINGS: u32 = 4;
 /// A probe is taken to be well when it has run for twice as long as the last failure took, and this.
 const PROBE_MARGIN: Duration = Duration::from_secs(2);
+
+/// A stream is overdue after this long without its head. That leaves a hanging upstream within 10 s.
+pub(crate) const STREAM_HEAD_DUE: Duration = Duration::from_secs(8);
 
 /// How far a reply had come when it failed or succeeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,9 +46,15 @@ pub(crate) struct Outage {
     pub rounds: u32,
     /// How long the last failure took to show.
     time_to_fail: Duration,
-    /// When the first attempt since the last failure was sent.
-    probed_at: Option<Time>,
+    /// The first attempt since the last failure.
+    probe: Option<Probe>,
     last_tried: Time,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Probe {
+    sent_at: Time,
+    is_stream: bool,
 }
 
 impl Outage {
@@ -55,14 +65,14 @@ impl Outage {
             belief: Belief::new(now),
             rounds: 1,
             time_to_fail: Duration::ZERO,
-            probed_at: None,
+            probe: None,
             last_tried: now,
         });
         if outage.belief.is_tested_by(sent_at) {
             outage.rounds = outage.rounds.saturating_add(1);
             outage.belief.confirm(now);
             outage.last_tried = now;
-            outage.probed_at = None;
+            outage.probe = None;
         }
         outage.time_to_fail = now - sent_at;
     }
@@ -72,9 +82,16 @@ impl Outage {
         slot.take_if(|outage| sent_at >= outage.belief.formed_at);
     }
 
-    pub fn on_sent(&mut self, now: Time) {
-        self.probed_at.get_or_insert(now);
+    pub fn on_sent(&mut self, now: Time, demand: &Demand) {
+        self.probe.get_or_insert(Probe { sent_at: now, is_stream: demand.is_stream });
         self.last_tried = now;
+    }
+
+    /// The caller of an attempt has left before any answer. If that was the probe, another is due.
+    pub fn on_abandoned(&mut self, now: Time, sent_at: Time) {
+        if self.is_believed(now) && self.probe.take_if(|probe| probe.sent_at == sent_at).is_some() {
+            self.last_tried = self.belief.confirmed_at;
+        }
     }
 
     pub fn is_believed(&self, now: Time) -> bool {
@@ -88,8 +105,10 @@ impl Outage {
     }
 
     fn lapses_at(&self) -> Time {
-        let patience = self.time_to_fail.saturating_mul(2).saturating_add(PROBE_MARGIN);
-        self.probed_at.map_or(Time::NEVER, |probed_at| probed_at + patience)
+        let Some(probe) = self.probe else { return Time::NEVER };
+        // A stream that is well shows it with its head, so its silence is no sign of health.
+        let least = if probe.is_stream { STREAM_HEAD_DUE } else { Duration::ZERO };
+        probe.sent_at + self.time_to_fail.saturating_mul(2).max(least) + PROBE_MARGIN
     }
 }
 
@@ -109,12 +128,12 @@ impl Errors {
         *self.run.insert(FailureRun::extend(self.run, now, evidence))
     }
 
-    fn on_sent(&mut self, now: Time) {
+    fn on_sent(&mut self, now: Time, demand: &Demand) {
         if let Some(run) = &mut self.run {
             run.on_sent();
         }
         if let Some(outage) = &mut self.outage {
-            outage.on_sent(now);
+            outage.on_sent(now, demand);
         }
     }
 
@@ -175,12 +194,13 @@ impl Health {
         self.last_witness = None;
     }
 
-    pub fn on_sent(&mut self, now: Time, workspace: ScopeId) {
+    pub fn on_sent(&mut self, now: Time, demand: &Demand) {
+        let workspace = demand.workspace;
         if self.last_witness != Some(workspace) || !self.has_shared_outage(now) {
-            self.of_everyone.on_sent(now);
+            self.of_everyone.on_sent(now, demand);
         }
         if let Some(own) = self.by_workspace.get_mut(&workspace) {
-            own.on_sent(now);
+            own.on_sent(now, demand);
         }
     }
 

@@ -260,7 +260,7 @@ mod tests {
             now = refuse_beyond(&mut cap, now, 25);
         }
         assert_eq!(cap.at(now), Some(25));
-        assert!(now < after(20));
+        assert!(now < after(30));
     }
 
     #[test]

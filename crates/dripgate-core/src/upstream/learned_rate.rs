@@ -104,6 +104,11 @@ impl LearnedRate {
         rate
     }
 
+    /// Counts a request that has been sent as accepted.
+    pub fn count(&mut self) {
+        self.accepted = self.accepted.saturating_add(1);
+    }
+
     /// Takes a refused request out of the count of accepted ones.
     pub fn uncount(&mut self, sent_at: Time) {
         if self.belief.is_tested_by(sent_at) {
@@ -128,7 +133,7 @@ impl LearnedRate {
             // One large request can be refused after a pause. Two mean that the rate no longer holds.
             if self.refused_probes > 1 {
                 self.spacing = None;
-                self.belief.formed_at = self.belief.confirmed_at;
+                self.forget_age();
             }
         }
         self.belief.confirm(now);
@@ -143,16 +148,21 @@ impl LearnedRate {
         self.pause(now, refusal, steady_time.min(since_last * 4));
     }
 
-    pub fn on_sent(&mut self, now: Time) {
-        self.accepted = self.accepted.saturating_add(1);
+    /// A request that is held to the pace has been sent.
+    pub fn take_turn(&mut self, now: Time) {
         self.spacing = self.spacing.map(|spacing| spacing - spacing / CREEP);
         let spacing = self.spacing.unwrap_or(FIRST_SPACING) / (1 << self.doublings(now));
         // A request that came late does not lose its turn, but a pause is not added to either.
         self.next_send = (self.next_send.max(now - spacing) + spacing).min(now + PROBE_INTERVAL);
     }
 
-    pub fn is_measured(&self) -> bool {
-        self.spacing.is_some()
+    /// Makes the belief count as new, so that it is soon tested.
+    pub fn forget_age(&mut self) {
+        self.belief.formed_at = self.belief.confirmed_at;
+    }
+
+    pub fn is_tested_by(&self, sent_at: Time) -> bool {
+        self.belief.is_tested_by(sent_at)
     }
 
     pub fn is_forgotten(&self, now: Time) -> bool {
@@ -244,7 +254,8 @@ mod tests {
                 if self.rate.check(self.now, true).is_some() {
                     continue;
                 }
-                self.rate.on_sent(self.now);
+                self.rate.count();
+                self.rate.take_turn(self.now);
                 if accepts(self.now) {
                     counts.served += 1;
                 } else {

@@ -3,13 +3,11 @@
 //! There is one bucket for each family of headers, and up to two hidden workspace limits. This file
 //! decides which buckets exist and hands each its readings. `mirrored_bucket` keeps their levels.
 
-use std::time::Duration;
-
-use super::Account;
 use super::hidden_workspace_limit::HiddenWorkspaceLimit;
 use super::mirrored_bucket::{LimitSource, MirroredBucket, Reading};
 use super::send_log::{SendLog, SendPoint};
 use super::stated_limit::StatedLimit;
+use super::{Account, Throttle};
 use crate::bucket::Bucket;
 use crate::meter::{Load, Meter, PerMeter, signed};
 use crate::snapshot::{Level, Snapshot};
@@ -231,17 +229,22 @@ impl Mirror {
         }
     }
 
-    /// Learns from a 429 on `meter` for a request of this `cost`, whose message may have `stated` the
-    /// limit. Returns false if no bucket can account for it.
+    /// Learns from a 429 on `meter` for a request of this `cost`. Returns false if no bucket can
+    /// account for it.
     pub fn on_refused(
         &mut self,
         now: Time,
+        sent_at: Time,
         meter: Meter,
-        stated: Option<u64>,
         cost: i64,
-        wait: Duration,
+        throttle: &Throttle,
     ) -> bool {
+        let stated = throttle.stated;
+        let wait = throttle.retry_after.unwrap_or_default();
         let Some(mirrored) = self.named_by_refusal(now, meter, stated) else { return false };
+        if let LimitSource::Stated(limit) = &mut mirrored.source {
+            limit.on_refused(now, sent_at);
+        }
         if stated.is_none() && wait.is_zero() && !mirrored.has_been_read() {
             // Some platforms refuse in the same words whatever the cause. If that emptied the copy,
             // no headers would ever fill it again.
@@ -276,12 +279,8 @@ impl Mirror {
         let known = self.families[meter].as_ref().map(|known| known.bucket.per_minute());
         let Some(limit) = stated.filter(|&limit| Some(limit) != known) else {
             let known = self.families[meter].as_mut()?;
-            match &mut known.source {
-                LimitSource::Stated(limit) => limit.confirm(now),
-                LimitSource::Saved if stated.is_some() => {
-                    known.source = LimitSource::Stated(StatedLimit::new(now, false));
-                }
-                _ => {}
+            if known.source == LimitSource::Saved && stated.is_some() {
+                known.source = LimitSource::Stated(StatedLimit::new(now, false));
             }
             return Some(known);
         };

@@ -78,6 +78,13 @@ pub(super) enum LimitSource {
     Saved,
 }
 
+/// The headers show a lower limit than they did before.
+#[derive(Clone, Copy, Debug)]
+struct LimitFall {
+    at: Time,
+    limit_before: u64,
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct MirroredBucket {
     pub meter: Meter,
@@ -91,8 +98,7 @@ pub(super) struct MirroredBucket {
     fell_at: Time,
     level_doubted_until: Time,
     limit_doubted_until: Time,
-    /// When the limit last fell.
-    limit_fell_at: Option<Time>,
+    limit_fall: Option<LimitFall>,
     last_refused_at: Option<Time>,
 }
 
@@ -108,7 +114,7 @@ impl MirroredBucket {
             fell_at: Time::EPOCH,
             level_doubted_until: Time::EPOCH,
             limit_doubted_until: Time::EPOCH,
-            limit_fell_at: None,
+            limit_fall: None,
             last_refused_at: None,
         }
     }
@@ -123,22 +129,31 @@ impl MirroredBucket {
         mirrored.observe(now, reading);
         // What was sent before the limit was known may be far over it, and about to be rejected.
         mirrored.doubt_if_large(now, -mirrored.bucket.level(now));
+        if level.remaining == 0 {
+            // No earlier reading bears out that the bucket is empty.
+            mirrored.doubt_if_large(now, mirrored.bucket.capacity());
+        }
         mirrored
     }
 
-    /// This bucket in the place of `old`, which had another limit.
+    /// This bucket in the place of `old`, which had another limit. A limit that has fallen stays in
+    /// doubt through further changes, until it is back at what it was.
     pub fn replacing(mut self, now: Time, old: Option<&MirroredBucket>) -> MirroredBucket {
-        let has_fallen = old.is_some_and(|old| self.bucket.per_minute() < old.bucket.per_minute());
-        if has_fallen {
+        let Some(old) = old else { return self };
+        let limit_before = match old.limit_fall {
+            Some(fall) if old.has_fallen(now) => fall.limit_before,
+            _ => old.bucket.per_minute(),
+        };
+        if self.bucket.per_minute() < limit_before {
             self.limit_doubted_until = now + FALL_ESTABLISHED_AFTER;
-            self.limit_fell_at = Some(now);
+            self.limit_fall = Some(LimitFall { at: now, limit_before });
         }
         self
     }
 
     /// Whether the limit has lately fallen, and so may soon rise again.
     pub fn has_fallen(&self, now: Time) -> bool {
-        self.limit_fell_at.is_some_and(|at| now - at < FALL_ESTABLISHED_AFTER)
+        self.limit_fall.is_some_and(|fall| now - fall.at < FALL_ESTABLISHED_AFTER)
     }
 
     fn has_doubtful_limit(&self, now: Time) -> bool {
@@ -193,7 +208,7 @@ impl MirroredBucket {
         match self.source {
             LimitSource::Configured if !is_doubted => Basis::Configured,
             LimitSource::Published | LimitSource::Headers if !is_doubted => Basis::Shown,
-            LimitSource::Stated(_) => Basis::ConfirmedGuess,
+            LimitSource::Stated(limit) => limit.basis(now),
             _ if self.was_just_refused(now) => Basis::ConfirmedGuess,
             _ => Basis::UnconfirmedGuess,
         }

@@ -1,8 +1,8 @@
 //! What is believed of the upstreams, all of it learned from their replies.
 //!
 //! An [`Account`] is one credential at one upstream. It has an [`UpstreamPool`] for each group of
-//! models that share a quota there. Start with `belief`, which lists the beliefs about limits and health, and the rules that
-//! all of them follow.
+//! models that share a quota there. Start with `belief`, which lists the beliefs about limits and
+//! health, and the rules that all of them follow.
 
 mod account;
 mod belief;
@@ -30,7 +30,7 @@ pub(crate) use self::belief::{Evidence, PROBE_INTERVAL};
 pub(crate) use self::charge::UpstreamCharge;
 pub(crate) use self::choice::{Candidates, Choice};
 pub use self::failure::{AttemptFailure, Throttle};
-pub(crate) use self::health::ReplyStage;
+pub(crate) use self::health::{ReplyStage, STREAM_HEAD_DUE};
 pub use self::mirror::ReadAt;
 pub(crate) use self::pool::{ThrottleReach, UpstreamPool};
 use crate::ids::{AccountId, UpstreamPoolId};

@@ -203,15 +203,15 @@ impl UpstreamPool {
         &mut self,
         now: Time,
         account: &Account,
-        workspace: ScopeId,
+        demand: &Demand,
         load: Load,
     ) -> SendPoint {
         self.last_sent_at = Some(now);
         self.input_ramp.add(account.their_time(now), load[Meter::Input]);
         self.input_ramp.on_sent(account.their_time(now));
         self.output_ramp.on_sent(account.their_time(now));
-        self.unshown_limit.on_sent(now, workspace, load);
-        self.health.on_sent(now, workspace);
+        self.unshown_limit.on_sent(now, demand.workspace, load);
+        self.health.on_sent(now, demand);
         self.cache_prediction.on_sent(now);
         if let Some(cold_start) = &mut self.cold_start {
             cold_start.on_sent(now);
@@ -294,6 +294,7 @@ impl UpstreamPool {
         evidence: Evidence,
         demand: &Demand,
         throttle: &Throttle,
+        snapshot: &Snapshot,
     ) -> ThrottleReach {
         let meter = if throttle.limit == Some(self.reservation.limit()) {
             Some(Meter::Input)
@@ -312,15 +313,22 @@ impl UpstreamPool {
         }
         // If most attempts meet a 429, another upstream is the better choice.
         self.health.on_error(now, evidence, ReplyStage::Head);
-        let wait = throttle.retry_after.unwrap_or_default();
+        let mut named = throttle.limit;
         if let Some(meter) = meter
-            && wait <= LONGEST_BUCKET_WAIT
+            && throttle.retry_after.unwrap_or_default() <= LONGEST_BUCKET_WAIT
         {
             // The prompt may be twice its estimate. A large one that is refused must not make the
             // mirror emptier than the bucket is, or small requests would wait for nothing.
             let cost = demand.under(self.reservation).cost(meter);
             let cost = if meter == Meter::Input { cost.saturating_mul(2) } else { cost };
-            if self.mirror.on_refused(now, meter, throttle.stated, cost, wait) {
+            let shown_limit = snapshot.families()[meter].map(|level| level.limit);
+            let is_about_shown_limit = throttle.stated.is_none() || throttle.stated == shown_limit;
+            // A real bucket says how long to wait, so it takes more room to contradict such a 429.
+            let parts = if throttle.retry_after.is_some() { 4 } else { 32 };
+            if is_about_shown_limit && snapshot.shows_room(meter, cost, parts) {
+                // The reply's own headers contradict its words, so it has given no reason.
+                named = None;
+            } else if self.mirror.on_refused(now, evidence.sent_at, meter, cost, throttle) {
                 return ThrottleReach::Shared;
             }
         }
@@ -333,7 +341,7 @@ impl UpstreamPool {
             caution: if shows_limits { Caution::SHOWS_LIMITS } else { Caution::SHOWS_NO_LIMITS },
             is_below_known_limit: self.mirror.limits().present().next().is_some(),
         };
-        self.unshown_limit.on_refusal(now, evidence, &refusal, throttle.limit, demand.load)
+        self.unshown_limit.on_refusal(now, evidence, &refusal, named, demand.load)
     }
 
     fn check_mirror(&self, now: Time, advised_max_tokens: Option<u64>, blockers: &mut Blockers) {

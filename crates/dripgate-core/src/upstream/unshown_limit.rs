@@ -1,9 +1,12 @@
 //! Whom the 429s concern that no mirrored bucket explains.
 //!
-//! A 429 that names a rate limit is taken to concern the whole pool. One that names none may be about
-//! that request alone: a beta feature, or a schema that must be compiled. It therefore slows nobody
-//! until most attempts are failing. If all of those come from one workspace, only that workspace is
-//! paced, and only until another is served.
+//! A 429 that names a rate limit may concern the whole pool, so the rate is measured over all of it.
+//! That rate holds only the workspace that was refused, until a second one is. It narrows again when
+//! one workspace alone is refused at several tests in a row.
+//!
+//! A 429 that names no limit may be about that request alone: a beta feature, or a schema that must be
+//! compiled. It therefore slows nobody until most attempts are failing. If all of those come from one
+//! workspace, only that workspace is paced, and only until another is served.
 //!
 //! Some platforms word every 429 as a rate limit. So a workspace that is refused again and again while
 //! others are served in between is *singled out*: its 429s no longer count as evidence about the pool,
@@ -41,9 +44,14 @@ pub(super) struct UnshownLimit {
 
 #[derive(Debug)]
 struct Paced {
+    /// Whom the limit may concern. The rate is measured over their requests.
     affected: Affected,
-    /// Whose 429s the pace was learned from.
+    /// Whose 429s the pace was learned from. Only they are held to it.
     learned_from: Affected,
+    /// The workspace that was refused last.
+    last_refused: ScopeId,
+    /// The tests of the rate in a row at which only that workspace has been refused.
+    rounds_alone: u32,
     since: Time,
     /// The input of the request that was last refused, if the limit counts input.
     refused_input: Option<i64>,
@@ -62,16 +70,29 @@ struct Unserved {
 }
 
 impl Paced {
-    fn applies_to(&self, workspace: ScopeId, load: Load) -> bool {
-        let is_far_smaller =
-            self.refused_input.is_some_and(|refused| load[Meter::Input] < refused / FAR_SMALLER);
-        self.now_affected().includes(workspace) && !is_far_smaller
+    fn holds(&self, workspace: ScopeId, load: Load) -> bool {
+        self.counts(workspace, load) && self.learned_from.includes(workspace)
     }
 
-    /// Until a rate has been measured, nothing shows that the limit is more than the trouble of those
-    /// who were refused.
-    fn now_affected(&self) -> Affected {
-        if self.rate.is_measured() { self.affected } else { self.learned_from }
+    /// Those who are not yet held count too, so that the rate is right for them once they are.
+    fn counts(&self, workspace: ScopeId, load: Load) -> bool {
+        let is_far_smaller =
+            self.refused_input.is_some_and(|refused| load[Meter::Input] < refused / FAR_SMALLER);
+        self.affected.includes(workspace) && !is_far_smaller
+    }
+
+    /// Narrows the pace to `workspace` if lately it alone is refused. It could otherwise take every
+    /// probe, and so keep up the belief that holds the others.
+    fn count_refusal(&mut self, workspace: ScopeId, sent_at: Time) {
+        if self.last_refused != workspace {
+            self.last_refused = workspace;
+            self.rounds_alone = 0;
+        } else if self.rate.is_tested_by(sent_at) {
+            self.rounds_alone = self.rounds_alone.saturating_add(1);
+        }
+        if self.rounds_alone >= ROUNDS_TO_SINGLE_OUT {
+            self.learned_from = Affected::Workspace(workspace);
+        }
     }
 }
 
@@ -90,7 +111,7 @@ impl UnshownLimit {
         self.count_refusal(now, evidence);
         self.paced.take_if(|paced| paced.rate.is_forgotten(now));
         if let Some(paced) = &mut self.paced
-            && paced.applies_to(workspace, load)
+            && paced.counts(workspace, load)
             && !was_singled_out
         {
             paced.rate.uncount(refusal.sent_at);
@@ -102,7 +123,7 @@ impl UnshownLimit {
             return ThrottleReach::Unknown;
         }
         if !matches!(named, None | Some(Limit::Other)) {
-            self.pace(now, Affected::Everyone, Affected::Workspace(workspace), refusal);
+            self.pace(now, workspace, Affected::Everyone, Affected::Workspace(workspace), refusal);
             if let Some(paced) = &mut self.paced {
                 let counts_input = matches!(named, Some(Limit::Itpm | Limit::Tpm));
                 paced.refused_input = counts_input.then_some(load[Meter::Input]);
@@ -111,7 +132,7 @@ impl UnshownLimit {
         }
         let run = *self.run.insert(FailureRun::extend(self.run, now, evidence));
         if run.is_conclusive(REFUSALS_TO_PACE) {
-            self.pace(now, run.affected, run.affected, refusal);
+            self.pace(now, workspace, run.affected, run.affected, refusal);
         }
         ThrottleReach::Unknown
     }
@@ -128,9 +149,12 @@ impl UnshownLimit {
         }
         self.paced.take_if(|paced| paced.rate.is_forgotten(now));
         if let Some(paced) = &mut self.paced
-            && paced.applies_to(workspace, load)
+            && paced.counts(workspace, load)
         {
-            paced.rate.on_sent(now);
+            paced.rate.count();
+            if paced.holds(workspace, load) {
+                paced.rate.take_turn(now);
+            }
         }
     }
 
@@ -159,11 +183,11 @@ impl UnshownLimit {
 
     pub fn check(&self, now: Time, demand: &Demand) -> Option<Blocker> {
         let paced = self.paced.as_ref()?;
-        if !paced.applies_to(demand.workspace, demand.load) {
+        if !paced.holds(demand.workspace, demand.load) {
             return None;
         }
         let (mut obstacle, next_send) = paced.rate.check(now, demand.priority != Priority::High)?;
-        let is_of_one_workspace = paced.now_affected() != Affected::Everyone;
+        let is_of_one_workspace = paced.learned_from != Affected::Everyone;
         if paced.affected != Affected::Everyone {
             // The failing requests of one workspace may have something in common that this one lacks.
             obstacle.basis = Basis::UnconfirmedGuess;
@@ -199,12 +223,25 @@ impl UnshownLimit {
     }
 
     /// Paces those who are `affected`, because of the 429s of `source`.
-    fn pace(&mut self, now: Time, affected: Affected, source: Affected, refusal: &UnshownThrottle) {
+    fn pace(
+        &mut self,
+        now: Time,
+        refused: ScopeId,
+        affected: Affected,
+        source: Affected,
+        refusal: &UnshownThrottle,
+    ) {
         match &mut self.paced {
             // A run within one workspace is no reason to go on pacing the others.
             Some(paced) if affected == Affected::Everyone || paced.affected == affected => {
                 paced.affected = affected;
-                paced.learned_from = paced.learned_from.and(source);
+                let learned_from = paced.learned_from.and(source);
+                if learned_from != paced.learned_from {
+                    // One workspace's 429s, however long they lasted, establish nothing for the others.
+                    paced.rate.forget_age();
+                    paced.learned_from = learned_from;
+                }
+                paced.count_refusal(refused, refusal.sent_at);
                 paced.rate.on_refused(now, refusal);
             }
             _ => {
@@ -212,6 +249,8 @@ impl UnshownLimit {
                 self.paced = Some(Paced {
                     affected,
                     learned_from: source,
+                    last_refused: refused,
+                    rounds_alone: 0,
                     since: now,
                     refused_input: None,
                     rate,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use dripgate_core::{BudgetPeriod, FinalUsage, Money, Time, Tokens};
 use dripgate_wire::usage::Usage;
 use dripgate_wire::{price, speed};
+use http::StatusCode;
 
 use super::{Mode, Pacer, ReplyProgress};
 use crate::history::Ending;
@@ -96,6 +97,10 @@ impl Pacer {
         match ending {
             Ending::Error(status) if status.is_client_error() => {
                 self.engine.upstream_rejected(now, paced.ticket);
+                // One 403 is the request's fault, but a run of them is the upstream's.
+                if *status == StatusCode::FORBIDDEN {
+                    self.engine.upstream_erred(now, paced.ticket);
+                }
             }
             Ending::Error(_) | Ending::NoReply | Ending::Interrupted => {
                 self.engine.upstream_erred(now, paced.ticket);

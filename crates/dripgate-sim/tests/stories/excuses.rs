@@ -29,8 +29,14 @@ pub fn excuse(story: &Story, property: Property) -> Option<&'static str> {
     if property == Property::NoHarm && limit_falls_far_below_demand(story) {
         return Some("a limit falls to a tenth or less for a minute");
     }
+    if property == Property::NoHarm && traffic_moves_to_403s(story) {
+        return Some("the traffic moves to an upstream that answers 403");
+    }
     if property == Property::Recovery && unshown_limit_is_established(story) {
         return Some("a limit that no header shows has held for over 75 s");
+    }
+    if property == Property::Recovery && neighbours_429s_look_real(story) {
+        return Some("a neighbour's 429s look like a limit that no header shows");
     }
     if property == Property::Honesty && limit_rises_during_an_outage(story) {
         return Some("a limit rises while the upstream gives no replies");
@@ -45,6 +51,12 @@ fn limit_falls_far_below_demand(story: &Story) -> bool {
         matches!(fault, Fault::LimitsScaled { percent: ..=10 })
             && during.end - during.start >= MINUTE
     })
+}
+
+/// Nobody retries a 403, and it takes three to move the traffic back.
+fn traffic_moves_to_403s(story: &Story) -> bool {
+    let [first, second] = &story.upstreams[..] else { return false };
+    !first.faults.is_empty() && second.faults.iter().any(|period| period.fault == Fault::Forbidden)
 }
 
 /// Only a reply can show that a limit has risen.
@@ -62,7 +74,24 @@ fn false_headers_are_confirmed(story: &Story) -> bool {
         matches!(period.fault, Fault::ShowsEmptyBuckets | Fault::ShowsTinyLimits)
     };
     story.faults().any(shows_no_room)
-        && story.neighbour.is_some_and(|neighbour| neighbour.flaw == Some(Flaw::AlwaysThrottled))
+        && story.neighbour.is_some_and(|neighbour| draws_429s(neighbour.flaw))
+}
+
+/// Without headers, only a run of refusals tells the neighbour's 429s from those of a real limit. A
+/// batch that meets the real limit keeps breaking that run.
+fn neighbours_429s_look_real(story: &Story) -> bool {
+    story.batch_workers > 0
+        && story.neighbour.is_some_and(|neighbour| draws_429s(neighbour.flaw))
+        && has_unknown_limit(story)
+}
+
+/// A limit that is neither shown nor configured is measured, and each measurement is off by chance.
+pub fn has_unknown_limit(story: &Story) -> bool {
+    story.upstreams.iter().any(|upstream| !upstream.shows_limits() && !upstream.is_quota_known)
+}
+
+fn draws_429s(flaw: Option<Flaw>) -> bool {
+    matches!(flaw, Some(Flaw::AlwaysThrottled | Flaw::ThrottledForInput | Flaw::ThrottledOrInvalid))
 }
 
 /// An even rate leaves some slots idle, which callers who retry at random would have filled.
@@ -115,8 +144,9 @@ fn neighbour_takes_the_quota(story: &Story) -> bool {
             && percent <= 100
             && per_minute * percent * input_limit / 100 + sound * MEAN_INPUT > input_limit * 9 / 10
     });
-    let takes_requests =
-        neighbour.flaw != Some(Flaw::AlwaysThrottled) && per_minute + sound > CAPACITY * 9 / 10;
+    let costs_a_request =
+        !matches!(neighbour.flaw, Some(Flaw::AlwaysThrottled | Flaw::ThrottledForInput));
+    let takes_requests = costs_a_request && per_minute + sound > CAPACITY * 9 / 10;
     has_lower && (takes_input || takes_requests)
 }
 

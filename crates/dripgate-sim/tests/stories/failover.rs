@@ -51,6 +51,24 @@ fn errors_move_the_traffic_within_three_seconds() {
 }
 
 #[test]
+fn a_run_of_403s_moves_the_traffic() {
+    for story in first_fails(Fault::Forbidden).variations() {
+        let failed = count(&story.through_gateway(), 30..330, is_failed_attempt);
+        assert!((4..=24).contains(&failed), "{}: {failed}", story.seed);
+    }
+}
+
+#[test]
+fn a_streamed_probe_that_hangs_does_not_bring_the_traffic_back() {
+    let first = Upstream::claude_api().with(Fault::Unavailable, 30..33).with(Fault::Hangs, 33..90);
+    let callers = Workspace::streamed(Priority::Normal, 300);
+    for story in Story::of(&[first, Upstream::claude_api()], &[callers]).variations() {
+        let probes = count(&story.through_gateway(), 33..90, is_sent_to_first);
+        assert!((1..=4).contains(&probes), "{}: {probes}", story.seed);
+    }
+}
+
+#[test]
 fn what_surely_did_no_work_goes_to_the_second_upstream_at_once() {
     for fault in WITHOUT_WORK {
         for story in first_fails(fault).variations() {

@@ -115,3 +115,56 @@ fn invalid_requests_are_paced_under_an_unknown_limit_like_any_others() {
         ..Story::of(&[Upstream::cloud(Platform::Vertex)], &[Workspace::streamed(Normal, 108); 2])
     });
 }
+
+#[test]
+fn a_429_that_its_own_headers_contradict_empties_no_bucket() {
+    let callers = Workspace::streamed(Normal, 120);
+    assert_keeps_every_property(&Story {
+        binding: Meter::Input,
+        neighbour: Some(Neighbour::flawed(callers, Flaw::ThrottledForInput)),
+        ..Story::of(&[Upstream::claude_api()], &[Workspace::streamed(High, 300)])
+    });
+}
+
+#[test]
+fn the_slow_pace_of_a_workspace_that_draws_429s_does_not_spread_to_the_others() {
+    let upstream = Upstream::cloud(Platform::BedrockMantle).with(Fault::Bare429, 58..59);
+    let callers = Workspace::unstreamed(Low, 200);
+    assert_keeps_every_property(&Story {
+        binding: Meter::Input,
+        neighbour: Some(Neighbour::flawed(callers, Flaw::ThrottledOrInvalid)),
+        ..Story::of(&[upstream], &[Workspace::streamed(Normal, 143)])
+    });
+}
+
+#[test]
+fn a_workspace_that_draws_429s_cannot_take_every_probe() {
+    let fall = Fault::LimitsScaled { percent: 10 };
+    let first = Upstream::cloud_with_quota(Platform::BedrockRuntime).with(fall, 26..86);
+    assert_keeps_every_property(&Story {
+        binding: Meter::Output,
+        batch_workers: 36,
+        neighbour: Some(Neighbour::flawed(Workspace::streamed(Low, 20), Flaw::AlwaysThrottled)),
+        ..Story::of(&[first, Upstream::claude_api()], &[Workspace::streamed(Low, 82); 2])
+    });
+}
+
+#[test]
+fn a_probe_whose_caller_leaves_does_not_bring_the_traffic_back() {
+    let first = Upstream::claude_api().with(Fault::DropsConnections, 30..150);
+    let leaves_early = Flaw::Abandoned { after: secs(1) / 2 };
+    assert_keeps_every_property(&Story {
+        neighbour: Some(Neighbour::flawed(Workspace::streamed(Low, 60), leaves_early)),
+        ..Story::of(&[first, Upstream::claude_api()], &[Workspace::streamed(Low, 150)])
+    });
+}
+
+#[test]
+fn first_headers_that_falsely_show_empty_buckets_refuse_nobody() {
+    let upstream = Upstream::claude_api().with(Fault::ShowsEmptyBuckets, 0..120);
+    assert_keeps_every_property(&Story {
+        binding: Meter::Output,
+        max_wait: secs(10),
+        ..Story::of(&[upstream], &[Workspace::unstreamed(Low, 398)])
+    });
+}

@@ -57,6 +57,7 @@ fn fault(rng: &mut ChaCha8Rng, upstream: &Upstream) -> Fault {
         Fault::ServerError,
         Fault::Unavailable,
         Fault::CredentialRefused,
+        Fault::Forbidden,
         Fault::RefusesConnections,
         Fault::DropsConnections,
         Fault::Resets,
@@ -92,7 +93,14 @@ fn workspaces(rng: &mut ChaCha8Rng, load: u64) -> Vec<Workspace> {
 fn neighbour(rng: &mut ChaCha8Rng) -> Neighbour {
     let abandoned =
         Flaw::Abandoned { after: Duration::from_millis(one_of(rng, &[50, 500, 2_000])) };
-    let flaws = [Flaw::Invalid, Flaw::CausesServerError, Flaw::AlwaysThrottled, abandoned];
+    let flaws = [
+        Flaw::Invalid,
+        Flaw::CausesServerError,
+        Flaw::AlwaysThrottled,
+        Flaw::ThrottledForInput,
+        Flaw::ThrottledOrInvalid,
+        abandoned,
+    ];
     let is_huge = rng.random_bool(0.4);
     let per_minute = one_of(rng, if is_huge { &[2, 10, 60] } else { &[20, 200, 1_000] });
     Neighbour {

@@ -30,6 +30,8 @@ use properties::{Judgement, Property};
 const USUAL_STORIES: u64 = 200;
 /// Shrinking runs a story many times, so only the first failures are shrunk.
 const MOST_SHRUNK: usize = 12;
+/// An excuse covers a whole story, so a new fault could hide behind it if their number had no bound.
+const MOST_EXCUSED_PERCENT: u64 = 4;
 
 fn from_environment(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().expect("a whole number"))
@@ -90,8 +92,15 @@ fn every_story_keeps_every_property() {
         println!("{property:?}: {count} x {result}");
     }
     assert_eq!(failures, 0);
+    if stories < USUAL_STORIES {
+        return;
+    }
     for property in Property::ALL {
-        let has_applied = tally.contains_key(&(property, "holds"));
-        assert!(has_applied || stories < USUAL_STORIES, "{property:?} never applied");
+        let of_property = tally.iter().filter(|((each, _), _)| *each == property);
+        let applied: u64 = of_property.map(|(_, count)| count).sum();
+        let held = tally.get(&(property, "holds")).copied().unwrap_or(0);
+        assert!(held > 0, "{property:?} never applied");
+        let excused = applied - held;
+        assert!(excused * 100 <= applied * MOST_EXCUSED_PERCENT, "{property:?}: {excused} excused");
     }
 }

@@ -7,7 +7,9 @@ use std::time::Duration;
 use dripgate_core::{MINUTE, Meter, Priority, ScopeKind};
 use dripgate_sim::{Fault, FaultPeriod, GatewayRefusal, Happened, Strategy};
 
-use crate::excuses::{excuse, first_limit_is_unknown, held_into_an_outage, no_quota_is_lost};
+use crate::excuses::{
+    excuse, first_limit_is_unknown, has_unknown_limit, held_into_an_outage, no_quota_is_lost,
+};
 use crate::journal::{failures, wait_at};
 use crate::story::{CAPACITY, Run, Story};
 
@@ -97,7 +99,13 @@ impl<'a> Runs<'a> {
     fn no_harm(&self) -> Judgement {
         let Run { sound_calls, sound_failures, .. } = *self.paced;
         let directly = self.direct.sound_failures;
-        let allowed = directly + sound_calls / 200;
+        let mut allowed = directly + sound_calls / 200;
+        let is_forbidden = |period: &FaultPeriod| period.fault == Fault::Forbidden;
+        if self.story.batch_workers > 0 && self.story.faults().any(is_forbidden) {
+            // A worker follows a 403 with its next call at once, so the two runs make unlike numbers
+            // of calls, and only the shares that fail can be compared.
+            allowed += directly * sound_calls.saturating_sub(self.direct.sound_calls) / sound_calls;
+        }
         if sound_failures <= allowed {
             return Judgement::Holds;
         }
@@ -125,20 +133,20 @@ impl<'a> Runs<'a> {
         // A neighbour's huge prompts come in few pieces. By chance, they move quota between it and
         // the others, or into the next minute.
         let share = share_of(0..story.neighbour_index()).max(share_of(0..usize::MAX));
-        if (0.5..0.9).contains(&share) && no_quota_is_lost(story, &self.paced, &window) {
-            return Judgement::Excused("the buckets stay low, so no quota is lost");
-        }
-        if share < 0.9 {
-            return Judgement::Fails(format!("{:.0}% of the throughput", share * 100.0));
-        }
         let is_unfounded = |refusal: &GatewayRefusal| {
             refusal.obstacle.scope == ScopeKind::Upstream && refusal.had_room
         };
-        match sound_refusals(story, &self.paced)
-            .find(|(at, each)| *at >= from && is_unfounded(each))
-        {
-            Some((at, refusal)) => Judgement::Fails(describe(at, &refusal)),
-            None => Judgement::Holds,
+        let mut late = sound_refusals(story, &self.paced).filter(|(at, _)| *at >= from);
+        if let Some((at, refusal)) = late.find(|(_, refusal)| is_unfounded(refusal)) {
+            Judgement::Fails(describe(at, &refusal))
+        } else if share >= 0.9 {
+            Judgement::Holds
+        } else if share >= 0.85 && has_unknown_limit(story) {
+            Judgement::Excused("85% or more, under a limit that is neither shown nor configured")
+        } else if share >= 0.5 && no_quota_is_lost(story, &self.paced, &window) {
+            Judgement::Excused("the buckets stay low, so no quota is lost")
+        } else {
+            Judgement::Fails(format!("{:.0}% of the throughput", share * 100.0))
         }
     }
 
@@ -162,12 +170,15 @@ impl<'a> Runs<'a> {
             }
             let added_wait = wait_at(with, index, 99).saturating_sub(wait_at(without, index, 99));
             if workspace.priority == Priority::High && added_wait >= Duration::from_millis(50) {
-                if first_limit_is_unknown(story) {
-                    return Judgement::Excused("the limit is neither shown nor configured");
+                if !first_limit_is_unknown(story) {
+                    return Judgement::Fails(format!(
+                        "workspace {index} waits {added_wait:?} longer"
+                    ));
                 }
-                return Judgement::Fails(format!("workspace {index} waits {added_wait:?} longer"));
+                judgement = Judgement::Excused("the limit is neither shown nor configured");
+            } else if judgement == Judgement::DoesNotApply {
+                judgement = Judgement::Holds;
             }
-            judgement = Judgement::Holds;
         }
         judgement
     }

@@ -26,12 +26,13 @@ const OUT_OF_MONEY: [&str; 5] = [
 ];
 
 /// These phrases give away the cause of a 429. The first match wins.
-const CAUSES: [(&str, Cause); 9] = [
+const CAUSES: [(&str, Cause); 10] = [
     ("you configured in workspace", Cause::Workspace),
     ("workspace rate limit", Cause::Workspace),
     ("usage increase rate", Cause::Acceleration),
     ("acceleration limit", Cause::Acceleration),
     ("concurrent requests", Cause::Concurrency),
+    ("concurrent connections", Cause::Concurrency),
     ("reserved for max tokens", Cause::Reservation),
     ("spend limit", Cause::Spend),
     ("overloaded", Cause::Overloaded),

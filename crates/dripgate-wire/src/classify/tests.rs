@@ -140,6 +140,12 @@ fn other_replies_are_not_throttles() {
 }
 
 #[test]
+fn the_older_words_for_a_concurrency_cap_are_known() {
+    let older = saying("Number of concurrent connections has exceeded your rate limit.");
+    assert_eq!(reply(429, &[], older).map(|throttle| throttle.cause), Some(Cause::Concurrency));
+}
+
+#[test]
 fn names_that_a_caller_chose_decide_nothing() {
     let echo = "Your credit balance is too low: Extra inputs are not permitted";
     assert_eq!(reply(400, &[], saying(echo)), None);

@@ -2,8 +2,8 @@
 //! cache is worth a short wait at another.
 
 use dripgate_core::{
-    AdmissionRequest, AttemptFailure, Cause, FlowId, Reservation, ScopeLimits, Ticket, Tokens,
-    UpstreamPoolId,
+    AdmissionRequest, AttemptFailure, Cause, FinalUsage, FlowId, ReadAt, Reservation, ScopeLimits,
+    Snapshot, Ticket, Tokens, UpstreamPoolId,
 };
 
 use super::harness::{HOUR, Harness, request, secs, throttled};
@@ -97,4 +97,22 @@ fn a_call_that_cannot_wait_leaves_an_upstream_at_its_concurrency_cap() {
     assert!(harness.fail(ticket, &throttled(Cause::Concurrency, None)));
     assert_eq!(harness.sent_to(ticket), Some(second));
     assert!(!harness.fail(ticket, &throttled(Cause::Concurrency, None)));
+}
+
+#[test]
+fn an_upstream_whose_streams_stall_is_left_once_their_callers_hang_up() {
+    for (waited, is_left) in [(secs(7), false), (secs(8), true)] {
+        let Fixture { mut harness, flow, first, second } = two_upstreams();
+        let tickets = [(); 3].map(|()| submit_small(&mut harness, flow));
+        for ticket in tickets {
+            harness.engine.accepted(harness.now, ticket, &Snapshot::default(), ReadAt::Admission);
+        }
+        harness.advance(waited);
+        for ticket in tickets {
+            harness.engine.caller_left(harness.now, ticket);
+            harness.engine.settle(harness.now, ticket, &FinalUsage::default());
+        }
+        let next = submit_small(&mut harness, flow);
+        assert_eq!(harness.sent_to(next), Some(if is_left { second } else { first }));
+    }
 }

@@ -2,7 +2,8 @@
 //! wait too long to retry after is passed on. A configured quota can be changed and removed.
 
 use dripgate_core::{
-    AttemptFailure, Cause, Limit, MINUTE, RateLimits, ScopeKind, ScopeLimits, Throttle,
+    AttemptFailure, Cause, FinalUsage, FlowId, Level, Limit, MINUTE, RateLimits, ReadAt, ScopeKind,
+    ScopeLimits, Snapshot, Throttle,
 };
 
 use super::harness::{HOUR, Harness, request, secs, throttled};
@@ -96,4 +97,65 @@ fn a_retry_keeps_its_place_in_the_queue() {
         (harness.admitted_at(tickets[0]), harness.admitted_at(tickets[2])),
         (Some(secs(1)), None)
     );
+}
+
+/// Serves one request, whose headers show an RPM of `limit` with a request left, or no limits at all.
+fn serve(harness: &mut Harness, flow: FlowId, limit: Option<u64>) {
+    let ticket = harness.submit(flow, request(1, secs(20)));
+    harness.advance(secs(5));
+    assert!(harness.admitted_at(ticket).is_some());
+    let full_at = harness.now + MINUTE;
+    let requests = limit.map(|limit| Level { limit, remaining: 1, full_at });
+    let snapshot = Snapshot { requests, ..Snapshot::default() };
+    harness.engine.accepted(harness.now, ticket, &snapshot, ReadAt::Admission);
+    harness.engine.settle(harness.now, ticket, &FinalUsage::default());
+}
+
+fn assert_refuses_nobody(harness: &mut Harness, flow: FlowId) {
+    let tickets = harness.submit_many(20, flow, request(1, secs(10)));
+    harness.advance(secs(11));
+    assert_eq!(harness.count_admitted(&tickets), tickets.len());
+}
+
+#[test]
+fn a_fallen_limit_stays_a_guess_when_it_changes_again_or_the_headers_vanish() {
+    for afterwards in [Some(3), None] {
+        let mut harness = Harness::new(ScopeLimits::default());
+        let flow = harness.add_default_workspace();
+        for limit in [Some(2), afterwards] {
+            serve(&mut harness, flow, limit);
+        }
+        assert_refuses_nobody(&mut harness, flow);
+    }
+}
+
+#[test]
+fn a_stated_limit_refuses_only_between_a_second_429_and_its_next_test() {
+    let five_a_minute = AttemptFailure::Throttled(Throttle {
+        cause: Cause::Quota,
+        limit: Some(Limit::Rpm),
+        retry_after: None,
+        retryable: true,
+        stated: Some(5),
+        next: None,
+    });
+    let refuse = |harness: &mut Harness, flow| {
+        let ticket = harness.submit(flow, request(1, HOUR));
+        harness.advance(secs(5));
+        assert!(harness.fail(ticket, &five_a_minute));
+        harness.engine.withdraw(harness.now, ticket);
+    };
+    for refusals in [1, 2] {
+        let mut harness = Harness::new(ScopeLimits::default());
+        let flow = harness.add_default_workspace();
+        refuse(&mut harness, flow);
+        if refusals == 2 {
+            harness.advance(secs(1));
+            refuse(&mut harness, flow);
+            let tickets = harness.submit_many(2, flow, request(1, secs(1)));
+            assert!(harness.refusal(tickets[1]).is_some());
+            harness.advance(secs(10));
+        }
+        assert_refuses_nobody(&mut harness, flow);
+    }
 }
