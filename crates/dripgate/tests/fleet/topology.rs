@@ -107,7 +107,9 @@ impl SentinelGroup {
     pub async fn fail_over(&mut self) {
         self.primary.kill();
         eventually(async || {
-            if self.standby.ask::<String>("INFO replication").contains("role:master") {
+            // The sentinel closes the standby's connections as it promotes it, this one included.
+            let info = self.standby.try_ask::<String>("INFO replication");
+            if info.is_ok_and(|info| info.contains("role:master")) {
                 return Some(());
             }
             // The order is refused while an earlier one is being carried out.
