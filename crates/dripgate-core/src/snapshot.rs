@@ -1,6 +1,6 @@
 //! Bucket levels as the rate-limit headers show them.
 
-use crate::meter::{Meter, PerMeter, signed};
+use crate::meter::{Meter, PerMeter};
 use crate::time::Time;
 use crate::verdict::ScopeKind;
 
@@ -94,15 +94,6 @@ impl Snapshot {
     pub fn workspace_tokens(&self) -> Option<Level> {
         let usual = sum(self.input, self.output).map(|sum| sum.limit);
         self.tokens.filter(|tokens| Some(tokens.limit) != usual)
-    }
-
-    /// Whether the headers show that `meter` has room for `cost`, and holds more than one of
-    /// `parts` equal parts of its limit.
-    pub(crate) fn shows_room(&self, meter: Meter, cost: i64, parts: u64) -> bool {
-        let has_room =
-            |level: Level| level.remaining > level.limit / parts && signed(level.remaining) >= cost;
-        self.families()[meter].is_some_and(has_room)
-            && (meter == Meter::Requests || self.workspace_tokens().is_none_or(has_room))
     }
 
     pub fn families(&self) -> PerMeter<Option<Level>> {

@@ -20,7 +20,7 @@ impl Engine {
         if let Some(due) = attempt.answer_due.take() {
             self.unanswered.remove(&(due, ticket));
         }
-        let has_backlog = self.queue.fair_queue_of(attempt.flow).priority().is_some();
+        let has_backlog = self.queue.has_backlog(attempt.flow);
         if let Some(charge) = &attempt.upstream {
             let (pool, account) = self.flows.upstreams.pool_and_account(charge.pool);
             pool.observe(now, account, &charge.sent, snapshot, read_at);

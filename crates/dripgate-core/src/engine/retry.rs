@@ -106,7 +106,7 @@ impl Engine {
         failure: &AttemptFailure,
         snapshot: &Snapshot,
     ) -> Prospect {
-        let has_backlog = self.queue.fair_queue_of(attempt.flow).priority().is_some();
+        let has_backlog = self.queue.has_backlog(attempt.flow);
         let (pool, account) = self.flows.upstreams.pool_and_account(id);
         match failure {
             AttemptFailure::LacksModel => {

@@ -35,7 +35,7 @@ impl Engine {
     pub fn upstream_rejected(&mut self, now: Time, ticket: Ticket) {
         let Some(state) = self.requests.get(ticket) else { return };
         let Some(pool) = state.attempt.as_ref().and_then(Attempt::upstream_pool) else { return };
-        let has_backlog = self.queue.fair_queue_of(state.flow).priority().is_some();
+        let has_backlog = self.queue.has_backlog(state.flow);
         let workspace = self.flows.table[state.flow].chain.owner();
         self.flows.upstreams.pools[pool].on_rejected(now, workspace, has_backlog);
     }

@@ -181,6 +181,11 @@ impl Queue {
         self.flows[flow].len()
     }
 
+    /// Whether any request waits for its turn in the fair queue of `flow`.
+    pub fn has_backlog(&self, flow: FlowId) -> bool {
+        self.fair_queues[self.flows[flow].fair_queue].priority().is_some()
+    }
+
     pub fn is_paused(&self, flow: FlowId) -> bool {
         self.flows[flow].paused_until.is_some()
     }

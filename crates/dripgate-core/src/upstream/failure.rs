@@ -2,7 +2,14 @@
 
 use std::time::Duration;
 
+use crate::meter::{Meter, signed};
+use crate::snapshot::{Level, Snapshot};
 use crate::verdict::{Cause, Limit, Origin, Verdict};
+
+/// A bucket that shows more than one part in this many of its limit is not the cause of a 429.
+const CLEAR_ROOM: u64 = 32;
+/// A real bucket says how long to wait, so it takes more room to contradict a 429 that does.
+const CLEAR_ROOM_DESPITE_A_WAIT: u64 = 4;
 
 /// An upstream's refusal, as far as its reply explains it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +28,17 @@ pub struct Throttle {
 impl Throttle {
     pub fn verdict(&self) -> Verdict {
         Verdict { cause: self.cause, limit: self.limit, origin: Origin::Upstream, enough: None }
+    }
+
+    /// Whether the reply's own headers show room for `cost` in the bucket of `meter` that it blames.
+    pub(super) fn is_contradicted_by(&self, shown: &Snapshot, meter: Meter, cost: i64) -> bool {
+        let Some(family) = shown.families()[meter] else { return false };
+        let parts = if self.retry_after.is_some() { CLEAR_ROOM_DESPITE_A_WAIT } else { CLEAR_ROOM };
+        let has_room =
+            |level: Level| level.remaining > level.limit / parts && signed(level.remaining) >= cost;
+        self.stated.is_none_or(|stated| stated == family.limit)
+            && has_room(family)
+            && (meter == Meter::Requests || shown.workspace_tokens().is_none_or(has_room))
     }
 }
 

@@ -156,10 +156,6 @@ impl MirroredBucket {
         self.limit_fall.is_some_and(|fall| now - fall.at < FALL_ESTABLISHED_AFTER)
     }
 
-    fn has_doubtful_limit(&self, now: Time) -> bool {
-        now < self.limit_doubted_until
-    }
-
     pub fn has_been_read(&self) -> bool {
         self.last_read.is_some()
     }
@@ -204,7 +200,7 @@ impl MirroredBucket {
 
     /// How far the bucket can be relied on at `now`.
     pub fn basis(&self, now: Time) -> Basis {
-        let is_doubted = now < self.level_doubted_until || self.has_doubtful_limit(now);
+        let is_doubted = now < self.level_doubted_until || now < self.limit_doubted_until;
         match self.source {
             LimitSource::Configured if !is_doubted => Basis::Configured,
             LimitSource::Published | LimitSource::Headers if !is_doubted => Basis::Shown,

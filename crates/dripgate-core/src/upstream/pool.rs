@@ -321,11 +321,7 @@ impl UpstreamPool {
             // mirror emptier than the bucket is, or small requests would wait for nothing.
             let cost = demand.under(self.reservation).cost(meter);
             let cost = if meter == Meter::Input { cost.saturating_mul(2) } else { cost };
-            let shown_limit = snapshot.families()[meter].map(|level| level.limit);
-            let is_about_shown_limit = throttle.stated.is_none() || throttle.stated == shown_limit;
-            // A real bucket says how long to wait, so it takes more room to contradict such a 429.
-            let parts = if throttle.retry_after.is_some() { 4 } else { 32 };
-            if is_about_shown_limit && snapshot.shows_room(meter, cost, parts) {
+            if throttle.is_contradicted_by(snapshot, meter, cost) {
                 // The reply's own headers contradict its words, so it has given no reason.
                 named = None;
             } else if self.mirror.on_refused(now, evidence.sent_at, meter, cost, throttle) {

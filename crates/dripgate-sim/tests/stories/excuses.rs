@@ -7,7 +7,7 @@ use dripgate_core::{MINUTE, Meter, Priority};
 use dripgate_sim::{Fault, FaultPeriod, Flaw, Happened, Maintenance};
 
 use crate::properties::Property;
-use crate::story::{CAPACITY, MEAN_INPUT, Run, Story};
+use crate::story::{CAPACITY, MEAN_INPUT, Run, Story, Upstream};
 
 /// Why `story` need not keep `property`, if there is a reason.
 pub fn excuse(story: &Story, property: Property) -> Option<&'static str> {
@@ -87,7 +87,7 @@ fn neighbours_429s_look_real(story: &Story) -> bool {
 
 /// A limit that is neither shown nor configured is measured, and each measurement is off by chance.
 pub fn has_unknown_limit(story: &Story) -> bool {
-    story.upstreams.iter().any(|upstream| !upstream.shows_limits() && !upstream.is_quota_known)
+    story.upstreams.iter().any(Upstream::has_unknown_limits)
 }
 
 fn draws_429s(flaw: Option<Flaw>) -> bool {
@@ -107,9 +107,7 @@ fn unshown_limit_is_established(story: &Story) -> bool {
     story.upstreams.iter().any(|upstream| {
         let is_unshown = |period: &&FaultPeriod| match period.fault {
             Fault::ConcurrencyCap(_) => true,
-            Fault::LimitsScaled { percent } => {
-                percent < 100 && !upstream.shows_limits() && !upstream.is_quota_known
-            }
+            Fault::LimitsScaled { percent } => percent < 100 && upstream.has_unknown_limits(),
             _ => false,
         };
         let lengths = upstream.faults.iter().filter(is_unshown);
@@ -181,5 +179,5 @@ pub fn no_quota_is_lost(story: &Story, run: &Run, window: &Range<Duration>) -> b
 
 /// No headroom can be kept under a limit that is neither shown nor configured.
 pub fn first_limit_is_unknown(story: &Story) -> bool {
-    !story.upstreams[0].shows_limits() && !story.upstreams[0].is_quota_known
+    story.upstreams[0].has_unknown_limits()
 }

@@ -91,6 +91,11 @@ impl Upstream {
     pub fn shows_limits(&self) -> bool {
         self.platform.capabilities().limit_headers
     }
+
+    /// Whether the limits are neither shown nor configured, so that the gateway must measure them.
+    pub fn has_unknown_limits(&self) -> bool {
+        !self.shows_limits() && !self.is_quota_known
+    }
 }
 
 impl Workspace {
