@@ -19,7 +19,7 @@ def body(words: int, stream: bool = False, cached: bool = False) -> bytes:
     if cached:
         block["cache_control"] = {"type": "ephemeral"}
     messages = [{"role": "user", "content": [block]}]
-    request = {"model": "claude-sonnet-4-5", "max_tokens": 200, "messages": messages}
+    request = {"model": "claude-sonnet-4-6", "max_tokens": 200, "messages": messages}
     return json.dumps({**request, "stream": stream}).encode()
 
 

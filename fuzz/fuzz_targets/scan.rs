@@ -1,16 +1,28 @@
-//! The request scan accepts the JSON objects that serde_json does, apart from its own named errors.
+//! Each protocol's scan accepts the JSON objects that serde_json does, apart from its named errors.
 
 #![no_main]
 
 use dripgate_wire::catalog::Catalog;
-use dripgate_wire::request::{ScanError, scan};
+use dripgate_wire::protocol::{Protocol, ask_for_usage};
+use dripgate_wire::request::ScanError;
 use serde::de::IgnoredAny;
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
+    for protocol in Protocol::ALL {
+        check(protocol, body);
+    }
+    if Protocol::ChatCompletions.scan(body).is_ok()
+        && let Ok(asking) = ask_for_usage(body)
+    {
+        assert!(Protocol::ChatCompletions.scan(&asking).is_ok());
+    }
+});
+
+fn check(protocol: Protocol, body: &[u8]) {
     let text = str::from_utf8(body);
     let is_json = text.is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok());
     let is_object = is_json && body.trim_ascii_start().starts_with(b"{");
-    match scan(body) {
+    match protocol.scan(body) {
         Ok(request) => {
             assert!(is_object);
             let name = request.model.as_deref().unwrap_or_default();
@@ -32,4 +44,4 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
         }
         Err(ScanError::RepeatedKey(_) | ScanError::WrongType { .. }) => assert!(is_object),
     }
-});
+}

@@ -18,7 +18,7 @@ const SECRET_KEYS: [&str; 5] = ["key", "keys", "admin_key", "status_key", "share
 const HARMLESS_KEYS: &str = "listen status_listen data_dir request_log platform upstreams tier \
     time_zone priority weight max_wait max_concurrent monthly_spend_usd shadow rpm itpm otpm burst \
     start step window steps soak pool tokenizer region project workspace_id cert on_store_failure \
-    store_timeout store_lease";
+    store_timeout store_lease drop_betas";
 
 /// One line of the file, fit to be shown.
 pub(super) struct Excerpt {

@@ -36,7 +36,7 @@ use scope_limits::ConfiguredLimits;
 pub use scope_limits::{METERS, MeterKey};
 pub use secret::KeyDigest;
 pub use store::{StoreAddress, StoreLayout, StoreLogin, StoreNode};
-pub use target::Target;
+pub use target::{Target, path_prefix};
 pub use upstream::Upstream;
 pub use values::{format_duration, parse_address, parse_duration, parse_share, parse_tier};
 

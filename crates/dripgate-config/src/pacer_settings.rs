@@ -5,6 +5,7 @@ use std::sync::Arc;
 use dripgate_pacer::{
     OrgSettings, Organization, Settings, UpstreamId, UpstreamSettings, WorkspaceSettings,
 };
+use dripgate_wire::model_names::geographic_profile;
 
 use crate::{Config, Org, Upstream, Workspace};
 
@@ -28,12 +29,14 @@ impl Upstream {
     }
 
     pub fn pacer_settings(&self) -> UpstreamSettings {
+        let profiles = self.models.values().filter_map(|name| geographic_profile(name));
         UpstreamSettings {
             id: self.id(),
             name: self.name.as_str().into(),
             platform: self.platform,
             region: self.address.region.clone(),
-            models: self.models.keys().cloned().collect(),
+            models: self.models.keys().cloned().chain(profiles.map(str::to_owned)).collect(),
+            features: self.features(),
             quota: self.quota.clone(),
             takes_callers_credential: self.takes_callers_credential(),
         }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use dripgate_wire::platform::Platform;
 use url::Url;
@@ -15,6 +16,21 @@ pub enum Target {
 }
 
 impl Target {
+    /// Whether this is the Claude API's own host.
+    pub fn is_claude_api(&self) -> bool {
+        static HOST: LazyLock<Option<String>> = LazyLock::new(|| {
+            let origin = Url::parse(&Platform::Anthropic.origin(None)?).ok()?;
+            origin.host_str().map(str::to_owned)
+        });
+        matches!(self, Target::Url(url) if url.host_str() == HOST.as_deref())
+    }
+
+    /// Whether both are one server with one path before `/v1`.
+    pub fn is_same_server_as(&self, other: &Target) -> bool {
+        let (Target::Url(own), Target::Url(other)) = (self, other) else { return false };
+        own.origin() == other.origin() && path_prefix(own) == path_prefix(other)
+    }
+
     /// Parses the URL of a server. An error never repeats the URL, which may hold a password.
     pub(super) fn server(url: &str) -> Result<Target, String> {
         const EXPECTED: &str = "expected a URL that starts with http:// or https://";
@@ -29,6 +45,13 @@ impl Target {
             Ok(Target::Url(url))
         }
     }
+}
+
+/// Returns the path of a base URL without a last `/v1`, which some clients expect there and others
+/// add themselves.
+pub fn path_prefix(base: &Url) -> &str {
+    let path = base.path().trim_end_matches('/');
+    path.strip_suffix("/v1").unwrap_or(path)
 }
 
 /// A flag names a target as `anthropic`, `emulator` or a URL.

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 
 use dripgate_core::RateLimits;
 use dripgate_wire::catalog::{Model, UNKNOWN_POOL};
+use dripgate_wire::feature::{Feature, Features};
+use dripgate_wire::model_names::{canonical_model_name, geographic_profile};
 use dripgate_wire::platform::{AccountAddress, CredentialChain, Platform};
 use secrecy::SecretString;
 
@@ -22,9 +24,13 @@ pub struct Upstream {
     pub admin_key: Option<SecretString>,
     pub platform: Platform,
     pub address: AccountAddress,
-    /// The upstream's name for each model that it serves, by the model's id. An empty map means
-    /// that it serves every model.
+    /// The upstream's name for each model that it serves, by the model's id and by any other
+    /// spelling under which it is listed. An empty map means that it serves every model.
     pub models: BTreeMap<String, String>,
+    /// The features that the platform's data gets wrong for this upstream, and whether it has each.
+    pub supports: BTreeMap<Feature, bool>,
+    /// The betas that are left out of requests, besides those that the platform is known to refuse.
+    pub drop_betas: Vec<String>,
     /// The configured limits, by the platform's name for the quota. `"*"` covers the other quotas.
     pub quota: BTreeMap<String, RateLimits>,
 }
@@ -40,6 +46,8 @@ impl Upstream {
             platform: Platform::default(),
             address: AccountAddress::default(),
             models: BTreeMap::new(),
+            supports: BTreeMap::new(),
+            drop_betas: Vec::new(),
             quota: BTreeMap::new(),
         }
     }
@@ -59,14 +67,48 @@ impl Upstream {
         if self.key.is_some() { None } else { self.platform.credential_chain() }
     }
 
-    /// The upstream's name for `model`, which the caller named as `requested`.
-    pub fn name_for<'a>(&'a self, model: &Model, requested: &'a str) -> Cow<'a, str> {
-        let id = if model.id == UNKNOWN_POOL { requested } else { &model.id };
-        match self.models.get(id) {
-            Some(listed) => listed.into(),
-            None if self.platform.capabilities().claude_api_dialect => requested.into(),
-            None => self.platform.model_id(id, self.address.region.as_deref()).into(),
+    /// What a request may use at this upstream.
+    pub fn features(&self) -> Features {
+        let mut features = self.platform.features();
+        if self.takes_any_spelling() {
+            features.set(Feature::InferenceProfiles, true);
         }
+        for (&feature, &is_supported) in &self.supports {
+            features.set(feature, is_supported);
+        }
+        features
+    }
+
+    /// The upstream's name for `model`, which the caller named as `requested`.
+    pub fn name_for<'a>(&'a self, model: &'a Model, requested: &'a str) -> Cow<'a, str> {
+        let profile = geographic_profile(requested);
+        if let Some(listed) = self.models.get(profile.unwrap_or(requested)) {
+            return listed.into();
+        }
+        let is_known = model.id != UNKNOWN_POOL;
+        if let Some(profile) = profile {
+            return if self.takes_any_spelling() { requested } else { profile }.into();
+        } else if let Some(listed) = self.models.get(&model.id) {
+            return listed.into();
+        }
+        if self.platform.capabilities().claude_api_dialect {
+            let is_taken = self.takes_any_spelling() || !is_known || model.is_named(requested);
+            return if is_taken { requested } else { &model.id }.into();
+        }
+        // An unknown name may be a deployment's, so it is changed only if it has Bedrock's prefix.
+        let spelled = if is_known { &model.id } else { requested };
+        let id = if spelled.contains("anthropic.") {
+            canonical_model_name(spelled)
+        } else {
+            spelled.to_owned()
+        };
+        self.platform.model_id(&id, self.address.region.as_deref()).into()
+    }
+
+    /// Whether the upstream is another server in front of the Claude API, or an emulator. Such a
+    /// server may know a model only by the spelling that the caller has chosen for it.
+    fn takes_any_spelling(&self) -> bool {
+        self.platform.capabilities().claude_api_dialect && !self.target.is_claude_api()
     }
 
     /// The name of the quota that `model` draws on at this upstream.

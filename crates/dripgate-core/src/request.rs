@@ -14,6 +14,8 @@ pub struct AdmissionRequest {
     /// The prompt, split as the cache is predicted to split it. `output` is not read.
     pub tokens: Tokens,
     pub certainty: Certainty,
+    /// Much of the prompt could not be seen, so the error of `tokens` says nothing of other estimates.
+    pub has_unknown_size: bool,
     pub max_tokens: u64,
     /// The model's cache reads count toward its input limit.
     pub counts_cache_reads: bool,
@@ -60,10 +62,13 @@ pub struct ColdPrefix {
 
 /// Positions in a short list, such as a chain or a flow's upstream pools. All positions from the
 /// 64th on count as one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PositionSet(u64);
 
 impl PositionSet {
+    pub const EMPTY: PositionSet = PositionSet(0);
+    pub(crate) const FULL: PositionSet = PositionSet(u64::MAX);
+
     pub fn insert(&mut self, position: usize) {
         self.0 |= 1 << position.min(63);
     }

@@ -12,6 +12,7 @@
 
 mod accounts;
 mod calendar;
+mod eligibility;
 mod history;
 mod named_limits;
 mod overrides;
@@ -23,9 +24,11 @@ mod routes;
 mod settings;
 mod stored;
 mod survey;
+mod threads;
 mod usage;
 
 pub use calendar::{Month, time_of, timestamp};
+pub use eligibility::Unservable;
 pub use history::{AttemptRecord, Ending, History, Outcome};
 pub use named_limits::NamedLimits;
 pub use overrides::{LimitKey, OverrideChanges, Overrides};

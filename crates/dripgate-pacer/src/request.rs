@@ -3,20 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dripgate_core::{Levels, Obstacle, Reservation, Ticket, Time, Tokens, Verdict};
+use dripgate_core::{Levels, Obstacle, PositionSet, Reservation, Ticket, Time, Tokens, Verdict};
 use dripgate_wire::cache::CacheUse;
 use dripgate_wire::catalog::Model;
 use dripgate_wire::error::{ApiError, Speaker};
 use dripgate_wire::estimate::Prompt;
-use dripgate_wire::platform::Capabilities;
+use dripgate_wire::feature::{Feature, Features};
 use dripgate_wire::price::Modifiers;
 use dripgate_wire::protocol::Operation;
 use dripgate_wire::refusal::{RefusalContext, refusal};
+use dripgate_wire::thread::{ThreadError, ThreadUse};
 use dripgate_wire::usage::Usage;
 
 use crate::history::History;
 use crate::registry::Workspace;
 use crate::route::{RequestKind, Route, RouteTarget};
+use crate::threads::Continuation;
 use crate::usage::UsageEntry;
 
 #[derive(Clone, Debug)]
@@ -43,8 +45,9 @@ pub struct ModelRequest {
     pub known_cache_reads: u64,
     pub max_tokens: Option<u64>,
     pub modifiers: Modifiers,
-    /// The request has `cache_control` at its top level.
-    pub caches_automatically: bool,
+    /// The request can be served only by an upstream that has these features.
+    pub needs: Features,
+    pub thread: Option<ThreadUse>,
     /// How our own input buckets count the request. Only an emulated platform reserves.
     pub reservation: Reservation,
     pub max_wait: Duration,
@@ -62,7 +65,8 @@ impl ModelRequest {
             known_cache_reads: 0,
             max_tokens: None,
             modifiers: Modifiers::default(),
-            caches_automatically: false,
+            needs: Features::NONE,
+            thread: None,
             reservation: Reservation::None,
             max_wait: Duration::ZERO,
             bytes: 0,
@@ -94,11 +98,9 @@ impl ModelRequest {
         }
     }
 
-    /// Whether a provider with these capabilities has everything that the request needs.
-    pub(crate) fn is_supported_by(&self, capabilities: Capabilities) -> bool {
-        (capabilities.fast_mode || !self.modifiers.fast)
-            && (capabilities.automatic_caching || !self.caches_automatically)
-            && self.bytes <= capabilities.max_body
+    /// Whether the request names a file or a container, which only one account has.
+    pub(crate) fn names_stored_object(&self) -> bool {
+        self.needs.contains(Feature::Files) || self.needs.contains(Feature::Containers)
     }
 }
 
@@ -111,7 +113,10 @@ pub struct PacedRequest {
     pub history: History,
     pub(crate) caller: Caller,
     pub(crate) ticket: Ticket,
-    /// How the cache is predicted to divide the prompt.
+    /// The positions, among the route's targets, of the upstreams that must not get the request.
+    pub(crate) excluded: PositionSet,
+    pub(crate) continuation: Option<Continuation>,
+    /// How the cache is predicted to divide the prompt, with a thread's history.
     pub(crate) predicted: CacheUse,
     pub(crate) waiting_since: Option<Time>,
     /// The position, among the route's targets, of the latest attempt's upstream.
@@ -187,6 +192,43 @@ impl PacedRequest {
             speaker,
         };
         refusal(obstacle, now, &subject)
+    }
+
+    /// Whether the request may go to an upstream on another platform than its latest attempt's.
+    pub fn has_other_platform(&self) -> bool {
+        let Some(latest) = self.target() else { return false };
+        let mut targets = self.route.targets.iter().enumerate();
+        targets.any(|(position, target)| {
+            !self.excluded.contains(position)
+                && target.upstream.platform != latest.upstream.platform
+        })
+    }
+
+    /// Whether the request continues a thread that may be at any of its upstreams.
+    pub fn continues_unknown_thread(&self) -> bool {
+        self.continuation.as_ref().is_some_and(|continuation| continuation.is_guess)
+    }
+
+    /// The error after which an SDK sends the whole conversation again, if only its thread keeps the
+    /// request from another upstream than the latest attempt's.
+    pub fn error_that_frees_thread(&self) -> Option<ThreadError> {
+        if self.request.thread.is_none() || self.request.names_stored_object() {
+            return None;
+        }
+        let mut error = None;
+        for (position, target) in self.route.targets.iter().enumerate() {
+            let missing = target.upstream.missing_features(&self.request);
+            if Some(position) == self.target {
+                continue;
+            } else if !self.excluded.contains(position) {
+                return None;
+            } else if missing.is_empty() && self.continuation.is_some() {
+                error = Some(ThreadError::NotFound);
+            } else if missing == Feature::Threads.into() {
+                error = error.or(Some(ThreadError::UnsupportedRequest));
+            }
+        }
+        error
     }
 
     pub(crate) fn target(&self) -> Option<&RouteTarget> {

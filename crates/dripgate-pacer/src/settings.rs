@@ -6,10 +6,13 @@ use std::time::Duration;
 
 use dripgate_core::{LaunchPolicy, Priority, RampPolicy, RateLimits, Reservation};
 use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Catalog, Model, UNKNOWN_POOL};
+use dripgate_wire::feature::{Feature, Features};
+use dripgate_wire::model_names::geographic_profile;
 use dripgate_wire::platform::Platform;
 use jiff::tz::TimeZone;
 
 use crate::named_limits::NamedLimits;
+use crate::request::ModelRequest;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -60,8 +63,10 @@ pub struct UpstreamSettings {
     pub name: Arc<str>,
     pub platform: Platform,
     pub region: Option<String>,
-    /// The ids of the only models that the upstream serves. An empty set means that it serves all.
+    /// The ids of the only models that the upstream serves, and the inference profiles that are listed
+    /// for them. An empty set means that it serves all.
     pub models: BTreeSet<String>,
+    pub features: Features,
     /// The configured limits, by the platform's name for the quota. `"*"` covers the other quotas.
     pub quota: BTreeMap<String, RateLimits>,
     /// Each caller's own credential is forwarded, so each has limits of its own there.
@@ -105,6 +110,19 @@ impl WorkspaceSettings {
 impl UpstreamSettings {
     pub fn serves(&self, model: &str) -> bool {
         self.models.is_empty() || self.models.contains(model)
+    }
+
+    /// What `request` needs and the upstream lacks.
+    pub(crate) fn missing_features(&self, request: &ModelRequest) -> Features {
+        let mut features = self.features;
+        // Any other name in the list could take the request out of the geography that it asks for.
+        if request.needs.contains(Feature::InferenceProfiles) && !self.models.is_empty() {
+            let profile = geographic_profile(&request.model);
+            if !profile.is_some_and(|profile| self.models.contains(profile)) {
+                features.set(Feature::InferenceProfiles, false);
+            }
+        }
+        request.needs.without(features)
     }
 
     /// The upstream's name for `quota`.

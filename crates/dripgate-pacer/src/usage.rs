@@ -35,6 +35,17 @@ pub struct UsageEntry {
     pub totals: UsageTotals,
 }
 
+impl UsageKey {
+    /// The key under which unmetered requests are counted. No model's name is empty.
+    pub(crate) fn unmetered(org: Arc<str>, workspace: Arc<str>) -> UsageKey {
+        UsageKey { org, workspace, model: Arc::default() }
+    }
+
+    pub fn is_unmetered(&self) -> bool {
+        self.model.is_empty()
+    }
+}
+
 impl AddAssign for UsageTotals {
     fn add_assign(&mut self, other: UsageTotals) {
         self.requests = self.requests.saturating_add(other.requests);

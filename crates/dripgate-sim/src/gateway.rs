@@ -138,6 +138,7 @@ fn upstream(setup: &Setup, number: usize) -> UpstreamSettings {
         platform: provider.platform,
         region: None,
         models: BTreeSet::new(),
+        features: provider.platform.features(),
         quota,
         takes_callers_credential: false,
     }

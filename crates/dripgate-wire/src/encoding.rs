@@ -26,7 +26,7 @@ impl Encoding {
     }
 
     /// A reply cannot be refused, so a header that is not text counts as absent.
-    pub(crate) fn of_reply(headers: &HeaderMap) -> Encoding {
+    pub fn of_reply(headers: &HeaderMap) -> Encoding {
         Encoding::from_name(headers::text(headers, CONTENT_ENCODING).unwrap_or_default().as_bytes())
     }
 }

@@ -1,14 +1,55 @@
-//! Takes model ids apart, and reads any provider's spelling of them.
+//! Takes model ids apart, and reads the spellings that platforms and other gateways have for them.
 
-/// Returns the Claude API's name for a model that is spelled as any provider spells it.
+/// Bedrock's inference profiles for one geography start with one of these, and a dot.
+const GEOGRAPHIES: [&str; 7] = ["us", "us-gov", "eu", "apac", "jp", "au", "ca"];
+const FAMILIES: [&str; 5] = ["haiku", "sonnet", "opus", "fable", "mythos"];
+
+/// Returns the Claude API's name for a model that is spelled as a platform or another gateway
+/// spells it. A name that is not Claude's stays as it is.
 pub fn canonical_model_name(spelled: &str) -> String {
-    // Bedrock puts a profile or an ARN before the id, and Vertex puts `@` before the date.
-    let Some((_, id)) = spelled.rsplit_once("anthropic.") else { return spelled.replace('@', "-") };
+    let lower_case = spelled.trim().to_ascii_lowercase();
+    claude_part(&lower_case).map_or_else(|| spelled.to_owned(), canonical_claude_name)
+}
+
+/// Drops what stands before a name: a path, an ARN, a provider or a profile.
+fn claude_part(spelled: &str) -> Option<&str> {
+    let (prefix, name) = spelled.split_at(spelled.rfind("claude-")?);
+    let ends = ["/", ":", "anthropic.", "databricks-"];
+    (prefix.is_empty() || ends.iter().any(|end| prefix.ends_with(end))).then_some(name)
+}
+
+fn canonical_claude_name(name: &str) -> String {
+    // Vertex puts `@` before the date. Options follow in brackets or after a colon.
+    let name = name.split(['[', ':']).next().unwrap_or(name);
+    let (name, date) = name.split_once('@').unwrap_or((name, ""));
+    let name = without_version(name.strip_suffix("-latest").unwrap_or(name));
+    let mut parts: Vec<&str> = name.split(['-', '.']).collect();
+    if !matches!(date, "" | "default" | "latest") {
+        parts.push(date);
+    }
+    // From Claude 4 on the family comes before the version, which some gateways turn around.
+    if let Some(family) = parts.iter().position(|part| FAMILIES.contains(part))
+        && parts[1].parse::<u8>().is_ok_and(|major| major >= 4)
+    {
+        parts[1..=family].rotate_right(1);
+    }
+    parts.join("-")
+}
+
+/// Drops the `-v1:0` that ends Bedrock's ids.
+fn without_version(id: &str) -> &str {
     let is_version = |text: &str| text.bytes().all(|byte| byte == b':' || byte.is_ascii_digit());
     match id.rsplit_once("-v") {
-        Some((unversioned, version)) if is_version(version) => unversioned.to_owned(),
-        _ => id.to_owned(),
+        Some((unversioned, version)) if is_version(version) => unversioned,
+        _ => id,
     }
+}
+
+/// Returns the Bedrock inference profile in a model's name, if it keeps data in one geography.
+pub fn geographic_profile(spelled: &str) -> Option<&str> {
+    let profile = spelled.rsplit('/').next()?;
+    let (geography, _) = profile.split_once(".anthropic.")?;
+    GEOGRAPHIES.iter().any(|known| geography.trim().eq_ignore_ascii_case(known)).then_some(profile)
 }
 
 /// Returns the eight digits of the date that ends a model's id, if one does.
@@ -47,8 +88,46 @@ mod tests {
         let runtime = |id| Platform::BedrockRuntime.model_id(id, Some("eu-west-1"));
         assert_eq!(runtime("claude-opus-4-6"), "global.anthropic.claude-opus-4-6-v1");
         assert_eq!(runtime("claude-opus-4-20250514"), "eu.anthropic.claude-opus-4-20250514-v1:0");
+        let government =
+            Platform::BedrockRuntime.model_id("claude-sonnet-4-6", Some("us-gov-west-1"));
+        assert_eq!(government, "us-gov.anthropic.claude-sonnet-4-6");
         // No caller can spend the gateway's credential on another vendor's model.
         assert_eq!(runtime("amazon.titan"), "global.anthropic.amazon.titan");
+    }
+
+    #[test]
+    fn other_gateways_spellings_lead_to_the_same_model() {
+        for spelled in [
+            "us.anthropic.claude-haiku-4-5-20251001-v1:0",
+            "bedrock/converse/eu.anthropic.claude-haiku-4-5-20251001-v1:0",
+            "anthropic/claude-haiku-4.5",
+            "anthropic:claude-haiku-4-5",
+            "openrouter/anthropic/claude-4.5-haiku-20251001:thinking",
+            "vertex_ai/claude-haiku-4-5@20251001",
+            "claude-haiku-4-5@default",
+            "databricks-claude-haiku-4-5",
+            " Claude-Haiku-4-5-latest",
+            "claude-haiku-4-5[1m]",
+        ] {
+            let model = Catalog::built_in().model_or_unknown(spelled);
+            assert_eq!(model.id, "claude-haiku-4-5-20251001", "{spelled}");
+        }
+        assert_eq!(
+            canonical_model_name("claude-3-5-sonnet-v2@20241022"),
+            "claude-3-5-sonnet-20241022"
+        );
+        for other in ["my-claude-haiku-4-5", "claude-haiku-4-5-tuned", "claude-", "gpt-4.1"] {
+            assert!(Catalog::built_in().model(other).is_none(), "{other}");
+        }
+    }
+
+    #[test]
+    fn only_a_geography_is_a_demand_for_residency() {
+        let profile = "eu.anthropic.claude-sonnet-4-6";
+        assert_eq!(geographic_profile(&format!("bedrock/{profile}")), Some(profile));
+        for other in ["global.anthropic.claude-sonnet-4-6", "anthropic.claude-sonnet-4-6"] {
+            assert_eq!(geographic_profile(other), None);
+        }
     }
 
     #[test]

@@ -3,7 +3,6 @@
 use dripgate_core::{Money, Tokens};
 
 use crate::catalog::{Catalog, Model};
-use crate::model_names::canonical_model_name;
 use crate::usage::{IterationUsage, Usage};
 
 /// A web search costs $10 per 1,000.
@@ -56,12 +55,12 @@ pub fn answering_model<'a>(
     usage: &Usage,
 ) -> Option<&'a Model> {
     let name = usage.model.as_deref()?;
-    let named = catalog.model(name).or_else(|| catalog.model(&canonical_model_name(name)))?;
+    let named = catalog.model(name)?;
     if named.id == requested.id {
         return None;
     }
     let is_operators = catalog.model(&requested.id).is_some()
-        && Catalog::built_in().model(&requested.id).is_none();
+        && !Catalog::built_in().model_or_unknown(&requested.id).is_named(&requested.id);
     if is_operators { None } else { Some(named) }
 }
 

@@ -52,6 +52,9 @@ pub struct LogLine<'a> {
     /// A limit in shadow mode would have refused the request, and `verdict` names that limit.
     #[serde(default)]
     pub would_refuse: bool,
+    /// The request was forwarded past every limit, and what it cost is not known.
+    #[serde(default)]
+    pub unmetered: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]

@@ -5,6 +5,8 @@ use std::ops::Add;
 use dripgate_core::Tokens;
 use serde::Deserialize;
 
+use crate::thread::{MessageId, ThreadSize};
+
 /// A stream's start already counts this much output, before the model has written anything.
 const OUTPUT_AT_START: u64 = 1;
 
@@ -12,6 +14,8 @@ const OUTPUT_AT_START: u64 = 1;
 pub struct Usage {
     /// This is the model that answered, as the reply spells it.
     pub model: Option<String>,
+    /// A thread is continued by this id.
+    pub message_id: Option<MessageId>,
     /// This tells whether fast mode served the request, if the reply says.
     pub fast: Option<bool>,
     /// This tells whether inference was kept in the US, if the reply says.
@@ -52,6 +56,16 @@ impl Usage {
     pub fn iterations(&self) -> impl Iterator<Item = IterationUsage<'_>> {
         let top_level = self.iterations.is_empty().then_some(&self.top_level);
         self.iterations.iter().chain(top_level).map(Counts::as_iteration)
+    }
+
+    /// Returns what a thread holds after this reply. Where server tools have run, the counts are sums
+    /// over several readings of the prompt, and the size is too large.
+    pub fn thread_size(&self) -> ThreadSize {
+        let last = clamped(self.iterations.last().unwrap_or(&self.top_level).tokens);
+        ThreadSize {
+            tokens: last.prompt() + last.output,
+            cached: last.cache_read + last.cache_write,
+        }
     }
 
     /// Charges output that a broken stream never reported to its last iteration.
@@ -187,7 +201,7 @@ fn clamped(tokens: Tokens) -> Tokens {
 }
 
 /// A `usage` object, or one of its iterations, as the API spells it.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub(crate) struct Report {
     input_tokens: ReportedCount,
     cache_creation_input_tokens: ReportedCount,
@@ -208,6 +222,35 @@ impl Report {
 
     pub(crate) fn has_iterations(&self) -> bool {
         self.iterations.as_ref().is_some_and(|iterations| !iterations.is_empty())
+    }
+}
+
+/// A `usage` object of the Chat Completions protocol, in which the details are parts of the totals.
+#[derive(Deserialize)]
+pub(crate) struct ChatReport {
+    prompt_tokens: ReportedCount,
+    completion_tokens: ReportedCount,
+    prompt_tokens_details: Option<PromptDetails>,
+}
+
+#[derive(Default, Deserialize)]
+struct PromptDetails {
+    cached_tokens: ReportedCount,
+    cache_write_tokens: ReportedCount,
+}
+
+impl From<ChatReport> for Report {
+    fn from(report: ChatReport) -> Report {
+        let details = report.prompt_tokens_details.unwrap_or_default();
+        let cached =
+            details.cached_tokens.unwrap_or(0.0) + details.cache_write_tokens.unwrap_or(0.0);
+        Report {
+            input_tokens: report.prompt_tokens.map(|prompt| prompt - cached),
+            cache_creation_input_tokens: details.cache_write_tokens,
+            cache_read_input_tokens: details.cached_tokens,
+            output_tokens: report.completion_tokens,
+            ..Report::default()
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::io::Write;
 use dripgate_core::Tokens;
 use dripgate_wire::catalog::{Catalog, Tokenizer};
 use dripgate_wire::classify::classify;
+use dripgate_wire::protocol::Protocol;
 use dripgate_wire::tap::Tap;
 use dripgate_wire::{headers, price};
 use flate2::Compression;
@@ -87,7 +88,7 @@ fn tapped(content_type: &'static str, encoding: &'static str, body: &[u8], piece
     let mut headers = HeaderMap::new();
     headers.insert("content-type", HeaderValue::from_static(content_type));
     headers.insert("content-encoding", HeaderValue::from_static(encoding));
-    let mut tap = Tap::new(&headers, Tokenizer::Newer);
+    let mut tap = Protocol::Messages.tap(&headers, Tokenizer::Newer);
     body.chunks(piece).for_each(|chunk| tap.feed(chunk));
     tap.finish();
     tap

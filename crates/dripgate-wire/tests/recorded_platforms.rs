@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use dripgate_wire::catalog::Tokenizer;
 use dripgate_wire::platform::Platform;
-use dripgate_wire::tap::Tap;
+use dripgate_wire::protocol::Protocol;
 use http::HeaderMap;
 use serde_json::{Map, Value};
 
@@ -25,7 +25,7 @@ fn metered<'a>(
     pieces: impl IntoIterator<Item = &'a [u8]>,
 ) -> [u64; 4] {
     let mut decoder = platform.provider().decode_reply_headers(&mut headers);
-    let mut tap = Tap::new(&headers, Tokenizer::Older);
+    let mut tap = Protocol::Messages.tap(&headers, Tokenizer::Older);
     for piece in pieces {
         match &mut decoder {
             Some(decoder) => tap.feed(&decoder.feed(piece)),

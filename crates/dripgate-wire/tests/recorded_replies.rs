@@ -13,6 +13,7 @@ use dripgate_core::{Cause, Levels, Limit, Meter, Snapshot, Tokens};
 use dripgate_wire::catalog::{Catalog, Tokenizer};
 use dripgate_wire::classify::classify;
 use dripgate_wire::headers;
+use dripgate_wire::protocol::Protocol;
 use dripgate_wire::tap::Tap;
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -54,7 +55,7 @@ fn tapped<'a>(
     pieces: impl IntoIterator<Item = &'a [u8]>,
 ) -> Tap {
     let headers = json!({"content-type": "text/event-stream", "content-encoding": encoding});
-    let mut tap = Tap::new(&header_map(&headers), tokenizer);
+    let mut tap = Protocol::Messages.tap(&header_map(&headers), tokenizer);
     pieces.into_iter().for_each(|piece| tap.feed(piece));
     tap.finish();
     tap

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dripgate_config::{Config, Role};
-use dripgate_pacer::{Change, Mode, Outcome, OverrideChanges, Pacer};
+use dripgate_pacer::{Change, Mode, Outcome, OverrideChanges, Pacer, Workspace};
 use dripgate_wire::error::{ApiError, Speaker};
 
 use crate::accounting::Accounting;
@@ -86,17 +86,25 @@ impl Instance {
     }
 
     /// Ends a request that meets no limit, with its reply or with an error of our own.
-    pub fn answer_unmetered(
+    pub fn answer_without_pacing(
         &self,
         mut record: Record,
         answer: Result<Response, ApiError>,
     ) -> Response {
-        let mut response =
-            answer.unwrap_or_else(|error| reply::error(&error, record.id(), self.speaker));
+        let mut response = answer.unwrap_or_else(|error| {
+            record.protocol.error_reply(&error, record.id(), self.speaker).map(reply::whole)
+        });
         record.answered(response.status(), response.headers_mut());
         record.outcome = Outcome::of_status(response.status());
         self.report(&mut record);
         response
+    }
+
+    /// Counts in the ledger that a request of `workspace` has passed without being metered.
+    pub fn count_unmetered(&self, workspace: &Arc<Workspace>) {
+        let entry = self.pacer.with(|pacer, now| pacer.unmetered_entry(now, workspace));
+        // The entry holds no money, so the reply need not wait for it.
+        drop(self.accounting.record(vec![entry], true));
     }
 
     /// Tells the observers of a request that has ended.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use dripgate_core::{Money, Time, Tokens, Verdict};
 use dripgate_pacer::{Outcome, Route, Workspace};
+use dripgate_wire::protocol::Protocol;
 use http::{HeaderMap, StatusCode};
 
 use crate::server::reply;
@@ -17,6 +18,8 @@ pub struct Record {
     pub arrived: Time,
     /// The upstream's id for the request, if it gave one.
     pub request_id: String,
+    /// The caller's errors are given in this protocol.
+    pub protocol: Protocol,
     /// There is no workspace if the caller was not recognised.
     pub workspace: Option<Arc<Workspace>>,
     /// There is no route if the request could not be read, or is not one that is metered.
@@ -41,6 +44,8 @@ pub struct Record {
     pub verdict: Option<Verdict>,
     /// A limit in shadow mode would have refused the request, and `verdict` names that limit.
     pub would_refuse: bool,
+    /// The request was forwarded past every limit, and what it cost is not known.
+    pub unmetered: bool,
 }
 
 /// An observer is called on the request's own thread, so it must be quick.
@@ -57,6 +62,7 @@ impl Record {
         Record {
             arrived,
             request_id: String::new(),
+            protocol: Protocol::default(),
             workspace: None,
             route: None,
             model: None,
@@ -74,6 +80,7 @@ impl Record {
             attempts: 0,
             verdict: None,
             would_refuse: false,
+            unmetered: false,
         }
     }
 

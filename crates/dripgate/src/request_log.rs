@@ -110,5 +110,6 @@ fn line_of(record: &Record) -> LogLine<'_> {
         attempts: record.attempts,
         verdict: record.verdict.map(|verdict| verdict.to_string()),
         would_refuse: record.would_refuse,
+        unmetered: record.unmetered,
     }
 }

@@ -94,3 +94,8 @@ def test_the_gateway_absorbs_a_limit_that_would_fail_the_sdk(dripgate):
     url = dripgate("serve", "--upstream", provider)
     client = anthropic.Anthropic(base_url=url, api_key="k", default_headers=AT_ONCE, max_retries=0)
     assert [whole(client).stop_reason for _ in range(3)] == ["end_turn"] * 3
+
+
+def test_the_list_of_models_passes_strict_validation(connect):
+    models = connect(_strict_response_validation=True).models.list()
+    assert "claude-opus-5" in [model.id for model in models]

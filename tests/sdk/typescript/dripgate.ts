@@ -7,7 +7,7 @@ import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import type { TestContext } from "node:test";
 
-const BINARY = resolve(process.env.DRIPGATE_BIN ?? "../../../target/debug/dripgate");
+export const BINARY = resolve(process.env.DRIPGATE_BIN ?? "../../../target/debug/dripgate");
 const FREE_PORTS = ["--listen", "127.0.0.1:0", "--status-listen", "127.0.0.1:0"];
 
 // The SDK must not find this machine's credentials or proxies.

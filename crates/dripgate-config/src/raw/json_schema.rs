@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 use dripgate_core::{Money, Priority, Share, Tokens};
 use dripgate_wire::catalog::{self, Tier};
+use dripgate_wire::feature::Feature;
 use dripgate_wire::platform::Platform;
 use jiff::tz::TimeZone;
 use schemars::generate::SchemaSettings;
@@ -39,6 +40,15 @@ macro_rules! define {
             }
         }
     };
+}
+
+/// The table that says, feature by feature, whether an upstream has it.
+pub(super) fn supports(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "object",
+        "propertyNames": { "enum": Feature::ALL.map(Feature::name) },
+        "additionalProperties": { "type": "boolean" },
+    })
 }
 
 define!(Name, "Name", |_| {

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use dripgate_core::{Amount, LaunchPolicy, Meter, Priority, RampPolicy, RateLimits, Share};
 use dripgate_wire::catalog::{ModelPatch, Tier};
+use dripgate_wire::feature::Feature;
 use jiff::tz::TimeZone;
 use serde::Deserialize;
 
@@ -118,10 +119,15 @@ pub(crate) struct Upstream {
     pub region: Option<Text<CloudId>>,
     /// The Google Cloud project.
     pub project: Option<Text<CloudId>>,
-    /// The workspace on Claude Platform on AWS.
+    /// The workspace on Claude Platform on AWS, or for a Claude API key of a whole organization.
     pub workspace_id: Option<Text<CloudId>>,
     /// The only models that the upstream has, each with its name there.
     pub models: Option<BTreeMap<String, ModelId>>,
+    /// The features that the upstream has or lacks, where that differs from its platform.
+    #[cfg_attr(test, schemars(schema_with = "json_schema::supports"))]
+    pub supports: BTreeMap<Feature, bool>,
+    /// Betas to leave out of requests. A name without a date stands for all of its dates.
+    pub drop_betas: Vec<Text<CloudId>>,
     /// Quotas by model or "*", for an upstream that sends no limit headers.
     pub quota: BTreeMap<String, Quota>,
 }

@@ -12,7 +12,8 @@ use crate::raw::{self, ModelId};
 use crate::values::nearest;
 
 /// Files the `models` entries under the ids of their models, so that any alias finds them. A model
-/// that the catalog lacks keeps its name.
+/// that the catalog lacks keeps its name. So does a platform's spelling, since one model may be
+/// listed under several.
 pub fn models(
     scope: &KeyPath,
     entries: Option<BTreeMap<String, ModelId>>,
@@ -24,6 +25,7 @@ pub fn models(
         return Err(at.error("no model is listed").help("leave `models` out to allow them all"));
     }
     let mut by_id = BTreeMap::new();
+    let mut by_other_spelling = Vec::new();
     for (name, ModelId(upstream_name)) in entries.unwrap_or_default() {
         let known = catalog.model(&name);
         if known.is_none() {
@@ -31,10 +33,20 @@ pub fn models(
             let hint = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
             warnings.push(format!("{}: unknown model{hint}", at.key(&name)));
         }
-        let id = known.map_or(&name, |model| &model.id);
+        let id = match known {
+            Some(model) if model.is_named(&name) => &model.id,
+            Some(model) => {
+                by_other_spelling.push((&model.id, upstream_name.clone()));
+                &name
+            }
+            None => &name,
+        };
         if by_id.insert(id.clone(), upstream_name).is_some() {
             return Err(at.key(&name).error(format!("`{id}` is listed twice")));
         }
+    }
+    for (id, upstream_name) in by_other_spelling {
+        by_id.entry(id.clone()).or_insert(upstream_name);
     }
     Ok(by_id)
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use dripgate_wire::catalog::Catalog;
+use dripgate_wire::feature::Feature;
 use dripgate_wire::platform::{AccountAddress, Platform};
 
 use super::upstream_models;
@@ -48,15 +49,15 @@ pub fn resolve(
             platform,
             address,
             models: upstream_models::models(&at, table.models, catalog, warnings)?,
+            supports: table.supports,
+            drop_betas: table.drop_betas.into_iter().map(|Text(CloudId(name))| name).collect(),
             quota: BTreeMap::new(),
         };
-        if let Target::Url(url) = &upstream.target
-            && url.path().trim_end_matches('/').ends_with("/v1")
+        if upstream.supports.get(&Feature::ChatCompletions) == Some(&true)
+            && !platform.capabilities().claude_api_dialect
         {
-            warnings.push(format!(
-                "{}: it ends in /v1, so requests go to /v1/v1/messages",
-                at.key("url")
-            ));
+            let message = format!("dripgate does not translate this protocol for `{platform}`");
+            return Err(at.key("supports").key(Feature::ChatCompletions.name()).error(message));
         }
         upstream.quota = upstream_models::quota(&at, &table.quota, &upstream, catalog)?;
         upstreams.push(upstream);
@@ -96,7 +97,7 @@ fn address(
         PlatformKey {
             key: "workspace_id",
             is_given: table.workspace_id.is_some(),
-            is_optional: false,
+            is_optional: platform.provider().optional_keys().contains(&"workspace_id"),
             example: r#""wrkspc_01…""#,
         },
         PlatformKey {

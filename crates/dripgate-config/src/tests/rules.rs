@@ -160,10 +160,9 @@ fn a_shell_variable_is_not_taken_for_a_key() {
 }
 
 #[test]
-fn a_url_that_ends_in_the_version_draws_a_warning() {
-    let warnings = |url| parse(&format!("upstreams.main.url = '{url}'"), None).unwrap().warnings;
-    assert!(warnings("http://localhost/v1/")[0].contains("/v1/v1/messages"));
-    assert!(warnings("http://localhost/v1/claude").is_empty());
+fn a_slip_in_the_name_of_a_feature_is_pointed_out() {
+    let report = report("upstreams.main.supports = { thread = false }");
+    assert!(report.contains("did you mean `threads`"), "{report}");
 }
 
 #[test]

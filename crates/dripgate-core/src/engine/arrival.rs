@@ -26,6 +26,7 @@ impl Engine {
     pub fn submit(&mut self, now: Time, flow: FlowId, request: AdmissionRequest) -> Submission {
         self.arrivals += 1;
         self.count_overdue_answers(now);
+        let flow = self.narrowed_flow(now, flow, request.excluded_upstreams);
         self.flows.refresh(now, flow);
         self.flows.table[flow].open_requests += 1;
         let ticket = self.requests.insert(RequestState::new(now, flow, self.arrivals, request));
@@ -45,6 +46,7 @@ impl Engine {
             return false;
         }
         self.leave_flow(now, ticket);
+        let flow = self.narrowed_flow(now, flow, request.excluded_upstreams);
         self.flows.table[flow].open_requests += 1;
         let state = &mut self.requests[ticket];
         state.flow = flow;

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use super::Engine;
 use crate::demand::Demand;
-use crate::ids::{FairQueueId, Ticket};
+use crate::ids::{FairQueueId, Ticket, UpstreamPoolId};
 use crate::policy::Priority;
 use crate::queue::Turn;
-use crate::request::Decision;
+use crate::request::{Decision, PositionSet};
 use crate::scopes::Ahead;
 use crate::time::Time;
+use crate::upstream::Precedence;
 
 /// A request is overdue when it has been first for twice the wait that was predicted, and this much.
 const GRACE: Duration = Duration::from_secs(5);
@@ -107,6 +108,7 @@ impl Engine {
         let ticket = self.queue.first(flow)?;
         self.queue.begin_turn(flow);
         self.flows.refresh(now, flow);
+        self.give_up_precedence(ticket);
 
         let state = &mut self.requests[ticket];
         let mut demand = state.demand(now, &self.flows);
@@ -156,9 +158,35 @@ impl Engine {
             return Some(TurnResult::Moved);
         }
         let becomes_overdue = state.overdue_at.filter(|&at| at > now);
+        if result.scopes.shared.is_none()
+            && let Some(pool) = result.upstream.pool
+        {
+            self.take_precedence(ticket, pool, &demand);
+        }
         Some(TurnResult::Blocked {
             until: result.check_again().into_iter().chain(becomes_overdue).min(),
         })
+    }
+
+    /// Gives a request of a narrowed flow precedence at `pool`, unless one as urgent has it already.
+    fn take_precedence(&mut self, ticket: Ticket, pool: UpstreamPoolId, demand: &Demand) {
+        let flow = &self.flows.table[self.requests[ticket].flow];
+        if flow.excluded == PositionSet::EMPTY {
+            return;
+        }
+        let precedence = &mut self.flows.upstreams.pools[pool].precedence;
+        if precedence.is_none_or(|other| demand.priority < other.priority) {
+            let upstreams = flow.usable_upstreams().count();
+            let load = demand.load_at(pool);
+            *precedence = Some(Precedence { ticket, priority: demand.priority, load, upstreams });
+        }
+    }
+
+    pub(super) fn give_up_precedence(&mut self, ticket: Ticket) {
+        let Some(state) = self.requests.get(ticket) else { return };
+        for &pool in &self.flows.table[state.flow].upstreams {
+            self.flows.upstreams.pools[pool].precedence.take_if(|held| held.ticket == ticket);
+        }
     }
 
     /// Decides on a request whose `max_wait` is over. It is sent if it was held only by a guess, by

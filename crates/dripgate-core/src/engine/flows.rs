@@ -2,6 +2,9 @@
 //!
 //! A flow is one scope's traffic for one pool over one list of upstream pools. It joins a chain of
 //! configured limits to the upstreams behind it. This is where a request is checked against both.
+//!
+//! Requests that cannot use some of those upstreams get a *narrowed* flow. It waits apart, or its first
+//! request would keep the others from an upstream that has room.
 
 use std::collections::BTreeMap;
 
@@ -32,6 +35,9 @@ pub(super) struct Flow {
     pub chain: Chain,
     /// The upstream pools, in order of preference.
     pub upstreams: Vec<UpstreamPoolId>,
+    /// The upstream pools that a narrowed flow leaves out. They stay in the list, because a limit that
+    /// is a share of the upstreams' must have the same size for all of a scope's requests.
+    pub excluded: PositionSet,
     /// The number of the flow's requests that wait or are in flight.
     pub open_requests: usize,
 }
@@ -41,6 +47,7 @@ pub(super) struct FlowKey {
     pub scope: ScopeId,
     pub pool: PoolId,
     pub upstreams: Vec<UpstreamPoolId>,
+    pub excluded: PositionSet,
 }
 
 /// Flows take turns with each other if they share all their shared limits.
@@ -60,12 +67,17 @@ pub(super) struct CheckResult {
 impl Flow {
     pub fn key(&self) -> FlowKey {
         let scope = self.chain.innermost().scope;
-        FlowKey { scope, pool: self.chain.pool, upstreams: self.upstreams.clone() }
+        let upstreams = self.upstreams.clone();
+        FlowKey { scope, pool: self.chain.pool, upstreams, excluded: self.excluded }
     }
 
     pub fn fair_queue_key(&self) -> FairQueueKey {
         let organization_pool = self.chain.organization().pool;
-        FairQueueKey { organization_pool, upstreams: self.upstreams.clone() }
+        FairQueueKey { organization_pool, upstreams: self.usable_upstreams().collect() }
+    }
+
+    pub fn usable_upstreams(&self) -> impl Iterator<Item = UpstreamPoolId> {
+        self.candidates(self.excluded).iter()
     }
 
     pub fn candidates(&self, excluded: PositionSet) -> Candidates<'_> {
@@ -95,6 +107,12 @@ impl Flows {
         self.table[flow].chain.profile(&self.scopes)
     }
 
+    /// Lists `flow`, and the flows that have been narrowed from it.
+    pub fn with_narrowed(&self, flow: FlowId) -> impl Iterator<Item = FlowId> {
+        let key = |excluded| FlowKey { excluded, ..self.table[flow].key() };
+        self.by_key.range(key(PositionSet::EMPTY)..=key(PositionSet::FULL)).map(|(_, &id)| id)
+    }
+
     pub fn organization(&self, flow: FlowId) -> ScopeId {
         self.table[flow].chain.organization().scope
     }
@@ -107,7 +125,7 @@ impl Flows {
     /// The load on which others may count when they predict their wait behind a request. It leaves
     /// out what is only a guess, since a predicted wait can have them refused.
     pub fn sure_load(&self, now: Time, flow: FlowId, demand: &Demand) -> Load {
-        let Some(&first) = self.table[flow].upstreams.first() else { return demand.load };
+        let Some(first) = self.table[flow].usable_upstreams().next() else { return demand.load };
         let pool = &self.upstreams.pools[first];
         let likely = pool.likely_load(now, demand);
         if !pool.cache_prediction.is_incomplete(now) {
@@ -120,8 +138,8 @@ impl Flows {
     /// The part of a waiting request's `load` on which other flows count. A very large prompt may
     /// be rejected, or time out in the queue, and small requests may pass it.
     pub fn load_for_others(&self, flow: FlowId, load: Load) -> Load {
-        let first = self.table[flow].upstreams.first();
-        let limit = first.and_then(|&id| self.upstreams.pools[id].mirror.limits()[Meter::Input]);
+        let first = self.table[flow].usable_upstreams().next();
+        let limit = first.and_then(|id| self.upstreams.pools[id].mirror.limits()[Meter::Input]);
         match limit {
             Some(limit) if is_very_large(load[Meter::Input], limit) => {
                 load.with(Meter::Input, 0).with(Meter::TotalInput, 0)

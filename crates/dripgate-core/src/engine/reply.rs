@@ -91,7 +91,10 @@ impl Engine {
         if usage.measured && request.certainty != Certainty::Exact && !request.uses_no_tokens {
             let pool = self.flows.table[state.flow].chain.innermost().pool;
             let profile = &mut self.flows.scopes.pools[pool].profile;
-            profile.learn(request.tokens.prompt(), usage.tokens, duration);
+            if !request.has_unknown_size {
+                profile.learn_estimate_error(request.tokens.prompt(), usage.tokens.prompt());
+            }
+            profile.learn_reply(usage.tokens.output, duration);
         }
         // A request that used nothing, such as an invalid one, has still made others wait for its turn.
         if let Some(turn) = state.turn

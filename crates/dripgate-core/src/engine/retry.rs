@@ -66,6 +66,10 @@ impl Engine {
             };
         }
         if retry_at.is_some() {
+            // The upstream is well, so other requests must not wait behind this one to reach it.
+            if matches!(failure, AttemptFailure::LacksModel | AttemptFailure::CannotServe) {
+                self.move_to_narrower_flow(now, ticket);
+            }
             self.enqueue(now, ticket, retry_at);
         } else {
             attempt.debit_one_request(&mut self.flows, now);
@@ -109,7 +113,7 @@ impl Engine {
         let has_backlog = self.queue.has_backlog(attempt.flow);
         let (pool, account) = self.flows.upstreams.pool_and_account(id);
         match failure {
-            AttemptFailure::LacksModel => {
+            AttemptFailure::LacksModel | AttemptFailure::CannotServe => {
                 pool.on_rejected(now, attempt.demand.workspace, has_backlog);
                 Prospect::Hopeless
             }
@@ -222,6 +226,16 @@ impl Engine {
                 choice.obstacle.is_none() && choice.pool != Some(failed)
             }
         }
+    }
+
+    /// Moves a request that does not wait to the flow for the upstreams that are left to it.
+    fn move_to_narrower_flow(&mut self, now: Time, ticket: Ticket) {
+        let state = &self.requests[ticket];
+        let wider = state.flow;
+        let narrower = self.narrowed_flow(now, wider, state.request.excluded_upstreams);
+        self.flows.table[wider].open_requests -= 1;
+        self.flows.table[narrower].open_requests += 1;
+        self.requests[ticket].flow = narrower;
     }
 
     /// When to try again after a backoff, if at all. `told` is the wait that the upstream asked for.

@@ -9,6 +9,7 @@ use crate::ids::{AccountId, FlowId, PoolId, ScopeId, UpstreamPoolId};
 use crate::meter::PerMeter;
 use crate::money::Money;
 use crate::policy::{BudgetPeriod, ScopePolicy};
+use crate::request::PositionSet;
 use crate::reservation::Reservation;
 use crate::saved::SavedState;
 use crate::scopes::Chain;
@@ -74,12 +75,31 @@ impl Engine {
         pool: PoolId,
         upstreams: impl IntoIterator<Item = UpstreamPoolId>,
     ) -> FlowId {
-        let key = FlowKey { scope, pool, upstreams: upstreams.into_iter().collect() };
+        let upstreams = upstreams.into_iter().collect();
+        self.flow_with_key(now, FlowKey { scope, pool, upstreams, excluded: PositionSet::EMPTY })
+    }
+
+    /// The flow for those requests of `flow` that cannot use the `excluded` upstream pools.
+    pub(super) fn narrowed_flow(
+        &mut self,
+        now: Time,
+        flow: FlowId,
+        excluded: PositionSet,
+    ) -> FlowId {
+        let wider = &self.flows.table[flow];
+        if wider.excluded == excluded {
+            return flow;
+        }
+        self.flow_with_key(now, FlowKey { excluded, ..wider.key() })
+    }
+
+    fn flow_with_key(&mut self, now: Time, key: FlowKey) -> FlowId {
         if let Some(&known) = self.flows.by_key.get(&key) {
             return known;
         }
-        let chain = Chain::new(&mut self.flows.scopes, scope, pool);
-        let flow = Flow { chain, upstreams: key.upstreams.clone(), open_requests: 0 };
+        let chain = Chain::new(&mut self.flows.scopes, key.scope, key.pool);
+        let upstreams = key.upstreams.clone();
+        let flow = Flow { chain, upstreams, excluded: key.excluded, open_requests: 0 };
         let fair_queue = self.flows.fair_queues.entry(flow.fair_queue_key());
         let fair_queue =
             *fair_queue.or_insert_with(|| self.queue.fair_queues.insert(Default::default()));

@@ -41,6 +41,7 @@ impl Engine {
     pub(super) fn dequeue(&mut self, ticket: Ticket) {
         if let Some(waiter) = self.requests.get_mut(ticket).and_then(|state| state.waiter.take()) {
             self.queue.remove(&waiter);
+            self.give_up_precedence(ticket);
         }
     }
 

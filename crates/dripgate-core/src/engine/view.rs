@@ -31,10 +31,11 @@ impl Engine {
     }
 
     pub fn view_flow(&self, now: Time, flow: FlowId) -> FlowView {
+        let flows = || self.flows.with_narrowed(flow);
         FlowView {
             chain: self.flows.table[flow].chain.view(&self.flows.scopes, now),
-            waiting: self.queue.len_of(flow),
-            held_by: self.queue.first(flow).and_then(|ticket| self.requests[ticket].held_by),
+            waiting: flows().map(|flow| self.queue.len_of(flow)).sum(),
+            held_by: flows().find_map(|flow| self.requests[self.queue.first(flow)?].held_by),
         }
     }
 

@@ -17,15 +17,18 @@ pub(crate) struct TrafficProfile {
 }
 
 impl TrafficProfile {
-    pub fn learn(&mut self, estimated_prompt: u64, real: Tokens, duration: Duration) {
+    pub fn learn_estimate_error(&mut self, estimated_prompt: u64, real_prompt: u64) {
         // Server tools can multiply a prompt many times over, which says nothing of the estimate.
         let plausible = estimated_prompt / 2..=estimated_prompt.saturating_mul(2);
-        if plausible.contains(&real.prompt()) {
+        if plausible.contains(&real_prompt) {
             self.estimated_prompt.add(estimated_prompt);
-            self.real_prompt.add(real.prompt());
+            self.real_prompt.add(real_prompt);
         }
-        self.output.add(real.output);
-        self.longest_output = real.output.max(self.longest_output - self.longest_output / 1_000);
+    }
+
+    pub fn learn_reply(&mut self, output: u64, duration: Duration) {
+        self.output.add(output);
+        self.longest_output = output.max(self.longest_output - self.longest_output / 1_000);
         self.micros_in_flight.add(micros(duration));
     }
 

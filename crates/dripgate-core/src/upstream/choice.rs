@@ -4,13 +4,16 @@
 //! is failing is passed over, unless all the others have failed more often. An upstream that has just
 //! failed this request is tried last. A request waits a little for the upstream
 //! that has its prefix cached.
+//!
+//! A request that waits for one upstream, because the others cannot serve it, has [`Precedence`] there.
 
 use super::Upstreams;
 use super::health::Outage;
 use super::pool::Blocker;
 use crate::demand::Demand;
-use crate::ids::{ScopeId, UpstreamPoolId};
+use crate::ids::{ScopeId, Ticket, UpstreamPoolId};
 use crate::meter::Load;
+use crate::policy::Priority;
 use crate::request::PositionSet;
 use crate::time::Time;
 use crate::verdict::Obstacle;
@@ -32,6 +35,17 @@ pub(crate) struct Choice {
     pub check_again: Option<Time>,
     /// Another workspace might find room where this request has found none, and must not wait for it.
     pub holds_only_this_workspace: bool,
+}
+
+/// The room that an upstream pool keeps for a waiting request which has fewer upstreams than others.
+/// Without it, smaller requests that could go elsewhere would take every refill.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Precedence {
+    pub ticket: Ticket,
+    pub priority: Priority,
+    pub load: Load,
+    /// The number of upstreams that can serve the request.
+    pub upstreams: usize,
 }
 
 /// One request's view of its upstreams at one moment.
@@ -131,11 +145,14 @@ impl Chooser<'_> {
 
     /// What keeps the request from `pool`. The requests ahead spread over the usable upstreams.
     fn blocker_at(&self, pool: UpstreamPoolId) -> Option<Blocker> {
-        let share = Demand {
-            load: self.demand.load_at(pool),
-            ahead: Load::from_fn(|meter| self.demand.ahead[meter] / self.usable.max(1)),
-            ..*self.demand
-        };
+        let mut ahead = Load::from_fn(|meter| self.demand.ahead[meter] / self.usable.max(1));
+        if let Some(other) = self.upstreams.pools[pool].precedence
+            && other.priority <= self.demand.priority
+            && (other.upstreams as i64) < self.usable
+        {
+            ahead = ahead.plus(other.load);
+        }
+        let share = Demand { load: self.demand.load_at(pool), ahead, ..*self.demand };
         let account = self.upstreams.account_of(pool);
         self.upstreams.pools[pool].check(self.now, account, &share, self.advised_max_tokens)
     }

@@ -54,6 +54,8 @@ pub enum AttemptFailure {
     CredentialRefused,
     /// The upstream does not have the model.
     LacksModel,
+    /// The upstream refuses this one request for a reason that another upstream may not have.
+    CannotServe,
 }
 
 impl AttemptFailure {

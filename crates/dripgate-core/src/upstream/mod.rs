@@ -28,7 +28,7 @@ use slotmap::SlotMap;
 pub(crate) use self::account::Account;
 pub(crate) use self::belief::{Evidence, PROBE_INTERVAL};
 pub(crate) use self::charge::UpstreamCharge;
-pub(crate) use self::choice::{Candidates, Choice};
+pub(crate) use self::choice::{Candidates, Choice, Precedence};
 pub use self::failure::{AttemptFailure, Throttle};
 pub(crate) use self::health::{ReplyStage, STREAM_HEAD_DUE};
 pub use self::mirror::ReadAt;

@@ -12,7 +12,7 @@ use super::learned_rate::{Caution, UnshownThrottle};
 use super::mirror::{Mirror, ReadAt};
 use super::send_log::SendPoint;
 use super::unshown_limit::UnshownLimit;
-use super::{Account, Throttle};
+use super::{Account, Precedence, Throttle};
 use crate::demand::Demand;
 use crate::ids::{AccountId, ScopeId};
 use crate::meter::{Load, Meter, PerMeter, signed};
@@ -60,6 +60,7 @@ pub(crate) struct UpstreamPool {
     pub cache_prediction: CachePrediction,
     pub mirror: Mirror,
     pub health: Health,
+    pub precedence: Option<Precedence>,
     /// When the latest of the requests that have been accepted was sent.
     pub latest_accepted: Option<Time>,
     last_sent_at: Option<Time>,
@@ -80,6 +81,7 @@ impl UpstreamPool {
             cache_prediction: CachePrediction::default(),
             mirror: Mirror::new(),
             health: Health::default(),
+            precedence: None,
             latest_accepted: None,
             last_sent_at: None,
             input_ramp: LearnedRamp::default(),

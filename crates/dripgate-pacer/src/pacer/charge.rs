@@ -1,5 +1,6 @@
 //! The end of a request: what it is charged, and to which pools and models.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use dripgate_core::{BudgetPeriod, FinalUsage, Money, Time, Tokens};
@@ -9,6 +10,7 @@ use http::StatusCode;
 
 use super::{Mode, Pacer, ReplyProgress};
 use crate::history::Ending;
+use crate::registry::Workspace;
 use crate::request::{AttemptProgress, PacedRequest, tokens_of};
 use crate::routes::Parts;
 use crate::usage::{UsageEntry, UsageKey, UsageTotals};
@@ -69,8 +71,22 @@ impl Pacer {
         if let Some(first) = settlement.entries.first_mut() {
             first.totals.requests = 1;
         }
+        let reply = if let Ending::Complete(usage) = &ending { Some(usage) } else { None };
+        self.threads.finish(now, paced, reply);
         paced.history.ending = Some(ending);
         settlement
+    }
+
+    /// The ledger's entry for a request of `workspace` that has passed without being metered.
+    pub fn unmetered_entry(&mut self, now: Time, workspace: &Arc<Workspace>) -> UsageEntry {
+        let workspace = self.registry.current(&mut self.engine, now, workspace);
+        self.advance_calendar(now, workspace.org_id);
+        UsageEntry {
+            key: UsageKey::unmetered(workspace.org_name.clone(), workspace.name().clone()),
+            minute: self.registry.calendar_time(now).minute(),
+            month: self.registry.month(workspace.org_id),
+            totals: UsageTotals { requests: 1, ..UsageTotals::default() },
+        }
     }
 
     /// Ends the attempt in flight, which has failed. If its reply had begun, the upstream has read

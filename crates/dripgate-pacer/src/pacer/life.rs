@@ -7,18 +7,15 @@ use dripgate_core::{
     PositionSet, ReadAt, Snapshot, Ticket, Time,
 };
 use dripgate_wire::cache::CacheUse;
-use dripgate_wire::catalog::UNKNOWN_POOL;
 use dripgate_wire::price;
 use dripgate_wire::usage::Usage;
 
-use super::{MissingModel, Mode, Pacer};
+use super::{Mode, Pacer};
+use crate::eligibility::Unservable;
 use crate::history::{AttemptRecord, History};
 use crate::request::{AttemptProgress, Caller, ModelRequest, PacedRequest, tokens_of};
-use crate::route::{Route, RouteTarget};
+use crate::route::Route;
 use crate::routes::Parts;
-
-/// An upstream that lacked a model is asked for it again after this long.
-const MISSING_MODEL_BELIEVED: Duration = Duration::from_mins(10);
 
 /// What the host must do next with a request.
 #[derive(Clone, Copy, Debug)]
@@ -29,8 +26,8 @@ pub enum Step {
     Wait,
     /// Finish the request as refused.
     Refuse(Obstacle),
-    /// Finish the request with an error, because no upstream of its workspace serves the model.
-    NoUpstream,
+    /// Finish the request with an error, because waiting would not help.
+    Reject(Unservable),
 }
 
 /// What a reply has shown so far.
@@ -54,6 +51,8 @@ impl Pacer {
             caller,
             history: History::default(),
             ticket: Ticket::default(),
+            excluded: PositionSet::EMPTY,
+            continuation: None,
             predicted: CacheUse::default(),
             waiting_since: None,
             target: None,
@@ -65,11 +64,11 @@ impl Pacer {
 
     /// Puts a request that has just been opened before the limits.
     pub fn submit(&mut self, now: Time, paced: &mut PacedRequest) -> Step {
-        if self.mode == Mode::Gateway && paced.route.targets.is_empty() {
-            return Step::NoUpstream;
+        if let Err(unservable) = self.place(now, paced) {
+            return Step::Reject(unservable);
         }
         self.advance_calendar(now, paced.route.workspace.org_id);
-        let (request, predicted) = self.describe(now, &paced.route, &paced.request);
+        let (request, predicted) = self.describe(now, paced, &paced.route, paced.excluded);
         let submission = self.engine.submit(now, paced.route.flow, request);
         paced.ticket = submission.ticket;
         paced.predicted = predicted;
@@ -82,26 +81,44 @@ impl Pacer {
         }
     }
 
+    /// Finds the thread that a request continues, and the upstreams that may get the request.
+    fn place(&mut self, now: Time, paced: &mut PacedRequest) -> Result<(), Unservable> {
+        if self.mode == Mode::Provider {
+            paced.continuation = self.threads.claim(now, paced).map_err(Unservable::Thread)?;
+        } else {
+            paced.continuation = self.threads.look_up(paced);
+            paced.excluded = self.excluded_upstreams(now, paced, &paced.route)?;
+        }
+        Ok(())
+    }
+
     /// Moves a waiting request to the route that `caller` has now, after its settings have changed.
-    /// Returns false if no upstream serves the model any more, and the request must be finished.
-    pub fn reroute(&mut self, now: Time, paced: &mut PacedRequest, caller: Caller) -> bool {
+    /// Fails if no upstream can serve it any more, and the request must be finished.
+    pub fn reroute(
+        &mut self,
+        now: Time,
+        paced: &mut PacedRequest,
+        caller: Caller,
+    ) -> Result<(), Unservable> {
         let parts = &mut Parts { engine: &mut self.engine, registry: &mut self.registry, now };
         let route = self.routes.find(parts, &caller, &paced.request.model, paced.request.kind());
-        if self.mode == Mode::Gateway && route.targets.is_empty() {
-            return false;
-        }
-        if route.flow != paced.route.flow {
-            let (request, predicted) = self.describe(now, &route, &paced.request);
+        let excluded = match self.mode {
+            Mode::Gateway => self.excluded_upstreams(now, paced, &route)?,
+            Mode::Provider => PositionSet::EMPTY,
+        };
+        if route.flow != paced.route.flow || excluded != paced.excluded {
+            let (request, predicted) = self.describe(now, paced, &route, excluded);
             // A request that has been admitted in the meantime makes that attempt by its old route.
             if !self.engine.move_waiting(now, paced.ticket, route.flow, request) {
-                return true;
+                return Ok(());
             }
             paced.predicted = predicted;
+            paced.excluded = excluded;
             paced.target = None;
         }
         paced.route = route;
         paced.caller = caller;
-        true
+        Ok(())
     }
 
     /// The next decision on a waiting request, for [`Pacer::decided`]. Call it after every other
@@ -163,7 +180,8 @@ impl Pacer {
             // The first usage of a reply says how its prompt divides, and that its cache can be read.
             let prompt = paced.prompt_in(usage);
             // Reads must not be predicted at an upstream that does not cache.
-            if prompt.cache_read > 0 || prompt.cache_write > 0 {
+            let has_used_cache = prompt.cache_read > 0 || prompt.cache_write > 0;
+            if has_used_cache && paced.continuation.is_none() {
                 let scope =
                     paced.target().map_or(paced.route.cache_scope, |target| target.cache_scope);
                 self.cache.record(in_flight.sent_at, scope, &paced.request.prompt);
@@ -189,13 +207,10 @@ impl Pacer {
         if let AttemptFailure::Throttled(throttle) = failure {
             paced.note_throttle(self.engine.verdict_on(paced.ticket, throttle));
         }
-        // The route named `*` carries many models, so one of them says nothing of the others.
         if *failure == AttemptFailure::LacksModel
-            && *paced.route.model_name != *UNKNOWN_POOL
             && let Some(target) = paced.target()
         {
-            self.lacks_model_until
-                .insert(missing_model(&paced.route, target), now + MISSING_MODEL_BELIEVED);
+            self.eligibility.note_missing_model(now, &paced.route, target, &paced.request.model);
         }
         self.drop_attempt(now, paced);
         paced.levels_at_admission = None;
@@ -212,7 +227,7 @@ impl Pacer {
             return Duration::ZERO;
         }
         // The engine weighs what it has merely guessed only for a request that may wait.
-        let (request, _) = self.describe(now, &paced.route, &paced.request);
+        let (request, _) = self.describe(now, paced, &paced.route, paced.excluded);
         self.engine.predict_wait(
             now,
             paced.route.flow,
@@ -252,13 +267,19 @@ impl Pacer {
     fn describe(
         &self,
         now: Time,
+        paced: &PacedRequest,
         route: &Route,
-        request: &ModelRequest,
+        excluded: PositionSet,
     ) -> (AdmissionRequest, CacheUse) {
-        let look_up = |scope| self.cache.lookup(now, scope, &request.prompt);
+        let PacedRequest { request, continuation, .. } = paced;
+        let look_up = |scope| match continuation {
+            // The index knows whole prompts, and a continuation has only the end of one.
+            Some(thread) => CacheUse::of_continuation(thread.size, &request.prompt),
+            None => self.cache.lookup(now, scope, &request.prompt),
+        };
         // Of equal candidates the last wins, so the targets are taken in reverse.
-        let at_targets =
-            route.targets.iter().rev().map(|target| (target, look_up(target.cache_scope)));
+        let eligible = route.targets.iter().enumerate().filter(|&(at, _)| !excluded.contains(at));
+        let at_targets = eligible.rev().map(|(_, target)| (target, look_up(target.cache_scope)));
         let (best_target, mut cache) = match at_targets.max_by_key(|(_, cache)| cache.read) {
             Some((target, cache)) => (Some(target), cache),
             None => (None, look_up(route.cache_scope)),
@@ -268,7 +289,8 @@ impl Pacer {
         let tokens = tokens_of(cache);
 
         let mut cold_prefixes = Vec::new();
-        if tokens.cache_write > 0 && !request.max_wait.is_zero() && !request.only_counts() {
+        let may_share_prefix = continuation.is_none() && !request.only_counts();
+        if tokens.cache_write > 0 && !request.max_wait.is_zero() && may_share_prefix {
             let scope = best_target.map_or(route.cache_scope, |target| target.cache_scope);
             let cold = self.cache.cold_prefixes(now, scope, &request.prompt);
             cold_prefixes.extend(cold.into_iter().map(|(key, tokens)| ColdPrefix { key, tokens }));
@@ -282,11 +304,12 @@ impl Pacer {
                 }
                 Mode::Provider => Certainty::Exact,
             },
+            has_unknown_size: paced.continues_unknown_thread(),
             max_tokens,
             counts_cache_reads: route.model.counts_cache_reads,
             reservation: request.reservation,
             cached_at,
-            excluded_upstreams: self.excluded_upstreams(now, route, request),
+            excluded_upstreams: excluded,
             uses_no_tokens: request.only_counts(),
             is_stream: request.is_stream(),
             worst_cost: price::worst_case(
@@ -303,28 +326,14 @@ impl Pacer {
         (described, cache)
     }
 
-    /// The targets that would refuse `request` outright. If all would, none is excluded, so that the
-    /// caller hears it in an upstream's own words.
-    fn excluded_upstreams(&self, now: Time, route: &Route, request: &ModelRequest) -> PositionSet {
-        let lacks_model = |target: &RouteTarget| {
-            !self.lacks_model_until.is_empty()
-                && self
-                    .lacks_model_until
-                    .get(&missing_model(route, target))
-                    .is_some_and(|&until| now < until)
-        };
-        let mut excluded = PositionSet::default();
-        let mut has_candidate = false;
-        for (position, target) in route.targets.iter().enumerate() {
-            if lacks_model(target)
-                || !request.is_supported_by(target.upstream.platform.capabilities())
-            {
-                excluded.insert(position);
-            } else {
-                has_candidate = true;
-            }
-        }
-        if has_candidate { excluded } else { PositionSet::default() }
+    fn excluded_upstreams(
+        &self,
+        now: Time,
+        paced: &PacedRequest,
+        route: &Route,
+    ) -> Result<PositionSet, Unservable> {
+        let thread_home = paced.continuation.as_ref().and_then(|thread| thread.upstream.as_ref());
+        self.eligibility.excluded(now, route, &paced.request, thread_home)
     }
 }
 
@@ -350,13 +359,5 @@ impl ReplyProgress<'_> {
         }
         in_flight.output = in_flight.output.max(self.output);
         in_flight.has_hidden_output = self.has_hidden_output;
-    }
-}
-
-fn missing_model(route: &Route, target: &RouteTarget) -> MissingModel {
-    MissingModel {
-        workspace: route.workspace.id,
-        upstream: target.pool,
-        model: route.model_name.clone(),
     }
 }

@@ -3,17 +3,15 @@
 mod charge;
 mod life;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use dripgate_core::{
-    Engine, Meter, PerMeter, QueueLimits, SavedState, ScopeId, Time, UpstreamPoolId,
-};
+use dripgate_core::{Engine, Meter, PerMeter, QueueLimits, SavedState, ScopeId, Time};
 use dripgate_wire::cache::PromptCache;
 
 pub use self::charge::Settlement;
 pub use self::life::{ReplyProgress, Step};
 use crate::accounts::AccountKey;
+use crate::eligibility::Eligibility;
 use crate::overrides::OverrideChanges;
 use crate::registry::{Registry, Workspace};
 use crate::request::CredentialId;
@@ -21,6 +19,7 @@ use crate::routes::{Parts, Routes};
 use crate::settings::{Organization, Quota, Settings, UpstreamSettings};
 use crate::stored::{Recovered, StateKey};
 use crate::survey::Survey;
+use crate::threads::Threads;
 
 const CACHE_ENTRIES: usize = 400_000;
 
@@ -42,7 +41,7 @@ pub enum Change<'a> {
     SetOrganization(&'a Organization),
     /// Frees an organization. It has no effect while the organization has a request.
     RemoveOrganization(&'a str),
-    /// Fills an organization's buckets, and forgets its ramp, spend, prompt cache and overrides.
+    /// Fills an organization's buckets, and forgets its ramp, spend, prompt cache, threads and overrides.
     ResetOrganization(&'a str),
     SetOverrides(&'a OverrideChanges),
     /// Takes on the limits that an upstream's own Admin API gives for one of its quotas.
@@ -62,15 +61,8 @@ pub struct Pacer {
     registry: Registry,
     routes: Routes,
     cache: PromptCache,
-    /// Until when an upstream is taken to lack a model, as one workspace has found.
-    lacks_model_until: HashMap<MissingModel, Time>,
-}
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct MissingModel {
-    workspace: ScopeId,
-    upstream: UpstreamPoolId,
-    model: Arc<str>,
+    eligibility: Eligibility,
+    threads: Threads,
 }
 
 impl Pacer {
@@ -82,7 +74,8 @@ impl Pacer {
             registry: Registry::new(mode == Mode::Gateway, recovered.spend, recovered.overrides),
             routes: Routes::new(recovered.state),
             cache: PromptCache::new(CACHE_ENTRIES),
-            lacks_model_until: HashMap::new(),
+            eligibility: Eligibility::default(),
+            threads: Threads::default(),
         }
     }
 
@@ -96,7 +89,7 @@ impl Pacer {
                     listed.extend(parts.registry.register(parts.engine, now, org));
                 }
                 self.routes.replace_settings(parts, settings, &listed);
-                self.lacks_model_until.clear();
+                self.eligibility = Eligibility::default();
             }
             Change::SetOrganization(org) => {
                 listed = parts.registry.register(parts.engine, now, org);
@@ -114,6 +107,7 @@ impl Pacer {
             Change::ResetOrganization(name) => {
                 if let Some(org) = parts.registry.org_id(name) {
                     let workspaces = parts.registry.reset(parts.engine, now, org);
+                    self.threads.forget_workspaces(&workspaces);
                     self.routes.forget_organization(name, &workspaces);
                 }
             }
@@ -137,7 +131,8 @@ impl Pacer {
         for org in orgs {
             self.advance_calendar(now, org);
         }
-        self.lacks_model_until.retain(|_, until| now < *until);
+        self.eligibility.forget_old(now);
+        self.threads.forget_old(now);
         let parts = Parts { engine: &mut self.engine, registry: &mut self.registry, now };
         self.routes.take_unsaved(&parts)
     }

@@ -110,7 +110,7 @@ impl Simulation<'_> {
                 self.finish_at_gateway(id, Ending::Refused(obstacle));
                 self.caller_is_refused(id, advice);
             }
-            Step::NoUpstream => {
+            Step::Reject(_) => {
                 self.finish_at_gateway(id, Ending::Error(StatusCode::NOT_FOUND));
                 self.caller_is_refused(id, Advice::GIVE_UP);
             }

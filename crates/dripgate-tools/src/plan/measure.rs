@@ -6,7 +6,6 @@ use anyhow::Context;
 use dripgate_core::{Time, Tokens};
 use dripgate_wire::catalog::{Catalog, Model};
 use dripgate_wire::format::counted;
-use dripgate_wire::platform::canonical_model_name;
 
 use super::{PeakRates, Volume};
 use crate::trace::{Trace, TraceRecord};
@@ -29,8 +28,7 @@ pub fn measure(mut trace: Trace, wanted: Option<&Model>) -> anyhow::Result<Measu
     let mut has_blocks = false;
     for record in &mut trace {
         let record = record?;
-        let name = record.model.as_deref().map(canonical_model_name);
-        let model = name.and_then(|name| Catalog::built_in().model(&name));
+        let model = record.model.as_deref().and_then(|name| Catalog::built_in().model(name));
         pools.entry(model.map(|model| model.pool.as_str())).or_default().add(&record, model);
         total += 1;
         has_blocks |= !record.blocks.is_empty();

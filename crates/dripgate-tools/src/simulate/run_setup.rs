@@ -6,7 +6,7 @@ use dripgate_core::{Limits, PoolId, RampPolicy, RateLimits};
 use dripgate_pacer::{OrgSettings, Quota, WorkspaceSettings};
 use dripgate_sim::{ProviderSetup, Setup, Strategy, WorkspaceSetup};
 use dripgate_wire::catalog::{Catalog, Model, Tier};
-use dripgate_wire::platform::{Platform, canonical_model_name};
+use dripgate_wire::platform::Platform;
 
 use dripgate_config::{Config, Org, Upstream, UsageError};
 
@@ -66,10 +66,10 @@ impl RunSetup {
 
     /// The index of the model with this name, in any platform's spelling.
     pub(super) fn model_index(&self, name: &str) -> Option<usize> {
-        let model = self.catalog.model(name).or_else(|| {
-            let name = canonical_model_name(&name.trim().to_lowercase());
-            self.catalog.model(&name).or_else(|| self.catalog.model(&format!("claude-{name}")))
-        })?;
+        let model = self
+            .catalog
+            .model(name)
+            .or_else(|| self.catalog.model(&format!("claude-{}", name.trim())))?;
         self.setup.models.iter().position(|known| known.id == model.id)
     }
 

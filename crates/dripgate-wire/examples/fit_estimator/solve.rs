@@ -30,7 +30,9 @@ fn starting_weight(term: Term) -> f64 {
         HighResolutionPatch => 0.0,
         Indent => 0.05,
         Letter | SealedByte => 0.15,
-        UnspacedLetter | ToolSchemaByte | OutputSchemaByte => 0.3,
+        UnspacedLetter | ToolSchemaByte | OutputSchemaByte | WebResultByte => 0.3,
+        PdfCharacter => 0.39,
+        Base64Byte => 0.83,
         Cyrillic => 0.4,
         RareLetter | Capital | Digit | Gap | LineBreak => 0.6,
         Punctuation | OtherAlphabet | Indic => 0.8,
@@ -41,8 +43,7 @@ fn starting_weight(term: Term) -> f64 {
         ToolCall => 50.0,
         OutputSchema => 120.0,
         Citations => 500.0,
-        // 1,577 for the picture of the page, and the rest for a page of ordinary text.
-        PdfPage => 2_300.0,
+        PdfPage => 1_577.0,
     }
 }
 
@@ -53,16 +54,19 @@ fn newer_start(term: Term, older: f64) -> f64 {
         StandardPatch => 0.0,
         HighResolutionPatch => 1.0,
         Cyrillic | OtherAlphabet | Indic | ExtendedScript | Symbol | EastAsian | Emoji => older,
-        PdfPage | Image | FixedToken => older,
+        PdfPage | Image | FixedToken | Base64Byte | WebResultByte => older,
         _ => older * 1.3,
     }
 }
 
 /// Tells whether a term keeps its starting weight. Most such terms are counted in tokens to begin
-/// with, and the recordings hold too few distinct PDFs.
+/// with, and the recordings hold too few PDFs and too little base64.
 fn is_fixed(term: Term) -> bool {
     use Term::*;
-    matches!(term, StandardPatch | HighResolutionPatch | FixedToken | PdfPage)
+    matches!(
+        term,
+        StandardPatch | HighResolutionPatch | FixedToken | PdfPage | PdfCharacter | Base64Byte
+    )
 }
 
 /// Runs iteratively reweighted least squares, and solves each round by coordinate descent.

@@ -20,6 +20,7 @@ use dripgate_core::Time;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::estimate::{Prefix, Prompt, Ttl};
+use crate::thread::ThreadSize;
 use entries::{Entries, Entry};
 
 /// How a prompt's tokens divide. The parts add up to [`Prompt::tokens`].
@@ -29,6 +30,22 @@ pub struct CacheUse {
     pub write_5m: u64,
     pub write_1h: u64,
     pub uncached: u64,
+}
+
+impl CacheUse {
+    /// Tells how the next turn of a thread divides, when `turn` is all that the request holds.
+    pub fn of_continuation(history: ThreadSize, turn: &Prompt) -> CacheUse {
+        let read = history.cached.min(history.tokens);
+        let uncached = turn.after_last_breakpoint();
+        let written = history.tokens - read + turn.tokens() - uncached;
+        let mut cache = CacheUse { read, uncached, ..CacheUse::default() };
+        match turn.last_breakpoint() {
+            Some(Ttl::OneHour) => cache.write_1h = written,
+            Some(Ttl::FiveMinutes) => cache.write_5m = written,
+            None => cache.uncached += written,
+        }
+        cache
+    }
 }
 
 /// Requests share entries only if they name the same model and the same `scope`.

@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use dripgate_core::{Money, RateLimits};
 use serde::Deserialize;
 
+use crate::model_names::canonical_model_name;
 pub use model::{LongPrompt, Model, ModelPatch, Price, Tokenizer, dollars};
 
 /// All unknown models share this pool.
@@ -184,9 +185,11 @@ impl Catalog {
         &self.as_of
     }
 
-    /// Finds the model with this id or alias.
+    /// Finds the model with this id or alias, in any platform's or gateway's spelling.
     pub fn model(&self, name: &str) -> Option<&Model> {
-        self.models.get(*self.by_name.get(name)?)
+        let index =
+            self.by_name.get(name).or_else(|| self.by_name.get(&canonical_model_name(name)));
+        self.models.get(*index?)
     }
 
     /// Finds a model as [`Catalog::model`] does. An unknown name gets a stand-in at the highest

@@ -132,6 +132,11 @@ impl Model {
         }
     }
 
+    /// Tells whether `name` is exactly the id or an alias, as the Claude API requires.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.names().any(|own| own == name)
+    }
+
     /// Lists the id, and then the aliases.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.id).chain(&self.aliases).map(String::as_str)

@@ -25,6 +25,18 @@ const OUT_OF_MONEY: [&str; 5] = [
     "credit balance is too low",
 ];
 
+/// An error has one of these codes when money has run out. All but the first two are OpenAI's.
+const OUT_OF_MONEY_CODES: [&str; 8] = [
+    TIER_SPEND_CODE,
+    "contract_spend_limit_reached",
+    "api_key_spend_limit_exceeded",
+    "credit_balance_exhausted",
+    "insufficient_quota",
+    "organization_spend_limit_exceeded",
+    "organization_usage_limit_exceeded",
+    "project_spend_limit_exceeded",
+];
+
 /// These phrases give away the cause of a 429. The first match wins.
 const CAUSES: [(&str, Cause); 10] = [
     ("you configured in workspace", Cause::Workspace),
@@ -42,11 +54,14 @@ const CAUSES: [(&str, Cause); 10] = [
 const PER_DAY: &str = " per day";
 
 /// These phrases name a limit. The first match wins.
-const LIMITS: [(&str, Limit); 19] = [
+const LIMITS: [(&str, Limit); 21] = [
     ("input tokens per minute", Limit::Itpm),
     ("output tokens per minute", Limit::Otpm),
     ("tokens per minute", Limit::Tpm),
     ("requests per minute", Limit::Rpm),
+    // Servers of OpenAI's protocol abbreviate the minute.
+    ("tokens per min (", Limit::Tpm),
+    ("requests per min (", Limit::Rpm),
     // Foundry names its limiters.
     ("byminuteuncachedinputtokens", Limit::Itpm),
     ("byminuteoutputtokens", Limit::Otpm),
@@ -86,6 +101,9 @@ pub fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Option<
         return None;
     };
     throttle.retryable &= headers::should_retry(headers) != Some(false);
+    // Claude Code reads a subscription's headers itself, and must get them at once.
+    throttle.retryable &=
+        status != StatusCode::TOO_MANY_REQUESTS || !headers::is_about_subscription(headers);
     throttle.retry_after = headers::retry_after(headers);
     // A day's quota does not come back while a caller waits, unless the upstream says that it will.
     if throttle.limit == Some(Limit::Other)
@@ -126,7 +144,7 @@ fn rate_limited(error: &ErrorBody, headers: &HeaderMap) -> Throttle {
     let trusted = trusted_part(&error.message);
     let named = first_match(&LIMITS, trusted);
     let cause = match error.code.as_str() {
-        RAMP_CODE => Some(Cause::Acceleration),
+        RAMP_CODE | "slow_down" => Some(Cause::Acceleration),
         "schema_compilation_rate_limit_exceeded" => {
             return Throttle { limit: Some(Limit::Other), ..throttle_for(Cause::Quota) };
         }
@@ -171,6 +189,7 @@ fn bucket_refused(
         named == Some(Limit::Itpm) && untouched.is_some_and(|level| shown.input == Some(level));
 
     let cause = match (cause, limit) {
+        _ if trusted.starts_with("request too large for ") => Cause::TooLarge,
         (Cause::Quota, None) => Cause::Unknown,
         _ if refused_when_full || headers::should_retry(headers) == Some(false) => Cause::TooLarge,
         _ => cause,
@@ -220,7 +239,7 @@ impl ErrorBody {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_ascii_lowercase();
         ErrorBody {
             kind: text(&error["type"]),
-            code: text(&error["details"]["error_code"]),
+            code: text(error["details"].get("error_code").unwrap_or(&error["code"])),
             message: normalize(error["message"].as_str().unwrap_or_default()),
         }
     }
@@ -228,7 +247,8 @@ impl ErrorBody {
     /// Some overloads come as an `api_error`, which only its message tells from other failures.
     fn is_overload(&self, status: StatusCode) -> bool {
         status == OVERLOADED
-            || self.kind == "overloaded_error"
+            || self.has_type("overloaded_error")
+            || self.code == "server_is_overloaded"
             || (status.is_server_error() && self.message.starts_with("overloaded"))
     }
 
@@ -242,8 +262,13 @@ impl ErrorBody {
             _ => false,
         };
         by_status
-            || self.kind == "billing_error"
-            || matches!(self.code.as_str(), TIER_SPEND_CODE | "contract_spend_limit_reached")
+            || self.has_type("billing_error")
+            || OUT_OF_MONEY_CODES.contains(&self.code.as_str())
+    }
+
+    /// In OpenAI's envelope, the Claude API puts the type of an error into its code.
+    fn has_type(&self, kind: &str) -> bool {
+        self.kind == kind || self.code == kind
     }
 }
 

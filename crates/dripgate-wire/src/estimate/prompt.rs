@@ -90,6 +90,10 @@ impl Prompt {
         self.tokens - self.prefixes.last().map_or(0, |prefix| prefix.tokens)
     }
 
+    pub(crate) fn last_breakpoint(&self) -> Option<Ttl> {
+        self.prefixes.last()?.breakpoint
+    }
+
     /// Returns the same prompt with another size. Each prefix keeps its share.
     pub fn scaled_to(mut self, tokens: u64) -> Prompt {
         for prefix in &mut self.prefixes {

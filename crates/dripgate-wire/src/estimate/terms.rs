@@ -25,8 +25,10 @@ macro_rules! terms {
 terms! {
     /// A small ASCII letter that is none of the next two.
     Letter,
-    /// A letter in a long stretch without white space: an id, a hash, base64.
+    /// A letter in a long stretch without white space, such as an id or a hash.
     UnspacedLetter,
+    /// A byte in a long stretch that has as many capitals as base64 has.
+    Base64Byte,
     /// One of j, k, q, x and z, which are a sign of words that are not English.
     RareLetter,
     Capital,
@@ -60,13 +62,17 @@ terms! {
     /// An earlier call, with the frame of its result.
     ToolCall,
     ThinkingEnabled,
-    /// A byte of encrypted thinking or search results.
+    /// A byte of encrypted thinking.
     SealedByte,
+    /// A byte of an encrypted search result.
+    WebResultByte,
     OutputSchema,
     OutputSchemaByte,
     Citations,
     Document,
+    /// The picture of a PDF's page.
     PdfPage,
+    PdfCharacter,
     Image,
     /// A token of an image, on the models of the older tokenizer.
     StandardPatch,

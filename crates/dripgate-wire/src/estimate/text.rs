@@ -67,6 +67,15 @@ impl TermCounts {
         let ascii = length - usize::from(non_ascii);
         let blanks = spaces + escaped_blanks;
         let classified = usize::from(letters + capitals + digits + spaces) + usize::from(escapes);
+        // Base64 may be broken into lines. Two fifths of it are capitals, and as many small letters.
+        let is_base64 = spaces == 0
+            && length >= CHUNK / 4
+            && usize::from(capitals.min(letters)) > length / 4
+            && classified > length - length / 8;
+        if is_base64 {
+            self.add(Term::Base64Byte, ascii);
+            return ascii;
+        }
         let unspaced = blanks == 0 && length >= CHUNK / 4;
         self.add(
             if unspaced { Term::UnspacedLetter } else { Term::Letter },

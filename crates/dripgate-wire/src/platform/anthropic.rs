@@ -13,8 +13,8 @@ const CAPABILITIES: Capabilities = Capabilities {
     workspace_limits: true,
     admin_api: true,
     models_route: true,
-    fast_mode: true,
-    automatic_caching: true,
+    runs_claude_api: true,
+    pings: true,
     max_body: MAX_BODY_BYTES as u64,
 };
 
@@ -25,6 +25,11 @@ impl Provider for Anthropic {
 
     fn capabilities(&self) -> Capabilities {
         CAPABILITIES
+    }
+
+    /// A key that belongs to a whole organization must say which workspace it calls.
+    fn optional_keys(&self) -> &'static [&'static str] {
+        &["workspace_id"]
     }
 
     fn origin(&self, _region: Option<&str>) -> Option<String> {

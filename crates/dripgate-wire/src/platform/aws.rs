@@ -23,6 +23,7 @@ pub(super) const VOCABULARY: Vocabulary = Vocabulary {
         "you don't have access to the model",
         "the model '",
     ],
+    denied_model_phrases: &[" is not available for this account", " is not authorized to perform"],
     refused_credential_phrases: &[
         "the security token included in the request is ",
         "the request signature we calculated does not match",
@@ -43,8 +44,8 @@ const CAPABILITIES: Capabilities = Capabilities {
     workspace_limits: false,
     admin_api: false,
     models_route: true,
-    fast_mode: false,
-    automatic_caching: true,
+    runs_claude_api: true,
+    pings: true,
     max_body: MAX_BODY_BYTES as u64,
 };
 

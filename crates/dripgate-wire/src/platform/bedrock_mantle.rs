@@ -7,7 +7,6 @@ use http::{HeaderMap, Response};
 use serde_json::json;
 
 use super::description::{AccountAddress, Capabilities, CredentialChain, Vocabulary};
-use super::object::ObjectWriter;
 use super::provider::Provider;
 use super::requests::{self, CloudBody, InboundRoute, OutboundRequest, USER_PROFILE};
 use super::{aws, bedrock_runtime, replies};
@@ -15,6 +14,7 @@ use crate::catalog::Model;
 use crate::error::ApiError;
 use crate::headers::text;
 use crate::model_names::undated;
+use crate::object::ObjectWriter;
 
 pub(super) struct BedrockMantle;
 
@@ -25,8 +25,8 @@ const CAPABILITIES: Capabilities = Capabilities {
     workspace_limits: false,
     admin_api: false,
     models_route: false,
-    fast_mode: false,
-    automatic_caching: true,
+    runs_claude_api: false,
+    pings: false,
     max_body: 20 << 20,
 };
 

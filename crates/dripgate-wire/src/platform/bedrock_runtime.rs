@@ -11,25 +11,27 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::betas::{listed_betas, refused_beta};
 use super::description::{AccountAddress, Capabilities, CredentialChain, Vocabulary};
 use super::event_stream::{self, SseToEvents};
-use super::object::{ObjectWriter, parse_value};
 use super::provider::Provider;
 use super::requests::{
     self, BETA, CloudBody, InboundRoute, OutboundRequest, USER_PROFILE, VERSION, path_segment,
 };
-use super::{aws, quotas, replies};
+use super::{aws, data, replies};
 use crate::catalog::Model;
 use crate::error::{ApiError, OVERLOADED};
 use crate::headers::{REQUEST_ID, text};
 use crate::model_names::date_of;
-use crate::protocol::Operation;
+use crate::object::{ObjectWriter, parse_value};
+use crate::protocol::{Operation, Protocol};
 use crate::short_reply;
 
 pub(super) struct BedrockRuntime;
 
 /// Bedrock has had global inference profiles since the models of this date.
 const FIRST_GLOBAL_PROFILE: &str = "20250929";
+const GOV_CLOUD: &str = "us-gov";
 pub(super) const TOO_MANY_REQUESTS: &str = "Too many requests, please wait before trying again.";
 const TOO_MANY_TOKENS: &str = "Too many tokens, please wait before trying again.";
 
@@ -40,8 +42,8 @@ const CAPABILITIES: Capabilities = Capabilities {
     workspace_limits: false,
     admin_api: false,
     models_route: false,
-    fast_mode: false,
-    automatic_caching: false,
+    runs_claude_api: false,
+    pings: false,
     max_body: 20 << 20,
 };
 
@@ -79,18 +81,21 @@ impl Provider for BedrockRuntime {
     }
 
     fn model_id(&self, id: &str, region: Option<&str>) -> String {
-        match date_of(id) {
-            Some(date) if date < FIRST_GLOBAL_PROFILE => {
-                format!("{}.anthropic.{id}-v1:0", geography(region.unwrap_or("us")))
-            }
-            Some(_) => format!("global.anthropic.{id}-v1:0"),
-            None if id == "claude-opus-4-6" => format!("global.anthropic.{id}-v1"),
-            None => format!("global.anthropic.{id}"),
-        }
+        let geography = geography(region.unwrap_or("us"));
+        // GovCloud is a partition of its own, which no global profile reaches.
+        let is_global =
+            geography != GOV_CLOUD && date_of(id).is_none_or(|date| date >= FIRST_GLOBAL_PROFILE);
+        let profile = if is_global { "global" } else { geography };
+        let version = match date_of(id) {
+            Some(_) => "-v1:0",
+            None if id == "claude-opus-4-6" => "-v1",
+            None => "",
+        };
+        format!("{profile}.anthropic.{id}{version}")
     }
 
     fn reservation(&self, model: &Model) -> Reservation {
-        Reservation::Combined { burndown: quotas::burndown(model).unwrap_or(1) }
+        Reservation::Combined { burndown: data::burndown(model).unwrap_or(1) }
     }
 
     fn encode_path(&self, request: &OutboundRequest, _query: Option<&str>) -> String {
@@ -145,7 +150,12 @@ impl Provider for BedrockRuntime {
             _ => return None,
         };
         let model = percent_decode_str(model).decode_utf8().ok()?.into_owned();
-        Some(InboundRoute { operation, model: Some(model), location: None })
+        Some(InboundRoute {
+            protocol: Protocol::Messages,
+            operation,
+            model: Some(model),
+            location: None,
+        })
     }
 
     fn decode_request_body(
@@ -156,6 +166,10 @@ impl Provider for BedrockRuntime {
     ) -> Result<Bytes, ApiError> {
         if route.operation == Operation::CountTokens {
             body = unwrap_counted(&body)?;
+        }
+        let listed: ListedBetas = serde_json::from_slice(&body).unwrap_or_default();
+        if refused_beta(self, listed.anthropic_beta.iter().map(String::as_str)).is_some() {
+            return Err(requests::invalid("invalid beta flag"));
         }
         let CloudBody { mut object, model } =
             CloudBody::read(&body, route, &["model", "stream", "cache_control"])?;
@@ -199,10 +213,15 @@ impl Provider for BedrockRuntime {
     }
 }
 
+#[derive(Default, Deserialize)]
+struct ListedBetas {
+    anthropic_beta: Vec<String>,
+}
+
 /// Returns the prefix of the inference profiles that an AWS region can use.
 fn geography(region: &str) -> &'static str {
-    if region.starts_with("us-gov") {
-        return "us-gov";
+    if region.starts_with(GOV_CLOUD) {
+        return GOV_CLOUD;
     }
     match region.split('-').next() {
         Some("eu") => "eu",
@@ -240,9 +259,7 @@ fn invocation(headers: &HeaderMap, body: &[u8], is_count: bool) -> Result<Bytes,
         _ => true,
     })?;
 
-    for line in headers.get_all(BETA).iter().filter_map(|line| line.to_str().ok()) {
-        betas.extend(line.split(',').map(|beta| beta.trim().to_owned()));
-    }
+    betas.extend(listed_betas(headers).map(str::to_owned));
     betas.retain(|beta| !beta.is_empty());
     betas.sort();
     betas.dedup();

@@ -1,6 +1,6 @@
 //! The plain data that describes a provider, and an account at one.
 
-/// What a provider supports.
+/// How a provider behaves. What it lets a request use is in [`Features`](crate::feature::Features).
 #[derive(Clone, Copy, Debug)]
 pub struct Capabilities {
     /// The provider speaks the Claude API's own dialect, so nothing needs translating.
@@ -15,10 +15,10 @@ pub struct Capabilities {
     pub admin_api: bool,
     /// The provider answers `GET /v1/models`.
     pub models_route: bool,
-    /// The provider serves models in fast mode.
-    pub fast_mode: bool,
-    /// The provider takes `cache_control` at the top level of a request.
-    pub automatic_caching: bool,
+    /// The provider runs the Claude API itself. Any other may refuse what the Claude API takes.
+    pub runs_claude_api: bool,
+    /// A stream has pings while the model is silent.
+    pub pings: bool,
     /// The provider refuses a request whose body has more bytes than this.
     pub max_body: u64,
 }
@@ -35,6 +35,8 @@ pub struct Vocabulary {
     pub private_headers: &'static [&'static str],
     /// An error starts like this, in lower case, when the account cannot use the model.
     pub missing_model_phrases: &'static [&'static str],
+    /// A 403 says this somewhere, in lower case, when the account or its role may not use the model.
+    pub denied_model_phrases: &'static [&'static str],
     /// A 400 or a 403 starts like this, in lower case, when the credential is good for no request.
     pub refused_credential_phrases: &'static [&'static str],
 }

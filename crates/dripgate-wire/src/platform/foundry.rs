@@ -7,13 +7,13 @@ use http::{HeaderMap, Response};
 use serde_json::json;
 
 use super::description::{Capabilities, Vocabulary};
-use super::object::ObjectWriter;
 use super::provider::Provider;
 use super::replies;
 use super::requests::{self, CloudBody, InboundRoute, OutboundRequest};
 use crate::error::ApiError;
 use crate::headers::text;
 use crate::model_names::undated;
+use crate::object::ObjectWriter;
 use crate::request::MAX_BODY_BYTES;
 
 pub(super) struct Foundry;
@@ -25,6 +25,7 @@ const VOCABULARY: Vocabulary = Vocabulary {
     request_id_header: "apim-request-id",
     private_headers: &["x-ms-", "apim-", "azureml-"],
     missing_model_phrases: &["the api deployment "],
+    denied_model_phrases: &[],
     refused_credential_phrases: &[
         "access denied due to ",
         "key based authentication is disabled",
@@ -39,8 +40,8 @@ const CAPABILITIES: Capabilities = Capabilities {
     workspace_limits: false,
     admin_api: false,
     models_route: false,
-    fast_mode: true,
-    automatic_caching: true,
+    runs_claude_api: false,
+    pings: true,
     max_body: MAX_BODY_BYTES as u64,
 };
 

@@ -5,7 +5,8 @@
 //! calls the provider, or reads its [`Capabilities`].
 //!
 //! To add a provider, implement [`Provider`] in a new file, declare the module below, and give it a
-//! line in `platforms!`. If it publishes default quotas, they go in `data/platforms.toml`.
+//! line in `platforms!`. The features that it lacks and its default quotas go in
+//! `data/platforms.toml`.
 
 // These modules are the providers.
 mod anthropic;
@@ -16,11 +17,11 @@ mod foundry;
 mod vertex;
 
 // These modules are the trait, and the parts that providers are built from.
+mod betas;
+mod data;
 mod description;
 mod event_stream;
-mod object;
 mod provider;
-mod quotas;
 mod replies;
 mod requests;
 #[cfg(test)]
@@ -33,11 +34,12 @@ use dripgate_core::{RateLimits, Reservation};
 use serde::Deserialize;
 
 use crate::catalog::Model;
-pub use crate::model_names::canonical_model_name;
+use crate::feature::Features;
+pub use betas::{listed_betas, refused_beta};
 pub use description::{AccountAddress, Capabilities, CredentialChain, Vocabulary};
 pub use event_stream::{EventsToSse, SseToEvents};
 pub use provider::Provider;
-pub use requests::{InboundRoute, OutboundRequest};
+pub use requests::{InboundRoute, OutboundRequest, WORKSPACE_ID, has_later_version};
 
 /// Declares the enum, its list and its dispatch from one table, so that they cannot disagree.
 macro_rules! platforms {
@@ -79,6 +81,10 @@ impl Platform {
 
     pub fn capabilities(self) -> Capabilities {
         self.provider().capabilities()
+    }
+
+    pub fn features(self) -> Features {
+        self.provider().features()
     }
 
     pub fn required_keys(self) -> &'static [&'static str] {

@@ -7,9 +7,10 @@ use http::{HeaderMap, Response, StatusCode};
 use super::description::{AccountAddress, Capabilities, CredentialChain, Vocabulary};
 use super::event_stream::{EventsToSse, SseToEvents};
 use super::requests::{self, InboundRoute, OutboundRequest};
-use super::{quotas, replies};
+use super::{betas, data, replies};
 use crate::catalog::Model;
 use crate::error::ApiError;
+use crate::feature::{Feature, Features};
 use crate::headers::{self, REQUEST_ID};
 use crate::model_names::undated;
 use crate::protocol::Operation;
@@ -26,11 +27,17 @@ pub trait Provider: Sync {
 
     fn capabilities(&self) -> Capabilities;
 
+    /// Returns what a request may use here.
+    fn features(&self) -> Features {
+        data::features(self.name())
+    }
+
     fn vocabulary(&self) -> Vocabulary {
         Vocabulary {
             request_id_header: REQUEST_ID,
             private_headers: &[],
             missing_model_phrases: &["model: "],
+            denied_model_phrases: &[],
             refused_credential_phrases: &[
                 "invalid x-api-key",
                 "this organization has been disabled",
@@ -52,6 +59,11 @@ pub trait Provider: Sync {
     /// Returns what stands before the Claude API's paths, if the provider keeps those paths.
     fn path_prefix(&self) -> &'static str {
         ""
+    }
+
+    /// Lists the configuration keys that the provider can do without, and has a use for.
+    fn optional_keys(&self) -> &'static [&'static str] {
+        &[]
     }
 
     /// Says where credentials come from when no key is configured.
@@ -90,7 +102,7 @@ pub trait Provider: Sync {
     /// Names the quota that `model` draws on. Fast mode has a quota of its own.
     fn quota_pool(&self, model: &Model, fast: bool, region: Option<&str>) -> String {
         let pool = self.standard_quota_pool(model, region);
-        if fast && model.fast_mode && self.capabilities().fast_mode {
+        if fast && model.fast_mode && self.features().contains(Feature::FastMode) {
             format!("{pool}-fast")
         } else {
             pool.to_owned()
@@ -100,7 +112,7 @@ pub trait Provider: Sync {
     /// Returns the limits of a new account. Where input and output have one combined quota, that
     /// quota stands in the place of input.
     fn default_quota(&self, model: &Model, _region: Option<&str>) -> RateLimits {
-        quotas::published(self.name(), model).unwrap_or_else(|| quotas::lowest_tier(model))
+        data::published(self.name(), model).unwrap_or_else(|| data::lowest_tier(model))
     }
 
     /// Lists the locations, besides the default one, whose quotas the emulator keeps apart.
@@ -152,9 +164,18 @@ pub trait Provider: Sync {
 
     // The gateway's side of the translation.
 
+    /// Leaves in a caller's headers only the betas and the version that the provider takes for
+    /// `model`. `also_dropped` names further betas.
+    fn fit_headers(&self, headers: &mut HeaderMap, model: &Model, also_dropped: &[String]) {
+        betas::rewrite(headers, data::beta_rules(self.name()), also_dropped);
+        if data::takes_first_version_only(self.name(), model) {
+            requests::set_first_version(headers);
+        }
+    }
+
     /// Returns the path of a request, with the caller's query if the provider understands it.
     fn encode_path(&self, request: &OutboundRequest, query: Option<&str>) -> String {
-        requests::prefixed_path(self.path_prefix(), request.operation, query)
+        requests::prefixed_path(self.path_prefix(), request, query)
     }
 
     /// Returns the headers of a request, without a credential, given the caller's.

@@ -46,11 +46,11 @@ pub(super) fn decode_error(provider_name: &str, reply: &mut Response<Bytes>) {
     let json = short_reply::parse(reply.headers(), reply.body());
     let has_envelope = json["type"] == "error" && json["error"]["type"].is_string();
     let is_denial = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
-    if status.is_success() || (has_envelope && !is_denial) {
-        return;
-    }
     let fallback = format!("The upstream ({provider_name}) answered {status}.");
     let mut message = error_message(&json).unwrap_or(&fallback);
+    if status.is_success() || (has_envelope && !is_denial && !names_account(message)) {
+        return;
+    }
     if is_denial {
         // After its first line, AWS's complaint about a signature quotes the session token.
         message = message.lines().next().unwrap_or(message);
@@ -60,11 +60,21 @@ pub(super) fn decode_error(provider_name: &str, reply: &mut Response<Bytes>) {
     {
         set_retry_after(reply.headers_mut(), Duration::from_secs(seconds), false);
     }
-    let error = ApiError::new(claude_api_status(status), message);
+    let error = ApiError::new(claude_api_status(status), without_account_details(message));
     let body = error.body(text(reply.headers(), REQUEST_ID).unwrap_or_default());
     *reply.status_mut() = error.status;
     describe_new_body(reply.headers_mut(), "application/json");
     *reply.body_mut() = body.into();
+}
+
+fn names_account(text: &str) -> bool {
+    text.contains("arn:aws") || text.contains("projects/")
+}
+
+/// Hides the words that hold an account's number, a role or a project, which are the operator's.
+pub(super) fn without_account_details(message: &str) -> String {
+    let words = message.split(' ').map(|word| if names_account(word) { "[hidden]" } else { word });
+    words.collect::<Vec<_>>().join(" ")
 }
 
 fn claude_api_status(status: StatusCode) -> StatusCode {
@@ -83,7 +93,9 @@ pub(super) fn lacks_model(status: StatusCode, headers: &HeaderMap, body: &[u8]) 
     }
     let message = trusted_message(status, headers, body);
     let mut phrases = vocabularies().flat_map(|vocabulary| vocabulary.missing_model_phrases);
+    let mut denials = vocabularies().flat_map(|vocabulary| vocabulary.denied_model_phrases);
     phrases.any(|phrase| message.starts_with(phrase))
+        || (status == StatusCode::FORBIDDEN && denials.any(|phrase| message.contains(phrase)))
 }
 
 pub(super) fn refuses_credential(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> bool {

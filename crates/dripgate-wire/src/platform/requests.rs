@@ -8,16 +8,16 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::description::AccountAddress;
-use super::object::{ObjectWriter, parse_value};
 use crate::error::ApiError;
 use crate::headers::text;
 use crate::model_names::canonical_model_name;
-use crate::protocol::{Endpoint, Operation, Protocol};
+use crate::object::{ObjectWriter, parse_value};
+use crate::protocol::{Endpoint, Operation, Protocol, RouteMatch};
 
 pub(super) const BETA: &str = "anthropic-beta";
 pub(super) const USER_PROFILE: &str = "anthropic-user-profile-id";
 pub(super) const VERSION: &str = "anthropic-version";
-pub(super) const WORKSPACE_ID: &str = "anthropic-workspace-id";
+pub const WORKSPACE_ID: &str = "anthropic-workspace-id";
 
 /// This is the first version of the Claude API. Bedrock and Vertex each have another name for it.
 const FIRST_VERSION: &str = "2023-06-01";
@@ -31,6 +31,7 @@ const ESCAPED: &AsciiSet =
 /// What the gateway asks of a provider.
 pub struct OutboundRequest<'a> {
     pub address: &'a AccountAddress,
+    pub protocol: Protocol,
     pub operation: Operation,
     /// The model is spelled as the provider spells it.
     pub model: &'a str,
@@ -40,6 +41,7 @@ pub struct OutboundRequest<'a> {
 /// What the emulator reads from the path of a request for a message or a count.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InboundRoute {
+    pub protocol: Protocol,
     /// Where one path serves messages and streams, the operation is [`Operation::Message`].
     pub operation: Operation,
     /// The model is here, in the provider's spelling, if the path names it.
@@ -48,9 +50,13 @@ pub struct InboundRoute {
     pub location: Option<&'static str>,
 }
 
-/// Returns the Claude API's path for `operation` behind `prefix`, with the caller's query.
-pub(super) fn prefixed_path(prefix: &str, operation: Operation, query: Option<&str>) -> String {
-    let path = Protocol::Messages.path(operation);
+/// Returns the Claude API's path for `request` behind `prefix`, with the caller's query.
+pub(super) fn prefixed_path(
+    prefix: &str,
+    request: &OutboundRequest,
+    query: Option<&str>,
+) -> String {
+    let path = request.protocol.path(request.operation);
     match query {
         Some(query) => format!("{prefix}{path}?{query}"),
         None => format!("{prefix}{path}"),
@@ -59,9 +65,11 @@ pub(super) fn prefixed_path(prefix: &str, operation: Operation, query: Option<&s
 
 /// Reads a path that [`prefixed_path`] could have written.
 pub(super) fn prefixed_route(prefix: &str, path: &str) -> Option<InboundRoute> {
-    match Protocol::Messages.endpoint(&Method::POST, path.strip_prefix(prefix)?)? {
+    let RouteMatch { protocol, endpoint } =
+        RouteMatch::find(&Method::POST, path.strip_prefix(prefix)?)?;
+    match endpoint {
         Endpoint::Metered(operation) => {
-            Some(InboundRoute { operation, model: None, location: None })
+            Some(InboundRoute { protocol, operation, model: None, location: None })
         }
         Endpoint::Models(_) => None,
     }
@@ -99,6 +107,15 @@ pub(super) fn set_secret(headers: &mut HeaderMap, name: &'static str, secret: &s
 pub(super) fn set_bearer_token(headers: &mut HeaderMap, key: &str) {
     let token = key.strip_prefix("Bearer ").unwrap_or(key);
     set_secret(headers, "authorization", &format!("Bearer {token}"));
+}
+
+/// Tells whether a request asks for a later version of the API than the first.
+pub fn has_later_version(headers: &HeaderMap) -> bool {
+    text(headers, VERSION).is_some_and(|version| version > FIRST_VERSION)
+}
+
+pub(super) fn set_first_version(headers: &mut HeaderMap) {
+    headers.insert(VERSION, HeaderValue::from_static(FIRST_VERSION));
 }
 
 /// Returns the `anthropic_version` for a provider that calls the API's first version `first`.

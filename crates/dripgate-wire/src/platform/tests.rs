@@ -14,7 +14,7 @@ use super::*;
 use crate::classify::classify;
 use crate::error::ApiError;
 use crate::headers::from_pairs;
-use crate::protocol::Operation;
+use crate::protocol::{Operation, Protocol};
 
 const CLOUDS: [Platform; 4] =
     [Platform::BedrockMantle, Platform::BedrockRuntime, Platform::Vertex, Platform::Foundry];
@@ -39,7 +39,13 @@ fn sent(platform: Platform, operation: Operation, head: &HeaderMap, body: &str) 
     };
     let provider = platform.provider();
     let model = &provider.model_id(MODEL, None);
-    let request = OutboundRequest { address, operation, model, fast: body.contains("fast") };
+    let request = OutboundRequest {
+        address,
+        protocol: Protocol::Messages,
+        operation,
+        model,
+        fast: body.contains("fast"),
+    };
     Sent {
         path: provider.encode_path(&request, Some("beta=true")),
         headers: provider.encode_request_headers(address, head),
@@ -85,7 +91,13 @@ fn each_platform_has_its_routes() {
 fn a_model_name_stays_one_segment_of_the_path() {
     let address = &AccountAddress::default();
     let operation = Operation::Message;
-    let request = OutboundRequest { address, operation, model: "a/../b?#", fast: false };
+    let request = OutboundRequest {
+        address,
+        protocol: Protocol::Messages,
+        operation,
+        model: "a/../b?#",
+        fast: false,
+    };
     let path = Platform::BedrockRuntime.provider().encode_path(&request, None);
     assert_eq!(path, "/model/a%2F..%2Fb%3F%23/invoke");
 }

@@ -8,15 +8,15 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
 use super::description::{AccountAddress, Capabilities, CredentialChain, Vocabulary};
-use super::object::ObjectWriter;
 use super::provider::Provider;
 use super::requests::{self, CloudBody, InboundRoute, OutboundRequest, VERSION, path_segment};
-use super::{quotas, replies};
+use super::{data, replies};
 use crate::catalog::Model;
 use crate::error::ApiError;
 use crate::headers::REQUEST_ID;
 use crate::model_names::{date_of, undated};
-use crate::protocol::Operation;
+use crate::object::ObjectWriter;
+use crate::protocol::{Operation, Protocol};
 
 pub(super) struct Vertex;
 
@@ -39,6 +39,7 @@ const VOCABULARY: Vocabulary = Vocabulary {
     request_id_header: REQUEST_ID,
     private_headers: &["x-goog"],
     missing_model_phrases: &["publisher model "],
+    denied_model_phrases: &["'aiplatform.endpoints.predict' denied on resource"],
     refused_credential_phrases: &[
         "request had insufficient authentication scopes",
         "permission denied on resource project ",
@@ -54,8 +55,8 @@ const CAPABILITIES: Capabilities = Capabilities {
     workspace_limits: false,
     admin_api: false,
     models_route: false,
-    fast_mode: true,
-    automatic_caching: true,
+    runs_claude_api: false,
+    pings: true,
     max_body: 30 << 20,
 };
 
@@ -102,7 +103,7 @@ impl Provider for Vertex {
     /// The models of one lineage share a quota, except at the endpoint of a single region.
     fn standard_quota_pool<'a>(&self, model: &'a Model, region: Option<&str>) -> &'a str {
         let lineage = match Location::of(region) {
-            Location::Global | Location::MultiRegion(_) => quotas::lineage(model),
+            Location::Global | Location::MultiRegion(_) => data::lineage(model),
             Location::Region(_) => None,
         };
         lineage.unwrap_or(undated(&model.id))
@@ -110,8 +111,8 @@ impl Provider for Vertex {
 
     /// A multi-region has half of the global quota, and we assume the same of a region.
     fn default_quota(&self, model: &Model, region: Option<&str>) -> RateLimits {
-        let Some(global) = quotas::published(self.name(), model) else {
-            return quotas::lowest_tier(model);
+        let Some(global) = data::published(self.name(), model) else {
+            return data::lowest_tier(model);
         };
         if Location::of(region) == Location::Global {
             return global;
@@ -167,7 +168,8 @@ impl Provider for Vertex {
             _ => return None,
         };
         let model = (operation != Operation::CountTokens).then(|| model.to_owned());
-        Some(InboundRoute { operation, model, location: emulated_location(region) })
+        let location = emulated_location(region);
+        Some(InboundRoute { protocol: Protocol::Messages, operation, model, location })
     }
 
     fn decode_request_body(

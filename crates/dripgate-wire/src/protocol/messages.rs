@@ -1,17 +1,10 @@
 //! The Messages protocol: the Claude API as its SDKs speak it.
 
-use bytes::Bytes;
-use dripgate_core::Snapshot;
-use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue, Method, Response};
+use http::Method;
 use serde::Serialize;
 
 use super::{Endpoint, Operation};
-use crate::catalog::Tokenizer;
-use crate::error::{ApiError, Speaker};
-use crate::headers::{self, REQUEST_ID};
-use crate::request::{self, ScanError, ScannedRequest};
-use crate::tap::Tap;
+use crate::error::ApiError;
 
 const MESSAGES_PATH: &str = "/v1/messages";
 const COUNT_TOKENS_PATH: &str = "/v1/messages/count_tokens";
@@ -41,34 +34,6 @@ pub(super) fn path(operation: Operation) -> &'static str {
         Operation::Message | Operation::Stream => MESSAGES_PATH,
         Operation::CountTokens => COUNT_TOKENS_PATH,
     }
-}
-
-pub(super) fn scan(body: &[u8]) -> Result<ScannedRequest, ScanError> {
-    request::scan(body)
-}
-
-pub(super) fn tap(headers: &HeaderMap, tokenizer: Tokenizer) -> Tap {
-    Tap::new(headers, tokenizer)
-}
-
-pub(super) fn write_limits(snapshot: &Snapshot, fast: bool, head: &mut HeaderMap) {
-    if fast {
-        headers::write_fast(snapshot, head);
-    } else {
-        headers::write(snapshot, head);
-    }
-}
-
-pub(super) fn error_reply(error: &ApiError, request_id: &str, speaker: Speaker) -> Response<Bytes> {
-    let mut reply = Response::new(Bytes::from(error.body(request_id)));
-    *reply.status_mut() = error.status;
-    let head = reply.headers_mut();
-    head.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    error.write_advice(head, speaker);
-    if let Ok(id) = HeaderValue::from_str(request_id) {
-        head.insert(REQUEST_ID, id);
-    }
-    reply
 }
 
 impl ApiError {

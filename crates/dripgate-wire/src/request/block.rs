@@ -4,6 +4,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::json::{ObjectReader, Value, WalkResult};
 use crate::estimate::{TermCounts, Ttl};
+use crate::feature::Features;
 
 /// A scan keeps at most this many blocks in a list, which bounds its memory. Later blocks are still
 /// counted, as part of the last one.
@@ -40,6 +41,8 @@ pub(super) enum BlockKind {
     Thinking,
     ToolUse,
     ToolResult,
+    /// The block sums up all that came before it, which the model then does not read.
+    Compaction,
     /// The block defines web search or web fetch, which the API caches with the system prompt.
     WebTool,
 }
@@ -60,6 +63,7 @@ pub(super) struct Block {
     pub marker: Option<Ttl>,
     /// The block turns citations on, which adds to the system prompt.
     pub cites: bool,
+    pub needs: Features,
 }
 
 impl Block {
@@ -69,6 +73,7 @@ impl Block {
         self.counts += &other.counts;
         self.marker = other.marker.or(self.marker);
         self.cites |= other.cites;
+        self.needs |= other.needs;
     }
 }
 

@@ -6,31 +6,39 @@ use super::json::{ObjectReader, Shape, Text, Value, WalkResult};
 use super::tool::Tool;
 use super::{ScanError, ScannedRequest, string};
 use crate::estimate::Term;
+use crate::feature::Feature;
+use crate::thread::{MessageId, ThreadUse};
 
-/// These keys decide what a request costs, so each may appear only once.
-const UNIQUE_KEYS: [&str; 8] =
-    ["model", "max_tokens", "stream", "speed", "inference_geo", "messages", "system", "tools"];
+/// These keys decide what a request costs or where it may go, so each may appear only once.
+const UNIQUE_KEYS: [&str; 11] = [
+    "inference_geo",
+    "max_completion_tokens",
+    "max_tokens",
+    "messages",
+    "model",
+    "speed",
+    "stream",
+    "stream_options",
+    "system",
+    "thread",
+    "tools",
+];
 
 /// These keys add nothing to the prompt. Any unknown key is counted as text, so that a new feature
 /// of the API is not free.
-const FREE_KEYS: [&str; 12] = [
+const FREE_KEYS: [&str; 6] = [
     "anthropic_beta",
     "anthropic_version",
-    "container",
     "context_management",
-    "mcp_servers",
     "metadata",
     "service_tier",
     "stop_sequences",
-    "temperature",
-    "thread",
-    "top_k",
-    "top_p",
 ];
+const SAMPLING_KEYS: [&str; 3] = ["temperature", "top_k", "top_p"];
 
 #[derive(Default)]
 pub(super) struct Body {
-    request: ScannedRequest,
+    pub request: ScannedRequest,
     seen: [bool; UNIQUE_KEYS.len()],
     /// The walk goes on after this error, so that malformed JSON is reported before it.
     first_error: Option<ScanError>,
@@ -38,14 +46,23 @@ pub(super) struct Body {
 
 impl Body {
     pub fn finish(mut self) -> Result<ScannedRequest, ScanError> {
-        self.request.layout.finish(self.request.fast);
+        let request = &mut self.request;
+        request.layout.finish(request.fast);
+        request.needs |= request.layout.needs();
+        request.needs.set(Feature::FastMode, request.fast);
+        request.needs.set(Feature::Threads, request.thread.is_some());
+        let has_preamble =
+            !request.layout.system.blocks.is_empty() || !request.layout.tools.blocks.is_empty();
+        if has_preamble && matches!(request.thread, Some(ThreadUse::Continue(_))) {
+            request.flaw = Some("thread: a continuation must omit system and tools");
+        }
         match self.first_error {
             Some(error) => Err(error),
             None => Ok(self.request),
         }
     }
 
-    fn note_key(&mut self, key: &[u8]) {
+    pub fn note_key(&mut self, key: &[u8]) {
         if let Some(index) = UNIQUE_KEYS.iter().position(|unique| unique.as_bytes() == key)
             && std::mem::replace(&mut self.seen[index], true)
         {
@@ -54,7 +71,7 @@ impl Body {
     }
 
     /// Passes `value` on, and notes an error if it is `None`.
-    fn require<T>(
+    pub fn require<T>(
         &mut self,
         key: &'static str,
         expected: &'static str,
@@ -85,11 +102,34 @@ impl Body {
                 self.request.stream = self.require("stream", "a boolean", flag) == Some(true);
             }
             b"speed" => self.request.fast = text == b"fast",
-            b"inference_geo" => self.request.us_only = text == b"us",
+            b"inference_geo" => {
+                self.request.us_only = text == b"us";
+                self.request.needs |= Feature::InferenceGeo.into();
+            }
+            b"container" => self.request.needs |= Feature::Containers.into(),
+            b"mcp_servers" | b"fallbacks" if text == b"[]" => {}
+            b"mcp_servers" => self.request.needs |= Feature::McpServers.into(),
+            b"fallbacks" | b"fallback_credit_token" => {
+                self.request.needs |= Feature::Fallbacks.into()
+            }
             b"output_format" => self.add_output_schema(text),
             _ if FREE_KEYS.iter().any(|free| free.as_bytes() == key) => {}
-            _ => self.request.layout.tail.add_text(text),
+            _ => match SAMPLING_KEYS.into_iter().find(|name| name.as_bytes() == key) {
+                Some(name) => self.request.sampling_key = self.request.sampling_key.or(Some(name)),
+                None => self.request.layout.tail.add_text(text),
+            },
         }
+    }
+
+    fn read_thread(&mut self, thread: ThreadField) {
+        // Whatever else it says, a request that names an earlier message may bring in its history.
+        let wanted = thread.previous.map_or(ThreadUse::Create, ThreadUse::Continue);
+        let type_name: &[u8] = if wanted == ThreadUse::Create { b"create" } else { b"continue" };
+        if *thread.type_name != *type_name {
+            self.request.flaw =
+                Some("thread: must be create, or continue with a previous_message_id");
+        }
+        self.request.thread = Some(wanted);
     }
 
     fn read_setting(&mut self, key: &[u8], setting: Setting) {
@@ -136,13 +176,11 @@ impl<'a> ObjectReader<'a> for Body {
                 let count = self.request.messages.insert(0);
                 value.for_each(|message: Message| {
                     *count += 1;
-                    if message.starts_turn() {
-                        layout.turn_start = layout.messages.blocks.len();
-                    }
-                    message.append_to(&mut layout.messages.blocks);
+                    message.append_to(layout);
                 })?;
             }
             (b"cache_control", _) => layout.automatic = Some(value.object::<CacheControl>()?.ttl),
+            (b"thread", _) => self.read_thread(value.object()?),
             (b"thinking" | b"tool_choice" | b"output_config", _) => {
                 self.read_setting(key, value.object()?);
             }
@@ -170,6 +208,24 @@ impl<'a> ObjectReader<'a> for Setting<'a> {
         match key {
             b"type" => self.type_name = text,
             b"format" => self.format = Some(text),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct ThreadField<'a> {
+    type_name: Text<'a>,
+    previous: Option<MessageId>,
+}
+
+impl<'a> ObjectReader<'a> for ThreadField<'a> {
+    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> WalkResult<()> {
+        let text = value.text()?;
+        match key {
+            b"type" => self.type_name = text,
+            b"previous_message_id" => self.previous = Some(MessageId::of(&text)),
             _ => {}
         }
         Ok(())

@@ -2,8 +2,10 @@
 
 use super::block::{Block, BlockKind, CacheControl, Digest, push_bounded};
 use super::json::{ObjectReader, Shape, Text, Value, WalkResult};
+use super::layout::Layout;
 use super::{image, pdf};
 use crate::estimate::{Term, TermCounts};
+use crate::feature::Feature;
 
 /// Reads a list of blocks, or the string that stands for one text block.
 pub(super) fn read_content(value: Value, mut take: impl FnMut(Block)) -> WalkResult<()> {
@@ -27,11 +29,26 @@ pub(super) struct Message {
 
 impl Message {
     /// A user's message ends the assistant's turn, unless it only answers tool calls.
-    pub fn starts_turn(&self) -> bool {
+    fn starts_turn(&self) -> bool {
         self.from_user && self.blocks.iter().any(|block| block.kind != BlockKind::ToolResult)
     }
 
-    pub fn append_to(mut self, blocks: &mut Vec<Block>) {
+    /// Drops the blocks before the last compaction block, and returns whether there is one.
+    fn drop_compacted(&mut self) -> bool {
+        let last = self.blocks.iter().rposition(|block| block.kind == BlockKind::Compaction);
+        self.blocks.drain(..last.unwrap_or(0));
+        last.is_some()
+    }
+
+    pub fn append_to(mut self, layout: &mut Layout) {
+        if self.drop_compacted() {
+            layout.messages.blocks.clear();
+            layout.turn_start = 0;
+        }
+        let blocks = &mut layout.messages.blocks;
+        if self.starts_turn() {
+            layout.turn_start = blocks.len();
+        }
         self.overhead.add(Term::Message, 1);
         // The overhead does not go on a thinking block, which may be dropped from the prompt while
         // its message stays.
@@ -68,6 +85,8 @@ struct Content<'a> {
     type_name: Text<'a>,
     text_bytes: usize,
     signature_bytes: usize,
+    encrypted_bytes: usize,
+    has_content: bool,
     source: Option<Source<'a>>,
 }
 
@@ -92,8 +111,19 @@ impl Content<'_> {
             b"thinking" | b"redacted_thinking" => BlockKind::Thinking,
             b"tool_use" => BlockKind::ToolUse,
             b"tool_result" => BlockKind::ToolResult,
+            // A compaction that failed has no content, and changes nothing.
+            b"compaction" if self.has_content => BlockKind::Compaction,
             _ => BlockKind::Other,
         };
+        if *self.type_name == *b"container_upload" {
+            block.needs |= Feature::Files.into();
+        }
+        let sealed = if self.type_name.starts_with(b"web_") {
+            Term::WebResultByte
+        } else {
+            Term::SealedByte
+        };
+        block.counts.add(sealed, self.encrypted_bytes);
         block.counts.add(Term::ToolCall, usize::from(self.type_name.ends_with(b"tool_use")));
         block.counts.add_signature(self.signature_bytes, self.text_bytes);
         if let Some(source) = self.source {
@@ -109,6 +139,7 @@ impl<'a> ObjectReader<'a> for Content<'a> {
             (b"cache_control", _) => self.block.marker = Some(value.object::<CacheControl>()?.ttl),
             (b"source", Shape::Object) => self.source = Some(value.object()?),
             (b"content", _) => {
+                self.has_content = true;
                 let mut nested = Block::default();
                 read_content(value, |block| nested.merge(&block))?;
                 // The nested digest is added as a field, and not chained as `merge` would do, so
@@ -125,7 +156,7 @@ impl<'a> ObjectReader<'a> for Content<'a> {
                     b"type" => self.type_name = text,
                     b"citations" => self.block.cites |= *text == *br#"{"enabled":true}"#,
                     b"signature" | b"data" => self.signature_bytes += text.len(),
-                    b"encrypted_content" => self.block.counts.add(Term::SealedByte, text.len()),
+                    b"encrypted_content" => self.encrypted_bytes += text.len(),
                     b"id" | b"tool_use_id" | b"is_error" | b"caller" => {}
                     _ => self.add_text(&text),
                 }
@@ -148,12 +179,17 @@ impl Source<'_> {
     fn add_to(self, block: &mut Block, block_type: &[u8]) {
         block.digest.add_nested(b"source", self.digest);
         block.merge(&self.content);
+        match &*self.type_name {
+            b"url" => block.needs |= Feature::UrlSources.into(),
+            b"file" => block.needs |= Feature::Files.into(),
+            _ => {}
+        }
         let counts = &mut block.counts;
         counts.add(Term::Document, usize::from(block_type != b"image"));
         match (block_type, &*self.type_name) {
             (b"image", _) => image::count(&self.data, counts),
-            (_, b"base64") => counts.add(Term::PdfPage, pdf::pages(&self.data)),
-            (_, b"url" | b"file") => counts.add(Term::PdfPage, pdf::UNSEEN_PAGES),
+            (_, b"base64") => pdf::count(&self.data, counts),
+            (_, b"url" | b"file") => pdf::count_unseen(counts),
             _ => counts.add_text(&self.data),
         }
     }

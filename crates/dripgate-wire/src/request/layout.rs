@@ -3,6 +3,7 @@
 use super::block::{Block, BlockKind, Digest};
 use crate::catalog::Model;
 use crate::estimate::{MAX_BREAKPOINTS, Prefix, Prompt, Term, TermCounts, Ttl};
+use crate::feature::{Feature, Features};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Section {
@@ -45,6 +46,13 @@ impl Layout {
 
         let conflict = self.place_automatic_marker();
         self.marker_error = conflict.or_else(|| self.check_markers());
+    }
+
+    /// Returns the features that the blocks and the top-level marker need.
+    pub fn needs(&self) -> Features {
+        let mut needs = self.blocks().fold(Features::NONE, |needs, block| needs | block.needs);
+        needs.set(Feature::AutomaticCaching, self.automatic.is_some());
+        needs
     }
 
     pub fn cache_error(&self) -> Option<&'static str> {

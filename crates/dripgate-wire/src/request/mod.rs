@@ -5,7 +5,8 @@
 //! shows each object's fields to a reader: `body` for the top level, `tool` for a tool definition,
 //! and `content` for a message. Each tool and each content block becomes a `Block`, which holds a
 //! digest for the prompt cache and term counts for the estimate. `layout` then puts the blocks in
-//! the order in which the model reads them.
+//! the order in which the model reads them. `chat` reads a Chat Completions request into the same
+//! layout.
 //!
 //! The invariant is that two spellings of one request give the same result. White space, the choice
 //! of escapes and the order of a block's own fields change neither the counts nor the digests. The
@@ -17,6 +18,7 @@
 
 mod block;
 mod body;
+mod chat;
 mod content;
 mod image;
 mod json;
@@ -29,6 +31,8 @@ mod tool;
 
 use crate::catalog::{Model, UNKNOWN_POOL};
 use crate::estimate::{Prompt, TermCounts};
+use crate::feature::Features;
+use crate::thread::ThreadUse;
 use layout::Layout;
 
 /// The Claude API refuses a request whose body is larger than this, before or after decoding.
@@ -67,12 +71,26 @@ pub struct ScannedRequest {
     pub us_only: bool,
     /// This is the number of messages, or `None` if `messages` is not a list of objects.
     pub messages: Option<usize>,
+    /// The request can be served only where these features exist.
+    pub needs: Features,
+    pub thread: Option<ThreadUse>,
+    /// The request asks for a stream that would report no usage, as only a chat request can.
+    pub omits_usage: bool,
+    /// This names the first of `temperature`, `top_p` and `top_k` that a Messages request has.
+    pub sampling_key: Option<&'static str>,
+    /// This is what the Claude API would refuse the request for, whatever its version.
+    flaw: Option<&'static str>,
     layout: Layout,
 }
 
 /// Reads the body of a Messages or `count_tokens` request.
 pub fn scan(body: &[u8]) -> Result<ScannedRequest, ScanError> {
     json::read_body::<body::Body>(body)?.finish()
+}
+
+/// Reads the body of a Chat Completions request.
+pub fn scan_chat(body: &[u8]) -> Result<ScannedRequest, ScanError> {
+    json::read_body::<chat::ChatBody>(body)?.finish()
 }
 
 impl ScannedRequest {
@@ -91,9 +109,14 @@ impl ScannedRequest {
         self.layout.term_counts(model)
     }
 
-    /// Tells whether the request has `cache_control` at its top level.
-    pub fn caches_automatically(&self) -> bool {
-        self.layout.automatic.is_some()
+    /// Returns the message with which the Claude API would refuse the request, as far as the scan
+    /// can tell.
+    pub fn flaw(&self) -> Option<&'static str> {
+        match self.messages {
+            None => Some("messages: Field required"),
+            Some(0) => Some("messages: at least one message is required"),
+            Some(_) => self.flaw.or(self.cache_error()),
+        }
     }
 
     /// Returns the message with which the API would refuse this request's `cache_control` markers,

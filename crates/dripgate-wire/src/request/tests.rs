@@ -269,3 +269,34 @@ proptest! {
         prop_assert!(tokens(NEWER, &saying(blocks)) < 10_000);
     }
 }
+
+#[test]
+fn a_pdf_also_counts_the_text_that_its_pages_show() {
+    let characters = |file: &[u8]| count(Term::PdfCharacter, attachment("document", file));
+    let page =
+        b"obj <</Type /Page>> stream BT /F1 9 Tf (Hello \\(you) Tj <00410042> Tj ET endstream";
+    assert_eq!(characters(page), 12);
+    assert_eq!(characters(b"obj <</Type /Page /Filter /Secret>> stream ??? endstream"), 1_800);
+}
+
+#[test]
+fn base64_in_a_tool_result_costs_more_than_prose_of_its_length() {
+    let result =
+        |text: String| tokens(OLDER, &saying(json!([{"type": "tool_result", "content": text}])));
+    let noise: Vec<u8> =
+        (0..6_000_u32).map(|n| (n.wrapping_mul(2_654_435_761) >> 24) as u8).collect();
+    assert!(result(STANDARD.encode(noise)) > 3 * result(prose(8_000)));
+}
+
+#[test]
+fn a_chat_request_is_estimated_as_the_same_message_is() {
+    let text = prose(4_000);
+    let message = json!({"system": text, "messages": [{"role": "user", "content": text}]});
+    let chat = json!({"messages": [
+        {"role": "developer", "content": text},
+        {"role": "user", "content": [{"type": "text", "text": text}]},
+    ]});
+    let model = Catalog::built_in().model_or_unknown(NEWER);
+    let estimate = scan_chat(chat.to_string().as_bytes()).unwrap().prompt(model).tokens();
+    assert!(estimate.abs_diff(tokens(NEWER, &message)) < 10, "{estimate}");
+}

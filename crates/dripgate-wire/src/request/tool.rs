@@ -3,18 +3,36 @@
 use super::block::{Block, BlockKind, CacheControl};
 use super::json::{ObjectReader, Text, Value, WalkResult};
 use crate::estimate::{Term, TermCounts};
+use crate::feature::Feature;
 
-/// The API supplies the definitions of its built-in tools. This table gives their tokens by the
-/// prefix of the tool's `type`, and docs/estimate.md says which of them are measured.
-const BUILT_IN_TOKENS: [(&[u8], usize); 6] = [
-    (b"bash_", 245),
-    (b"text_editor_", 700),
-    (b"computer_", 1_300),
-    (b"memory_", 1_050),
-    (b"web_search_", 1_700),
-    (b"code_execution_", 1_700),
-];
+/// A tool whose definition the API supplies.
+struct BuiltIn {
+    /// The tool's `type` starts like this.
+    prefix: &'static [u8],
+    /// docs/estimate.md says which of these sizes are measured.
+    tokens: usize,
+    needs: Option<Feature>,
+}
+
 const OTHER_BUILT_IN_TOKENS: usize = 500;
+/// The first match wins.
+const BUILT_INS: [BuiltIn; 11] = [
+    BuiltIn { prefix: b"advisor_", tokens: OTHER_BUILT_IN_TOKENS, needs: Some(Feature::Advisor) },
+    BuiltIn { prefix: b"bash_", tokens: 245, needs: None },
+    BuiltIn { prefix: b"browser_toolset_", tokens: 6_600, needs: Some(Feature::Toolsets) },
+    BuiltIn { prefix: b"code_execution_", tokens: 1_700, needs: Some(Feature::CodeExecution) },
+    BuiltIn { prefix: b"computer_toolset_", tokens: 4_500, needs: Some(Feature::Toolsets) },
+    BuiltIn { prefix: b"computer_", tokens: 1_300, needs: None },
+    BuiltIn { prefix: b"mcp_", tokens: OTHER_BUILT_IN_TOKENS, needs: Some(Feature::McpServers) },
+    BuiltIn { prefix: b"memory_", tokens: 1_050, needs: None },
+    BuiltIn { prefix: b"text_editor_", tokens: 700, needs: None },
+    BuiltIn {
+        prefix: b"web_fetch_",
+        tokens: OTHER_BUILT_IN_TOKENS,
+        needs: Some(Feature::WebFetch),
+    },
+    BuiltIn { prefix: b"web_search_", tokens: 1_700, needs: Some(Feature::WebSearch) },
+];
 
 #[derive(Default)]
 pub(super) struct Tool<'a> {
@@ -29,14 +47,15 @@ impl Tool<'_> {
         if type_name.starts_with(b"web_") {
             block.kind = BlockKind::WebTool;
         }
+        let built_in = BUILT_INS.iter().find(|tool| type_name.starts_with(tool.prefix));
+        block.needs = built_in.and_then(|tool| tool.needs).into_iter().collect();
         if deferred {
             // A deferred tool stays out of the prompt until a tool search finds it.
             block.counts = TermCounts::default();
         } else if matches!(&*type_name, b"" | b"custom") {
             block.counts.add(Term::Tool, 1);
         } else {
-            let known = BUILT_IN_TOKENS.iter().find(|(start, _)| type_name.starts_with(start));
-            let tokens = known.map_or(OTHER_BUILT_IN_TOKENS, |&(_, tokens)| tokens);
+            let tokens = built_in.map_or(OTHER_BUILT_IN_TOKENS, |tool| tool.tokens);
             block.counts.add(Term::FixedToken, tokens);
         }
         block

@@ -1,9 +1,10 @@
 //! The tap meters a reply as it passes. It only observes, and its owner forwards the bytes.
 //!
 //! Its inputs are the reply's headers, and then its body in chunks. A chunk is decompressed if need
-//! be. In a stream, `sse` cuts it into events and `progress` reads each; a JSON reply is collected,
-//! and read at its end. A stream reports its input at the start but its output only at the end, so
-//! until then `output` estimates the output from the deltas, and `server_tools` what tools add.
+//! be. In a stream, `sse` cuts it into events; a JSON reply is collected, and read at its end. The
+//! protocol's reader, in `messages` or `chat`, notes what it finds in a `Progress`. A stream reports
+//! its output only at the end, so until then `output` estimates it from the deltas, and
+//! `server_tools` what tools add.
 //!
 //! The invariant is that the result does not depend on where the chunks are cut, and a fuzz target
 //! checks it. What cannot be read is skipped, so the tap never fails a reply.
@@ -11,16 +12,19 @@
 //! Memory is bounded. Of one event only the first `MAX_EVENT` bytes (1 MiB) are read, and a JSON
 //! reply over `MAX_JSON_REPLY` (16 MiB) is not metered. Both bounds apply after decompression.
 
+mod chat;
+mod messages;
 mod output;
 mod progress;
 mod server_tools;
 mod shapes;
 pub(crate) mod sse;
+mod usage_chunk;
 
 use std::io::{self, Write};
 use std::mem;
 
-use dripgate_core::Throttle;
+use dripgate_core::{Throttle, Tokens};
 use flate2::write::MultiGzDecoder;
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
@@ -28,10 +32,14 @@ use http::header::CONTENT_TYPE;
 use crate::catalog::Tokenizer;
 use crate::encoding::Encoding;
 use crate::headers;
+use crate::protocol::Protocol;
 use crate::usage::Usage;
+use chat::ChatReader;
+use messages::MessagesReader;
 pub use output::text_length;
 use progress::Progress;
-use sse::Framer;
+use sse::{Event, Framer};
+pub use usage_chunk::UsageChunkFilter;
 
 const MAX_JSON_REPLY: usize = 16 << 20;
 
@@ -59,8 +67,13 @@ enum Decoder {
 impl Tap {
     /// Makes a tap for the reply with these headers. If the reply is compressed with anything but
     /// gzip, the tap meters nothing.
-    pub fn new(headers: &HeaderMap, tokenizer: Tokenizer) -> Tap {
-        let body = |format| BodyReader { format, progress: Progress::new(tokenizer) };
+    pub fn new(protocol: Protocol, headers: &HeaderMap, tokenizer: Tokenizer) -> Tap {
+        let mut progress = Progress::new(tokenizer);
+        let reader = match protocol {
+            Protocol::Messages => Reader::Messages(MessagesReader::default()),
+            Protocol::ChatCompletions => Reader::Chat(ChatReader::new(&mut progress)),
+        };
+        let body = |format| BodyReader { format, reader, progress };
         let format = Format::of(headers);
         let is_stream = matches!(format, Format::Events(_));
         let decoder = match Encoding::of_reply(headers) {
@@ -141,7 +154,7 @@ impl Tap {
         self.progress().error.as_ref()
     }
 
-    /// Tells whether a thinking block is open, in which case output is being generated that the
+    /// Tells whether the model may be thinking, in which case output is being generated that the
     /// deltas may not show.
     pub fn is_thinking(&self) -> bool {
         self.progress().is_thinking
@@ -177,13 +190,47 @@ impl Format {
 /// The reader of the body, after decompression.
 struct BodyReader {
     format: Format,
+    reader: Reader,
     progress: Progress,
+}
+
+/// The reader of one protocol's replies.
+enum Reader {
+    Messages(MessagesReader),
+    Chat(ChatReader),
+}
+
+impl Reader {
+    fn event(&mut self, progress: &mut Progress, event: &Event<'_>) {
+        match self {
+            Reader::Messages(reader) => reader.event(progress, event),
+            Reader::Chat(reader) => reader.event(progress, event),
+        }
+    }
+
+    fn end_stream(&self, progress: &mut Progress) {
+        if let Reader::Chat(reader) = self {
+            reader.end_stream(progress);
+        }
+    }
+
+    fn whole_reply(&mut self, progress: &mut Progress, json: &[u8]) {
+        match self {
+            Reader::Messages(reader) => reader.whole_message(progress, json),
+            Reader::Chat(reader) => reader.whole_completion(progress, json),
+        }
+        // An upstream that reports nothing but zeros does not count.
+        let counts = |usage: &Usage| usage.tokens() != Tokens::default() || usage.web_searches > 0;
+        progress.is_complete = progress.usage.as_ref().is_some_and(counts);
+    }
 }
 
 impl BodyReader {
     fn feed(&mut self, bytes: &[u8]) {
         match &mut self.format {
-            Format::Events(framer) => framer.feed(bytes, |event| self.progress.event(&event)),
+            Format::Events(framer) => {
+                framer.feed(bytes, |event| self.reader.event(&mut self.progress, &event))
+            }
             Format::Json(json) if json.len() + bytes.len() <= MAX_JSON_REPLY => {
                 json.extend_from_slice(bytes);
             }
@@ -193,8 +240,11 @@ impl BodyReader {
 
     fn finish(&mut self) {
         match mem::replace(&mut self.format, Format::Closed) {
-            Format::Events(framer) => framer.finish(|event| self.progress.event(&event)),
-            Format::Json(json) => self.progress.whole_message(&json),
+            Format::Events(framer) => {
+                framer.finish(|event| self.reader.event(&mut self.progress, &event));
+                self.reader.end_stream(&mut self.progress);
+            }
+            Format::Json(json) => self.reader.whole_reply(&mut self.progress, &json),
             Format::Closed => {}
         }
     }

@@ -83,11 +83,29 @@ impl OutputEstimate {
                 b"partial_json" => self.weights.json_char,
                 _ => continue,
             };
-            let non_ascii = text.iter().filter(|byte| !byte.is_ascii()).count();
-            let ascii = unescaped_len(text).saturating_sub(non_ascii);
-            self.millitokens += ascii as u64 * per_char + non_ascii as u64 * NON_ASCII_BYTE;
-            return;
+            return self.add_text(text, per_char);
         }
+    }
+
+    /// Takes the data of a chat chunk, which may have several choices and several tool calls.
+    pub fn add_chat_chunk(&mut self, json: &[u8]) {
+        for (key, text) in string_members(json) {
+            match key {
+                b"content" | b"refusal" | b"reasoning" | b"reasoning_content" => {
+                    self.add_text(text, self.weights.text_char);
+                }
+                b"arguments" => self.add_text(text, self.weights.json_char),
+                // Only the first chunk of a call names its function.
+                b"name" => self.add_tool_call(),
+                _ => {}
+            }
+        }
+    }
+
+    fn add_text(&mut self, text: &[u8], per_char: u64) {
+        let non_ascii = text.iter().filter(|byte| !byte.is_ascii()).count();
+        let ascii = unescaped_len(text).saturating_sub(non_ascii);
+        self.millitokens += ascii as u64 * per_char + non_ascii as u64 * NON_ASCII_BYTE;
     }
 
     /// Adds the thinking that was left out or summarized, which only its signature gives away.

@@ -1,8 +1,9 @@
-//! The parts of a reply's JSON that the tap reads.
+//! The parts of a Messages reply's JSON that the tap reads.
 
 use serde::Deserialize;
 
-use crate::usage::Report;
+use crate::thread::MessageId;
+use crate::usage::{Report, Usage};
 
 pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Option<T> {
     serde_json::from_slice(json).ok()
@@ -18,7 +19,8 @@ pub(super) struct Typed<'a> {
 #[derive(Deserialize)]
 pub(super) struct Message {
     pub usage: Report,
-    pub model: Option<String>,
+    id: Option<MessageId>,
+    model: Option<String>,
     stop_reason: Option<String>,
     stop_details: Option<RefusalDetails>,
     delta: Option<Stop>,
@@ -59,7 +61,12 @@ impl Message {
     }
 
     fn of_usage(OnlyUsage { usage }: OnlyUsage) -> Message {
-        Message { usage, model: None, stop_reason: None, stop_details: None, delta: None }
+        Message { usage, id: None, model: None, stop_reason: None, stop_details: None, delta: None }
+    }
+
+    pub fn report_to(self, usage: &mut Usage) {
+        usage.message_id = self.id.or(usage.message_id);
+        usage.update(self.usage, self.model);
     }
 
     /// Returns the details of the refusal that ended the message, if one did.

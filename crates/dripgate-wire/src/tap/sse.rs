@@ -8,7 +8,7 @@ use memchr::{memchr, memchr_iter};
 /// Only this much of an event is read. Those that carry usage are a thousand times smaller.
 pub(super) const MAX_EVENT: usize = 1 << 20;
 /// Between events, a stream keeps at most this many bytes allocated.
-const IDLE_CAPACITY: usize = 4 << 10;
+pub(super) const IDLE_CAPACITY: usize = 4 << 10;
 
 #[derive(Default)]
 pub(crate) struct Event<'a> {
@@ -19,7 +19,7 @@ pub(crate) struct Event<'a> {
 
 impl Event<'_> {
     /// Returns `None` for an event that has no data, such as a comment.
-    fn parse(mut lines: &[u8]) -> Option<Event<'_>> {
+    pub(super) fn parse(mut lines: &[u8]) -> Option<Event<'_>> {
         let mut event = Event::default();
         while !lines.is_empty() {
             let (line, rest) = lines.split_at(memchr(b'\n', lines).map_or(lines.len(), |i| i + 1));
@@ -90,7 +90,7 @@ impl Framer {
     }
 }
 
-fn is_blank(line: &[u8]) -> bool {
+pub(super) fn is_blank(line: &[u8]) -> bool {
     line.iter().all(|&byte| byte == b'\r')
 }
 

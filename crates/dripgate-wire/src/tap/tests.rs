@@ -11,7 +11,7 @@ const MESSAGE: &str =
 
 fn tap(content_type: &str, encoding: &str) -> Tap {
     let headers = from_pairs(&[("content-type", content_type), ("content-encoding", encoding)]);
-    Tap::new(&headers, Tokenizer::Older)
+    Protocol::Messages.tap(&headers, Tokenizer::Older)
 }
 
 fn event(name: &str, members: &str) -> String {

@@ -45,7 +45,8 @@ fn has_admin_key(config: &Config) -> bool {
 pub async fn handle(instance: &Instance, request: Request) -> Response {
     let record = Record::new(instance.clock().now());
     let answer = answer(instance, request).await;
-    let mut response = instance.answer_unmetered(record, answer.map(|body| reply::json(&body)));
+    let mut response =
+        instance.answer_without_pacing(record, answer.map(|body| reply::json(&body)));
     response.headers_mut().insert(DATE, http_date(instance.clock().now()));
     response
 }

@@ -102,7 +102,10 @@ impl Selection<'_> {
         for workspace in visibility.organizations() {
             let rows = read_usage(instance, &workspace.org_name, page.period()).await;
             let rows = rows.map_err(|error| read_failure(instance, &error))?;
-            for ((start, key), counts) in rows {
+            // The provider's reports have no place for a request whose tokens are not known.
+            for ((start, key), counts) in
+                rows.into_iter().filter(|((_, key), _)| !key.is_unmetered())
+            {
                 if let Some(result_key) = self.result_key(key) {
                     *totals.entry(start).or_default().entry(result_key).or_default() += counts;
                 }

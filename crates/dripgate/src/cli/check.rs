@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use comfy_table::{CellAlignment, Table, presets};
 use dripgate_core::{Amount, Limits, MINUTE, Meter, Share};
 use dripgate_wire::catalog::{COUNT_TOKENS_POOL, Pool, UNKNOWN_POOL};
+use dripgate_wire::feature::{Feature, Features};
 use dripgate_wire::platform::CredentialChain;
 
 use super::print;
 use dripgate_config::{
     Config, DEFAULT_PATH, METERS, MeterKey, NamedLimits, Org, Upstream, Workspace, format_duration,
 };
-use dripgate_wire::format::grouped;
+use dripgate_wire::format::{grouped, hanging};
 
 /// The largest row lists its pools by name only if it has no more than this.
 const NAMED_POOLS: usize = 12;
@@ -80,6 +81,13 @@ fn report_upstream(out: &mut impl Write, upstream: &Upstream) -> fmt::Result {
     writeln!(out, "upstream {name}: {target}{}, with {credential}", dialect.unwrap_or_default())?;
     for (id, upstream_name) in &upstream.models {
         writeln!(out, "  model {id} as {upstream_name}")?;
+    }
+    let mut lacked = Features::ALL.without(upstream.features());
+    // Few callers name a profile, so its lack is not worth a line for every upstream.
+    lacked.set(Feature::InferenceProfiles, false);
+    if !lacked.is_empty() {
+        let names: Vec<&str> = lacked.iter().map(Feature::name).collect();
+        writeln!(out, "{}", hanging("  ", &format!("lacks {}", names.join(", "))))?;
     }
     for (pool, limits) in &upstream.quota {
         let mut parts = Vec::new();

@@ -8,7 +8,7 @@ use dripgate_core::{RateLimits, Tokens};
 use dripgate_tools::plan::{LimitSource, MeasuredWorkload, Plan, Volume, Workload, measure};
 use dripgate_tools::trace::Trace;
 use dripgate_wire::catalog::{Catalog, Model, Tier};
-use dripgate_wire::platform::{Platform, canonical_model_name};
+use dripgate_wire::platform::Platform;
 
 use super::number::{count, limit, positive};
 use super::{UsageError, print};
@@ -128,8 +128,7 @@ impl Args {
 
 fn parse_model(name: &str) -> Result<&'static Model, String> {
     let catalog = Catalog::built_in();
-    let name = canonical_model_name(&name.trim().to_lowercase());
-    let known = catalog.model(&name).or_else(|| catalog.model(&format!("claude-{name}")));
+    let known = catalog.model(name).or_else(|| catalog.model(&format!("claude-{}", name.trim())));
     known.ok_or_else(|| {
         let current = catalog.models().iter().filter(|model| !model.retired);
         let names: Vec<&str> = current.map(|model| model.id.as_str()).collect();

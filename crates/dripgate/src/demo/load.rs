@@ -31,7 +31,7 @@ struct TrafficShape {
 
 const CHAT: TrafficShape = TrafficShape {
     workspace: "chat",
-    model: "claude-sonnet-4-5",
+    model: "claude-sonnet-4-6",
     group_size: 1,
     cached: 3_000,
     uncached: 400..1_400,
@@ -47,7 +47,7 @@ const AGENTS: TrafficShape = TrafficShape {
 };
 const BATCH: TrafficShape = TrafficShape {
     workspace: "batch",
-    model: "claude-sonnet-4-5",
+    model: "claude-sonnet-4-6",
     group_size: 120,
     cached: 0,
     uncached: 3_000..5_000,

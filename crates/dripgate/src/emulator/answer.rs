@@ -7,13 +7,17 @@ use bytes::Bytes;
 use dripgate_core::{Snapshot, Time};
 use dripgate_pacer::{Ending, ReplyProgress};
 use dripgate_wire::error::ApiError;
+use dripgate_wire::protocol::Protocol;
 use dripgate_wire::speed;
+use dripgate_wire::thread::MessageId;
 use futures_util::stream;
 use http::header::CACHE_CONTROL;
 use http::{HeaderValue, StatusCode};
 
+use super::completion::Completion;
 use super::directive::{Directive, Fault};
-use super::events::Message;
+use super::message::Message;
+use super::shape::{FillerText, Shape};
 use crate::clock::Clock;
 use crate::request::{InFlight, Settled};
 use crate::server::{Response, reply};
@@ -23,7 +27,8 @@ const PING_EVERY: Duration = Duration::from_secs(15);
 
 pub(super) struct Answer {
     request: InFlight,
-    message: Message,
+    shape: Box<dyn Shape>,
+    text: FillerText,
     started: Time,
     /// When the `hold` of the request's directive ends.
     held_until: Option<Time>,
@@ -42,10 +47,17 @@ struct Event {
 }
 
 impl Answer {
-    pub fn new(request: InFlight, output: u64, directive: &Directive) -> Answer {
+    pub fn new(request: InFlight, output: u64, directive: &Directive, omits_usage: bool) -> Answer {
         let started = request.active.instance().clock().now();
+        let paced = request.active.paced();
         Answer {
-            message: Message::new(request.active.paced(), output),
+            shape: match request.active.protocol() {
+                Protocol::Messages => Box::new(Message::new(paced, output)),
+                Protocol::ChatCompletions => {
+                    Box::new(Completion::new(started, paced, output, omits_usage))
+                }
+            },
+            text: FillerText::new(paced.route.model.tokenizer),
             request,
             started,
             held_until: directive.hold.map(|hold| started + hold),
@@ -72,7 +84,7 @@ impl Answer {
             text.push_str(&piece);
         }
         self.clock().sleep_until(self.held_until.unwrap_or_default()).await;
-        let mut json = Bytes::from(self.message.whole(&text));
+        let mut json = Bytes::from(self.shape.whole(&text));
         let body = match self.fault {
             Some(_) => reply::streamed(stream::iter([
                 Ok(json.split_to(json.len() / 2)),
@@ -110,18 +122,18 @@ impl Answer {
     async fn next_event(mut self) -> Event {
         if !self.has_begun {
             self.begin().await;
-            return Event { bytes: Ok(self.message.opening()), rest: Some(self) };
+            return Event { bytes: Ok(self.shape.opening()), rest: Some(self) };
         }
         if let Some(piece) = self.generate().await {
-            return Event { bytes: Ok(self.message.delta(&piece)), rest: Some(self) };
+            return Event { bytes: Ok(self.shape.delta(&piece)), rest: Some(self) };
         }
         let held_until = self.held_until.unwrap_or_default();
         self.clock().sleep_until(held_until.min(self.clock().now() + PING_EVERY)).await;
         if self.clock().now() < held_until {
-            return Event { bytes: Ok(self.message.ping()), rest: Some(self) };
+            return Event { bytes: Ok(self.request.active.protocol().ping()), rest: Some(self) };
         }
         let bytes = match self.fault {
-            None => Ok(self.message.closing()),
+            None => Ok(self.shape.closing()),
             Some(Fault::Disconnect) => Err(disconnect()),
             Some(_) => {
                 let active = &mut self.request.active;
@@ -156,7 +168,7 @@ impl Answer {
             output: self.generated,
             has_hidden_output: false,
         });
-        Some(self.message.text_up_to(self.generated))
+        Some(self.text.up_to(self.generated))
     }
 
     /// Waits until a model would have generated `tokens`, but never beyond the end of a hold.
@@ -172,6 +184,8 @@ impl Answer {
     async fn finish(self) -> Settled {
         let mut usage = self.request.active.paced().predicted_usage();
         usage.raise_output_to(self.generated);
+        // A reply that a fault has cut leaves no thread to continue.
+        usage.message_id = self.fault.is_none().then(|| MessageId::of(self.shape.id().as_bytes()));
         let mut settled = self.request.finish(Ending::Complete(usage));
         settled.committed().await;
         settled

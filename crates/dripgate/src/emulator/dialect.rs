@@ -7,7 +7,9 @@ use std::io;
 use bytes::Bytes;
 use dripgate_core::Time;
 use dripgate_wire::error::ApiError;
+use dripgate_wire::feature::Feature;
 use dripgate_wire::platform::{InboundRoute, Provider, SseToEvents};
+use dripgate_wire::protocol::Protocol;
 use futures_util::{TryStreamExt, future};
 use http::{HeaderMap, Method, StatusCode};
 use http_body_util::{BodyExt, Either};
@@ -26,6 +28,8 @@ pub(super) struct Translator {
 impl Translator {
     pub fn new(provider: &'static dyn Provider, method: &Method, path: &str) -> Translator {
         let route = if method == Method::POST { provider.decode_path(path) } else { None };
+        let has_chat = provider.features().contains(Feature::ChatCompletions);
+        let route = route.filter(|route| route.protocol == Protocol::Messages || has_chat);
         Translator { provider, route, quota: String::new() }
     }
 

@@ -1,20 +1,23 @@
 //! The emulator: the pacer in front of a made-up model. It sends only what the real API sends.
 
 mod answer;
+mod completion;
 mod control;
 mod dialect;
 mod directive;
-mod events;
+mod message;
 pub mod models;
+mod shape;
+mod validation;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use dripgate_core::Snapshot;
-use dripgate_pacer::{Ending, ModelRequest};
+use dripgate_pacer::Ending;
 use dripgate_wire::error::ApiError;
 use dripgate_wire::headers::http_date;
-use dripgate_wire::protocol::{Endpoint, Protocol, RouteMatch};
+use dripgate_wire::protocol::{Endpoint, RouteMatch};
 use http::header::DATE;
 use http::{HeaderMap, HeaderName, StatusCode};
 use parking_lot::Mutex;
@@ -68,26 +71,21 @@ impl Emulator {
     async fn serve(&self, request: Request, translator: &mut Translator) -> Response {
         let mut record = Record::new(self.instance.clock().now());
         let (head, upload) = request.into_parts();
+        record.protocol = translator.route.as_ref().map(|route| route.protocol).unwrap_or_default();
         let principal = match self.instance.identify(caller::keys(&head.headers)) {
             Ok(principal) => principal,
-            Err(error) => return self.instance.answer_unmetered(record, Err(error)),
+            Err(error) => return self.instance.answer_without_pacing(record, Err(error)),
         };
         let workspace = principal.workspace().clone();
         record.workspace = Some(workspace.clone());
         let mut response =
             if let Some(location) = translator.route.as_ref().map(|route| route.location) {
                 match self.read(&head.headers, upload, &principal, translator).await {
-                    Ok((request, directive)) => {
-                        let arrival = Arrival {
-                            principal,
-                            location,
-                            protocol: Protocol::Messages,
-                            request,
-                            record,
-                        };
-                        self.answer(arrival, directive).await
+                    Ok((ReadRequest { request, omits_usage, .. }, directive)) => {
+                        let arrival = Arrival { principal, location, request, record };
+                        self.answer(arrival, directive, omits_usage).await
                     }
-                    Err(error) => self.instance.answer_unmetered(record, Err(error)),
+                    Err(error) => self.instance.answer_without_pacing(record, Err(error)),
                 }
             } else {
                 let answer = match RouteMatch::find(&head.method, head.uri.path()) {
@@ -97,9 +95,12 @@ impl Emulator {
                         let query = head.uri.query().unwrap_or_default();
                         models::describe(&self.instance.identity.directory().catalog, id, query)
                     }
-                    _ => Err(not_found()),
+                    _ => {
+                        let message = format!("Not found: {}", caller::describe_route(&head));
+                        Err(ApiError::new(StatusCode::NOT_FOUND, message))
+                    }
                 };
-                self.instance.answer_unmetered(record, answer)
+                self.instance.answer_without_pacing(record, answer)
             };
         let headers = response.headers_mut();
         reply::set_text(headers, ORGANIZATION_ID, &api_ids::organization(&workspace.org_name));
@@ -117,32 +118,31 @@ impl Emulator {
         upload: Upload,
         principal: &Principal,
         translator: &mut Translator,
-    ) -> Result<(ModelRequest, Directive), ApiError> {
-        let invalid = |message: String| ApiError::new(StatusCode::BAD_REQUEST, message);
-        let directive = Directive::of(headers).map_err(invalid)?;
+    ) -> Result<(ReadRequest, Directive), ApiError> {
+        let directive = Directive::of(headers).map_err(validation::invalid)?;
         let route = translator.route.as_ref().ok_or_else(not_found)?;
-        let mut payload = Payload::read(upload, headers, &principal.access.body_budget).await?;
+        let payload = Payload::read(upload, headers, &principal.access.body_budget).await;
+        let mut payload = payload.map_err(validation::as_the_api_words_it)?;
         payload.decoded = translator.decode_body(headers, payload.decoded)?;
 
         let catalog = self.instance.identity.directory().catalog.clone();
         let max_wait = principal.workspace().settings.max_wait;
-        let ReadRequest { mut request, flaw } =
-            request::read(&payload, Protocol::Messages, route.operation, catalog.clone(), max_wait)
+        let mut read =
+            request::read(&payload, route.protocol, route.operation, catalog.clone(), max_wait)
                 .await?;
-        if let Some(flaw) = flaw {
-            return Err(invalid(flaw.into()));
-        }
+        validation::check(translator.provider, headers, &read)?;
+        let request = &mut read.request;
         let model = catalog.model_or_unknown(&request.model);
         request.reservation = translator.provider.reservation(model);
         translator.quota =
             translator.provider.quota_pool(model, request.modifiers.fast, route.location);
         if let Some(tokens) = directive.input_tokens {
-            request.prompt = request.prompt.scaled_to(tokens);
+            request.prompt = request.prompt.clone().scaled_to(tokens);
         }
-        Ok((request, directive))
+        Ok((read, directive))
     }
 
-    async fn answer(&self, arrival: Arrival, directive: Directive) -> Response {
+    async fn answer(&self, arrival: Arrival, directive: Directive, omits_usage: bool) -> Response {
         let fails_at_once = match directive.fault {
             Some(Fault::ApiError) => {
                 Some(ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "Internal server error"))
@@ -165,7 +165,8 @@ impl Emulator {
         };
         let request = &in_flight.active.paced().request;
         if request.only_counts() {
-            let mut response = reply::json(&json!({ "input_tokens": request.prompt.tokens() }));
+            let tokens = in_flight.active.paced().predicted_usage().tokens().prompt();
+            let mut response = reply::json(&json!({ "input_tokens": tokens }));
             let mut settled = in_flight.finish(Ending::CompleteWithoutUsage);
             settled.active.write_reply_head(
                 StatusCode::OK,
@@ -177,7 +178,7 @@ impl Emulator {
         let most = request.max_tokens.unwrap_or(u64::MAX);
         let usual = || self.answer_lengths.lock().random_range(USUAL_OUTPUT).min(most);
         let output = directive.output_tokens.unwrap_or_else(usual);
-        Answer::new(in_flight, output, &directive).respond().await
+        Answer::new(in_flight, output, &directive, omits_usage).respond().await
     }
 }
 

@@ -48,6 +48,7 @@ fn entry(model: &Model) -> Value {
         "id": model.id,
         "display_name": model.display_name,
         "created_at": "1970-01-01T00:00:00Z",
+        "lifecycle": if model.retired { "retired" } else { "active" },
         "max_tokens": model.max_output,
     })
 }

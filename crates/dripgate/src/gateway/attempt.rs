@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use dripgate_config::Upstream;
-use dripgate_core::{AttemptFailure, Origin, ReadAt, Snapshot};
-use dripgate_pacer::Ending;
+use dripgate_core::{AttemptFailure, Cause, Origin, ReadAt, Snapshot};
+use dripgate_pacer::{Ending, PacedRequest};
 use dripgate_wire::error::ApiError;
 use dripgate_wire::headers;
+use dripgate_wire::thread::ThreadError;
 use http::StatusCode;
 use http::header::{CONTENT_LENGTH, RETRY_AFTER};
+use http::response::Parts;
 
 use super::dialect::{self, UpstreamCall};
 use super::outbound::Outbound;
@@ -25,6 +27,8 @@ pub(super) struct Forwarding<'a> {
     pub transport: &'a Transport,
     pub outbound: Outbound,
     pub payload: Payload,
+    /// The caller's stream would report no usage, so the gateway asks for it and hides it again.
+    pub omits_usage: bool,
 }
 
 /// How an attempt went.
@@ -76,15 +80,17 @@ impl Forwarding<'_> {
         let call = UpstreamCall {
             model: &paced.route.model,
             requested_name: &paced.request.model,
+            protocol: request.active.protocol(),
             operation: paced.request.operation,
             fast: paced.is_fast(),
+            omits_usage: self.omits_usage,
             written: &written,
         };
         match dialect::exchange(self.transport, &upstream, call, &self.outbound, &self.payload)
             .await
         {
             Ok(response) if response.status().is_success() => {
-                on_success(request, &upstream, response).await
+                on_success(request, &upstream, response, self.omits_usage).await
             }
             Ok(response) => on_error_status(request, &upstream, response).await,
             Err(failure) => on_transport_failure(request, &upstream, &failure).await,
@@ -92,14 +98,22 @@ impl Forwarding<'_> {
     }
 }
 
-async fn on_success(mut request: InFlight, upstream: &Upstream, response: Response) -> Attempted {
-    let (head, body) = response.into_parts();
+async fn on_success(
+    mut request: InFlight,
+    upstream: &Upstream,
+    response: Response,
+    hides_usage: bool,
+) -> Attempted {
+    let (mut head, body) = response.into_parts();
     let paced = request.active.paced();
     let limits = upstream.platform.provider().read_limits(&head.headers, paced.is_fast());
     let tap = request.active.protocol().tap(&head.headers, paced.route.model.tokenizer);
     request.accepted(&limits, if tap.is_stream() { ReadAt::Admission } else { ReadAt::End });
 
     let mut body = MeteredBody::new(body, tap);
+    if hides_usage {
+        body.hide_usage_chunk(&mut head.headers);
+    }
     let request = match body.read_beginning(&mut request).await {
         Beginning::Fine => request,
         Beginning::Throttled(throttle) => {
@@ -112,6 +126,9 @@ async fn on_success(mut request: InFlight, upstream: &Upstream, response: Respon
             return on_transport_failure(request, upstream, &Failure::Broken(cause)).await;
         }
     };
+    if !upstream.platform.capabilities().pings {
+        body.ping_with(request.active.protocol().ping(), &mut head.headers);
+    }
     Attempted::Answered(relay(request, head, body, &limits).await)
 }
 
@@ -127,6 +144,15 @@ async fn on_error_status(request: InFlight, upstream: &Upstream, response: Respo
     if upstream.takes_callers_credential() {
         // A caller whose own credential is refused must hear that in the upstream's words.
         failure.take_if(|failure| *failure == AttemptFailure::CredentialRefused);
+    }
+    let paced = request.active.paced();
+    if failure.is_none() && may_be_served_elsewhere(paced, upstream, &head, &body) {
+        failure = Some(AttemptFailure::CannotServe);
+    }
+    if let Some(failure) = &failure
+        && let Some(error) = error_that_frees_thread(paced, failure)
+    {
+        return end_after(request, failure, error);
     }
     let throttle = match failure {
         Some(AttemptFailure::Throttled(throttle)) => Some(throttle),
@@ -162,6 +188,51 @@ async fn on_error_status(request: InFlight, upstream: &Upstream, response: Respo
     Attempted::Answered(error.pass_on(settled))
 }
 
+/// Tells whether an error that blames the request may only be this upstream's opinion of it.
+fn may_be_served_elsewhere(
+    paced: &PacedRequest,
+    upstream: &Upstream,
+    head: &Parts,
+    body: &[u8],
+) -> bool {
+    match head.status {
+        // A cloud may lack a feature or a beta that our data does not know of.
+        StatusCode::BAD_REQUEST => {
+            !upstream.platform.capabilities().runs_claude_api && paced.has_other_platform()
+        }
+        StatusCode::NOT_FOUND => {
+            paced.continues_unknown_thread() && ThreadError::NotFound.is_in(&head.headers, body)
+        }
+        _ => false,
+    }
+}
+
+/// A thread ties a request to its upstream. If that upstream is failing and another could serve the
+/// conversation, this error makes the caller's SDK send it again whole.
+fn error_that_frees_thread(paced: &PacedRequest, failure: &AttemptFailure) -> Option<ApiError> {
+    let is_failing = match failure {
+        AttemptFailure::Throttled(throttle) => {
+            matches!(throttle.cause, Cause::Overloaded | Cause::Spend)
+        }
+        AttemptFailure::Unreachable
+        | AttemptFailure::Unavailable
+        | AttemptFailure::CredentialRefused => true,
+        AttemptFailure::LacksModel | AttemptFailure::CannotServe => false,
+    };
+    let error = paced.error_that_frees_thread().filter(|_| is_failing)?;
+    let message = "dripgate's upstream for this thread is failing. Send the whole conversation \
+                   again, so that another upstream can serve it.";
+    Some(ApiError { message: message.to_owned(), ..error.into() })
+}
+
+/// Lets the pacer learn from `failure`, and ends the request with `error` instead of trying again.
+fn end_after(request: InFlight, failure: &AttemptFailure, error: ApiError) -> Attempted {
+    match request.failed(failure, &Snapshot::default()) {
+        Retry::Waits(queued) => Attempted::Answered(queued.reject(error).into_reply()),
+        Retry::GivesUp(request) => fail(request, &error),
+    }
+}
+
 /// The upstream's own words would tell the caller that its key is wrong, and may name the account.
 fn credential_refused(upstream: &Upstream, status: StatusCode) -> ApiError {
     let message = format!(
@@ -191,6 +262,9 @@ async fn on_transport_failure(
 }
 
 fn retry_or_fail(request: InFlight, failure: &AttemptFailure, error: &ApiError) -> Attempted {
+    if let Some(error) = error_that_frees_thread(request.active.paced(), failure) {
+        return end_after(request, failure, error);
+    }
     match request.failed(failure, &Snapshot::default()) {
         Retry::Waits(queued) => Attempted::Again { queued, throttle: None },
         Retry::GivesUp(request) => fail(request, error),

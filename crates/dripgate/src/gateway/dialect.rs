@@ -8,7 +8,7 @@ use dripgate_config::Upstream;
 use dripgate_wire::catalog::Model;
 use dripgate_wire::error::ApiError;
 use dripgate_wire::platform::{EventsToSse, OutboundRequest, Provider};
-use dripgate_wire::protocol::Operation;
+use dripgate_wire::protocol::{Operation, Protocol, ask_for_usage};
 use futures_util::stream;
 use http::header::CONTENT_ENCODING;
 use http::{StatusCode, Uri};
@@ -24,13 +24,16 @@ pub(super) struct UpstreamCall<'a> {
     pub model: &'a Model,
     /// This is the caller's own name for the model.
     pub requested_name: &'a str,
+    pub protocol: Protocol,
     pub operation: Operation,
     pub fast: bool,
+    /// The stream would report no usage unless the gateway asks for it.
+    pub omits_usage: bool,
     pub written: &'a WrittenFlag,
 }
 
-/// Sends one attempt. Unless the upstream has a dialect of its own, or another name for the model,
-/// both the request and the reply pass untouched.
+/// Sends one attempt. Both bodies pass untouched, unless the upstream has a dialect of its own or
+/// another name for the model, or must be asked for usage.
 pub(super) async fn exchange(
     transport: &Transport,
     upstream: &Upstream,
@@ -40,8 +43,8 @@ pub(super) async fn exchange(
 ) -> Result<Response, Failure> {
     let provider = upstream.platform.provider();
     let model_name = upstream.name_for(call.model, call.requested_name);
-    if provider.capabilities().claude_api_dialect && model_name == call.requested_name {
-        let request = outbound.metered(upstream, payload);
+    if !needs_encoding(upstream, call, &model_name) && !call.omits_usage {
+        let request = outbound.metered(upstream, call.model, payload);
         return transport.send_metered(upstream, request, call.operation, call.written).await;
     }
     // The future is boxed, so that untouched requests do not carry room for it.
@@ -55,6 +58,10 @@ pub(super) async fn exchange(
     .await
 }
 
+fn needs_encoding(upstream: &Upstream, call: UpstreamCall<'_>, model_name: &str) -> bool {
+    !upstream.platform.capabilities().claude_api_dialect || model_name != call.requested_name
+}
+
 /// Builds the request in the upstream's dialect, in which the model is called `model_name`.
 async fn encode_request(
     upstream: &Upstream,
@@ -63,21 +70,32 @@ async fn encode_request(
     outbound: &Outbound,
     payload: &Payload,
 ) -> Result<Request, ApiError> {
-    let UpstreamCall { operation, fast, .. } = call;
+    let UpstreamCall { protocol, operation, fast, omits_usage, .. } = call;
     let provider = upstream.platform.provider();
-    let mut request = outbound.metered(upstream, payload);
+    let mut request = outbound.metered(upstream, call.model, payload);
 
-    let target =
-        OutboundRequest { address: &upstream.address, operation, model: &model_name, fast };
+    let target = OutboundRequest {
+        address: &upstream.address,
+        protocol,
+        operation,
+        model: &model_name,
+        fast,
+    };
     *request.uri_mut() = Uri::try_from(provider.encode_path(&target, request.uri().query()))
         .map_err(|_| ApiError::new(StatusCode::URI_TOO_LONG, "The query is too long."))?;
 
     // A large body is encoded on another thread, so the closure owns all that it reads.
     let address = upstream.address.clone();
-    let caller_headers = outbound.headers().clone();
+    let caller_headers = outbound.headers_for(upstream, call.model);
+    let needs_encoding = needs_encoding(upstream, call, &model_name);
     let body = payload.with_decoded(move |body| {
-        let target = OutboundRequest { address: &address, operation, model: &model_name, fast };
-        provider.encode_request_body(&target, &caller_headers, body)
+        if !needs_encoding {
+            return ask_for_usage(body);
+        }
+        let target =
+            OutboundRequest { address: &address, protocol, operation, model: &model_name, fast };
+        let encoded = provider.encode_request_body(&target, &caller_headers, body)?;
+        if omits_usage { ask_for_usage(&encoded) } else { Ok(encoded) }
     });
     *request.body_mut() = reply::whole(body.await?);
     request.headers_mut().remove(CONTENT_ENCODING);

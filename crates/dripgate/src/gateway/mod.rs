@@ -1,6 +1,7 @@
 //! The gateway: identify, scan, admit or queue, forward, meter the reply, settle.
 
 mod attempt;
+mod claude_code;
 mod dialect;
 mod outbound;
 mod relay;
@@ -35,29 +36,36 @@ impl Gateway {
     }
 
     pub async fn handle(&self, request: Request) -> Response {
+        let is_claude_code = claude_code::is_caller(request.headers());
+        let response = self.answer(request).await;
+        if is_claude_code { claude_code::shorten_wait(response) } else { response }
+    }
+
+    async fn answer(&self, request: Request) -> Response {
         let mut record = Record::new(self.instance.clock().now());
         let (head, upload) = request.into_parts();
+        let route = RouteMatch::find(&head.method, head.uri.path());
+        record.protocol = route.map(|route| route.protocol).unwrap_or_default();
         let principal = match self.identify(&head) {
             Ok(principal) => principal,
-            Err(error) => return self.instance.answer_unmetered(record, Err(error)),
+            Err(error) => return self.instance.answer_without_pacing(record, Err(error)),
         };
         record.workspace = Some(principal.workspace().clone());
-        let Some(RouteMatch { protocol, endpoint: Endpoint::Metered(operation) }) =
-            RouteMatch::find(&head.method, head.uri.path())
-        else {
+        let Some(RouteMatch { protocol, endpoint: Endpoint::Metered(operation) }) = route else {
             let answer =
                 Box::pin(self.forward_unmetered(&principal, head, upload, &mut record)).await;
-            return self.instance.answer_unmetered(record, answer);
+            return self.instance.answer_without_pacing(record, answer);
         };
-        let (payload, ReadRequest { request, .. }) =
+        let (payload, ReadRequest { request, omits_usage, .. }) =
             match self.read(&head, upload, &principal, protocol, operation).await {
                 Ok(read) => read,
-                Err(error) => return self.instance.answer_unmetered(record, Err(error)),
+                Err(error) => return self.instance.answer_without_pacing(record, Err(error)),
             };
-        let arrival = Arrival { principal, location: None, protocol, request, record };
-        match Queued::submit(&self.instance, arrival) {
+        match Queued::submit(&self.instance, Arrival { principal, location: None, request, record })
+        {
             Ok(queued) => {
-                Forwarding { transport: &self.transport, outbound: Outbound::new(head), payload }
+                let outbound = Outbound::new(head);
+                Forwarding { transport: &self.transport, outbound, payload, omits_usage }
                     .run(queued)
                     .await
             }
@@ -105,7 +113,10 @@ impl Gateway {
         let directory = Arc::clone(&self.instance.identity.directory());
         let listed = principal.workspace().settings.upstreams.iter();
         let mut upstreams = listed.filter_map(|listed| directory.upstream(&listed.id));
-        let found = match RouteMatch::find(&head.method, head.uri.path()) {
+        let route = RouteMatch::find(&head.method, head.uri.path());
+        // The list of models is free, so nothing goes uncounted there.
+        let may_cost = route.is_none();
+        let found = match route {
             Some(RouteMatch { endpoint: Endpoint::Models(id), .. }) => {
                 match upstreams.find(|upstream| upstream.platform.capabilities().models_route) {
                     None => {
@@ -124,8 +135,12 @@ impl Gateway {
             }),
         };
         let upstream = found.cloned().ok_or_else(|| {
-            let message = "Under its own upstream key, dripgate forwards only POST /v1/messages, \
-                           POST /v1/messages/count_tokens and GET /v1/models.";
+            let message = format!(
+                "dripgate does not serve {}. Under its own upstream key, it forwards only POST \
+                 /v1/messages, POST /v1/messages/count_tokens, POST /v1/chat/completions and GET \
+                 /v1/models.",
+                caller::describe_route(&head),
+            );
             ApiError::new(StatusCode::FORBIDDEN, message)
         })?;
         drop(directory);
@@ -134,6 +149,13 @@ impl Gateway {
         let has_body = !upload.is_finished() && upstream.takes_callers_credential();
         let body = if has_body { upload.into_body() } else { reply::whole("") };
         let request = Outbound::new(head).unmetered(&upstream, body);
-        self.transport.send(&upstream, request).await.map_err(|failure| failure.error(&upstream))
+        let sent = self.transport.send(&upstream, request).await;
+        let response = sent.map_err(|failure| failure.error(&upstream))?;
+        // An upstream does no work for a request that it refuses.
+        record.unmetered = may_cost && response.status().is_success();
+        if record.unmetered {
+            self.instance.count_unmetered(principal.workspace());
+        }
+        Ok(response)
     }
 }

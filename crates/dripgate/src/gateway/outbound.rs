@@ -2,6 +2,8 @@
 //! the headers that concern one connection.
 
 use dripgate_config::Upstream;
+use dripgate_wire::catalog::Model;
+use dripgate_wire::platform::WORKSPACE_ID;
 use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, COOKIE, EXPECT, HOST};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -17,7 +19,7 @@ static IDENTITY_HEADERS: [HeaderName; 5] = [
     AUTHORIZATION,
     COOKIE,
     HeaderName::from_static("api-key"),
-    HeaderName::from_static("anthropic-workspace-id"),
+    HeaderName::from_static(WORKSPACE_ID),
 ];
 
 /// The head of a caller's request, from which a request is built for each attempt.
@@ -33,14 +35,17 @@ impl Outbound {
         Outbound { head }
     }
 
-    /// Returns the caller's headers.
-    pub fn headers(&self) -> &HeaderMap {
-        &self.head.headers
+    /// Returns the caller's headers, with only the betas and the version that `upstream` takes.
+    pub fn headers_for(&self, upstream: &Upstream, model: &Model) -> HeaderMap {
+        let mut headers = self.head.headers.clone();
+        upstream.platform.provider().fit_headers(&mut headers, model, &upstream.drop_betas);
+        headers
     }
 
     /// Builds a request whose reply the gateway will meter.
-    pub fn metered(&self, upstream: &Upstream, payload: &Payload) -> Request {
-        let mut request = self.build(upstream, reply::whole(payload.raw.clone()));
+    pub fn metered(&self, upstream: &Upstream, model: &Model, payload: &Payload) -> Request {
+        let headers = self.headers_for(upstream, model);
+        let mut request = self.build(upstream, headers, reply::whole(payload.raw.clone()));
         // The tap reads gzip, but would be blind under another encoding that the caller may prefer.
         request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         request
@@ -48,19 +53,28 @@ impl Outbound {
 
     /// Builds a request whose reply passes to the caller unread.
     pub fn unmetered(&self, upstream: &Upstream, body: Body) -> Request {
-        self.build(upstream, body)
+        self.build(upstream, self.head.headers.clone(), body)
     }
 
-    fn build(&self, upstream: &Upstream, body: Body) -> Request {
-        let mut head = self.head.clone();
+    fn build(&self, upstream: &Upstream, mut headers: HeaderMap, body: Body) -> Request {
         if !upstream.takes_callers_credential() {
-            replace_credential(upstream, &mut head.headers);
+            replace_credential(upstream, &mut headers);
+        }
+        if upstream.platform.capabilities().claude_api_dialect
+            && let Some(id) = &upstream.address.workspace_id
+            && !headers.contains_key(WORKSPACE_ID)
+        {
+            reply::set_text(&mut headers, HeaderName::from_static(WORKSPACE_ID), id);
         }
         if matches!(body, Either::Left(_)) {
             // The transport states the length of a whole body, which translation may yet change.
-            head.headers.remove(CONTENT_LENGTH);
+            headers.remove(CONTENT_LENGTH);
         }
-        Request::from_parts(head, body)
+        let mut request = Request::new(body);
+        *request.method_mut() = self.head.method.clone();
+        *request.uri_mut() = self.head.uri.clone();
+        *request.headers_mut() = headers;
+        request
     }
 }
 

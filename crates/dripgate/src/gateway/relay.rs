@@ -6,10 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use dripgate_core::{Snapshot, Throttle};
 use dripgate_pacer::{Ending, ReplyProgress};
-use dripgate_wire::tap::Tap;
+use dripgate_wire::encoding::Encoding;
+use dripgate_wire::tap::{Tap, UsageChunkFilter};
 use futures_util::stream;
+use http::header::CONTENT_LENGTH;
 use http::response::Parts;
-use http::{HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Body as _;
 use tokio::time::timeout;
@@ -24,6 +26,8 @@ const MAX_HELD_BYTES: usize = 16 << 20;
 const FIRST_EVENT_WAIT: Duration = Duration::from_secs(5);
 /// They then wait this long for its first content, because an overload may also follow the start.
 const FIRST_CONTENT_WAIT: Duration = Duration::from_secs(1);
+/// A stream that has no pings of its own gets one after this much silence.
+const PING_AFTER: Duration = Duration::from_secs(15);
 
 /// An upstream's body, with the tap that watches it.
 pub(super) struct MeteredBody {
@@ -33,6 +37,11 @@ pub(super) struct MeteredBody {
     is_broken: bool,
     /// What was read before the caller got the headers.
     held: Vec<Bytes>,
+    usage_filter: Option<UsageChunkFilter>,
+    /// The event that fills a silence, if the upstream sends none.
+    ping: Option<Bytes>,
+    /// The bytes so far end with a whole event, so a ping cannot break one.
+    is_between_events: bool,
 }
 
 /// How a reply began, before the caller has seen any of it.
@@ -74,7 +83,7 @@ pub(super) async fn relay(
         if let Some(held) = relay.body.take_held() {
             return Some((Ok(held), relay));
         }
-        let chunk = relay.body.read().await;
+        let chunk = relay.body.read_or_ping().await;
         relay.stage = relay.stage.meter(&relay.body);
         relay.stage.committed().await;
         Some((chunk.transpose()?, relay))
@@ -118,7 +127,31 @@ impl Stage {
 
 impl MeteredBody {
     pub fn new(body: Body, tap: Tap) -> MeteredBody {
-        MeteredBody { tap, body: Some(body), is_broken: false, held: Vec::new() }
+        MeteredBody {
+            tap,
+            body: Some(body),
+            is_broken: false,
+            held: Vec::new(),
+            usage_filter: None,
+            ping: None,
+            is_between_events: true,
+        }
+    }
+
+    /// Keeps the chunk of usage from the caller, unless the reply with these `headers` is compressed.
+    pub fn hide_usage_chunk(&mut self, headers: &mut HeaderMap) {
+        if self.tap.is_stream() && Encoding::of_reply(headers) == Encoding::Identity {
+            headers.remove(CONTENT_LENGTH);
+            self.usage_filter = Some(UsageChunkFilter::default());
+        }
+    }
+
+    /// Has a stream send `ping` whenever it has been silent for a while.
+    pub fn ping_with(&mut self, ping: Bytes, headers: &mut HeaderMap) {
+        if self.tap.is_stream() && Encoding::of_reply(headers) == Encoding::Identity {
+            headers.remove(CONTENT_LENGTH);
+            self.ping = Some(ping);
+        }
     }
 
     /// Reads as much as has to be known before the caller gets the headers. That is all of an
@@ -206,6 +239,14 @@ impl MeteredBody {
         if held.len() > 1 { Some(held.concat().into()) } else { held.into_iter().next() }
     }
 
+    async fn read_or_ping(&mut self) -> io::Result<Option<Bytes>> {
+        match self.ping.clone().filter(|_| self.is_between_events) {
+            Some(ping) => timeout(PING_AFTER, self.read()).await.unwrap_or(Ok(Some(ping))),
+            None => self.read().await,
+        }
+    }
+
+    /// Returns the next bytes for the caller, which may be none while the body goes on.
     async fn read(&mut self) -> io::Result<Option<Bytes>> {
         let Some(body) = &mut self.body else { return Ok(None) };
         let frame = body.frame().await.transpose().map_err(io::Error::other);
@@ -214,11 +255,18 @@ impl MeteredBody {
         let chunk = frame.map(|frame| frame.map(|frame| frame.into_data().unwrap_or_default()));
         if let Ok(Some(chunk)) = &chunk {
             self.tap.feed(chunk);
+            self.is_between_events = chunk.ends_with(b"\n\n");
         }
         if has_ended {
             self.body = None;
             self.tap.finish();
         }
-        chunk
+        let Some(filter) = &mut self.usage_filter else { return chunk };
+        let passed = filter.feed(&chunk?.unwrap_or_default());
+        if !has_ended {
+            return Ok(Some(passed));
+        }
+        let last = Bytes::from([passed, filter.finish()].concat());
+        Ok(Some(last).filter(|last| !last.is_empty()))
     }
 }

@@ -24,6 +24,8 @@ use crate::server::caller::Keys;
 
 const MISSING_KEY: &str = "x-api-key header is required";
 const INVALID_KEY: &str = "invalid x-api-key";
+const NEEDS_OWN_KEY: &str =
+    "This server is dripgate, which takes only the keys that its operator has issued.";
 
 /// What a key means that is presented where no key is configured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +93,14 @@ impl Identity {
         let key = keys.into_iter().flatten().next();
         let unknown = || {
             let message = if key.is_some() { INVALID_KEY } else { MISSING_KEY };
-            ApiError::new(StatusCode::UNAUTHORIZED, message)
+            match self.unlisted_key_means {
+                UnlistedKeyMeans::Organization => ApiError::new(StatusCode::UNAUTHORIZED, message),
+                // Without the header, Claude Code tries a wrong key again for three minutes.
+                UnlistedKeyMeans::UpstreamAccount => ApiError {
+                    should_retry: Some(false),
+                    ..ApiError::new(StatusCode::UNAUTHORIZED, format!("{message}. {NEEDS_OWN_KEY}"))
+                },
+            }
         };
         let directory = self.directory();
         let access = directory.find(keys).ok_or_else(unknown)?.clone();

@@ -22,7 +22,6 @@ pub struct Arrival {
     pub principal: Principal,
     /// Where the caller calls an emulated platform that has quotas for each location.
     pub location: Option<&'static str>,
-    pub protocol: Protocol,
     pub request: ModelRequest,
     pub record: Record,
 }
@@ -35,7 +34,6 @@ pub struct ActiveRequest {
     pub(super) paced: PacedRequest,
     /// Whether the latest attempt has been written to an upstream. An emulator has no such flag.
     pub(super) written: Option<WrittenFlag>,
-    protocol: Protocol,
     record: Record,
 }
 
@@ -46,7 +44,7 @@ impl Arrival {
         instance: &Arc<Instance>,
         open: impl FnOnce(ModelRequest) -> PacedRequest,
     ) -> Box<ActiveRequest> {
-        let Arrival { principal, location, protocol, request, mut record } = self;
+        let Arrival { principal, location, request, mut record } = self;
         record.model = Some(request.model.clone());
         record.stream = request.is_stream();
         record.max_tokens = request.max_tokens;
@@ -59,7 +57,6 @@ impl Arrival {
             location,
             paced,
             written: None,
-            protocol,
             record,
         })
     }
@@ -75,7 +72,7 @@ impl ActiveRequest {
     }
 
     pub fn protocol(&self) -> Protocol {
-        self.protocol
+        self.record.protocol
     }
 
     /// The request's id, which is made up now if no upstream has given one.
@@ -97,8 +94,15 @@ impl ActiveRequest {
         }
         let levels =
             self.instance.pacer.with(|pacer, now| pacer.levels_to_show(now, &self.paced, upstream));
-        if let Some(levels) = levels {
-            self.protocol.write_limits(&levels, self.paced.is_fast(), headers);
+        // The upstream may have shown its limits in the other protocol's headers.
+        let protocol = self.protocol();
+        if let Some(levels) = levels.or((!protocol.shows_limits(headers)).then_some(*upstream)) {
+            protocol.write_limits(
+                self.instance.clock().now(),
+                &levels,
+                self.paced.is_fast(),
+                headers,
+            );
         }
         // An emulator sends only what the real API sends, and shadow mode is invisible to callers.
         let history = &self.paced.history;
@@ -113,7 +117,9 @@ impl ActiveRequest {
     /// An error of our own, without any limit headers.
     pub(super) fn bare_error_reply(&mut self, error: &ApiError) -> Response {
         self.record.status = error.status.as_u16();
-        self.protocol.error_reply(error, self.record.id(), self.instance.speaker).map(reply::whole)
+        self.protocol()
+            .error_reply(error, self.record.id(), self.instance.speaker)
+            .map(reply::whole)
     }
 
     pub(super) fn report_throttle(&self, verdict: Verdict) {
@@ -158,6 +164,9 @@ impl Drop for ActiveRequest {
         let record = &mut self.record;
         record.workspace = Some(route.workspace.clone());
         record.route = Some(route.clone());
+        // A thread's history is part of the estimate, and is known only once the request is submitted.
+        record.estimated_input =
+            record.estimated_input.max(self.paced.predicted_usage().tokens().prompt());
         record.upstream = history.upstream().map(|upstream| upstream.name.clone());
         record.outcome = history.outcome();
         record.waited = history.waited;

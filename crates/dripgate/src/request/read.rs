@@ -6,6 +6,8 @@ use std::time::Duration;
 use dripgate_pacer::ModelRequest;
 use dripgate_wire::catalog::Catalog;
 use dripgate_wire::error::ApiError;
+use dripgate_wire::feature::Feature;
+use dripgate_wire::model_names::geographic_profile;
 use dripgate_wire::price::Modifiers;
 use dripgate_wire::protocol::{Operation, Protocol};
 use dripgate_wire::request::ScannedRequest;
@@ -20,6 +22,10 @@ pub struct ReadRequest {
     pub request: ModelRequest,
     /// What the real API would refuse the request for. A gateway leaves that to its upstream.
     pub flaw: Option<&'static str>,
+    /// The request has this key, which later versions of the API refuse.
+    pub sampling_key: Option<&'static str>,
+    /// The request asks for a stream that would report no usage.
+    pub omits_usage: bool,
 }
 
 /// Scans the body of a request that was posted to the route of `operation`.
@@ -40,10 +46,13 @@ pub async fn read(
             Operation::Message | Operation::Stream if scanned.stream => Operation::Stream,
             Operation::Message | Operation::Stream => Operation::Message,
         };
+        let mut needs = scanned.needs;
+        needs.set(Feature::InferenceProfiles, geographic_profile(name).is_some());
         let request = ModelRequest {
             max_tokens: scanned.max_tokens,
             modifiers: Modifiers { fast: scanned.fast, us_only: scanned.us_only },
-            caches_automatically: scanned.caches_automatically(),
+            needs,
+            thread: scanned.thread,
             max_wait,
             bytes,
             ..ModelRequest::new(
@@ -52,7 +61,15 @@ pub async fn read(
                 scanned.prompt(catalog.model_or_unknown(name)),
             )
         };
-        Ok(ReadRequest { request, flaw: flaw(&scanned, operation) })
+        let needs_max_tokens =
+            protocol == Protocol::Messages && operation != Operation::CountTokens;
+        let lacks_max_tokens = needs_max_tokens && scanned.max_tokens.is_none();
+        Ok(ReadRequest {
+            request,
+            flaw: scanned.flaw().or(lacks_max_tokens.then_some("max_tokens: Field required")),
+            sampling_key: scanned.sampling_key,
+            omits_usage: scanned.omits_usage,
+        })
     };
     payload.with_decoded(scan).await
 }
@@ -62,15 +79,5 @@ fn model_name(scanned: &ScannedRequest) -> Result<&str, String> {
         None => Err("model: Field required".into()),
         Some(name) if (1..=LONGEST_MODEL_NAME).contains(&name.len()) => Ok(name),
         Some(_) => Err(format!("model: must be 1 to {LONGEST_MODEL_NAME} bytes long")),
-    }
-}
-
-fn flaw(scanned: &ScannedRequest, operation: Operation) -> Option<&'static str> {
-    let needs_max_tokens = operation != Operation::CountTokens;
-    match scanned.messages {
-        None => Some("messages: Field required"),
-        Some(0) => Some("messages: at least one message is required"),
-        _ if needs_max_tokens && scanned.max_tokens.is_none() => Some("max_tokens: Field required"),
-        _ => scanned.cache_error(),
     }
 }

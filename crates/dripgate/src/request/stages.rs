@@ -96,13 +96,17 @@ impl Queued {
                     error,
                 }))
             }
-            Step::NoUpstream => {
-                let message =
-                    format!("model: no upstream here has {:?}", active.paced.request.model);
-                Err(Refusal::with_error(active, ApiError::new(StatusCode::NOT_FOUND, message)))
+            Step::Reject(unservable) => {
+                let error = unservable.error(&active.paced.request.model);
+                Err(Refusal::with_error(active, error))
             }
             Step::Wait => Err(Refusal::with_error(active, ApiError::overloaded())),
         }
+    }
+
+    /// Takes the request out of the queue, and ends it with `error`.
+    pub fn reject(self, error: ApiError) -> Box<Refusal> {
+        Refusal::with_error(self.active, error)
     }
 
     /// Waits for the pacer's decision. Each reload in the meantime may revoke the caller's key, or
@@ -117,8 +121,10 @@ impl Queued {
         loop {
             if let Some(current) = check_access(instance, principal)? {
                 let caller = current.as_caller(*location);
-                if !instance.pacer.with(|pacer, now| pacer.reroute(now, paced, caller)) {
-                    return Ok(Step::NoUpstream);
+                if let Err(unservable) =
+                    instance.pacer.with(|pacer, now| pacer.reroute(now, paced, caller))
+                {
+                    return Ok(Step::Reject(unservable));
                 }
                 *principal = current;
             }

@@ -1,12 +1,15 @@
-//! What a request's headers say about who sent it.
+//! What a request's head says about who sent it, and where to.
 
 use std::net::IpAddr;
 
 use http::HeaderMap;
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
+use http::request::Parts;
 use http::uri::Authority;
 
 use dripgate_config::KeyDigest;
+
+const MAX_QUOTED_PATH: usize = 200;
 
 /// The keys that a request presents. Some clients send one in each header.
 pub type Keys = [Option<KeyDigest>; 2];
@@ -22,6 +25,11 @@ pub fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a [u8
     let (given, rest) = headers.get(AUTHORIZATION)?.as_bytes().split_at_checked(scheme.len())?;
     let matches = given.eq_ignore_ascii_case(scheme.as_bytes()) && rest.starts_with(b" ");
     matches.then(|| rest.trim_ascii())
+}
+
+/// Names a request's method and path for an error. The query is left out, since it may hold a key.
+pub fn describe_route(head: &Parts) -> String {
+    format!("{} {:.MAX_QUOTED_PATH$}", head.method, head.uri.path())
 }
 
 /// Tells whether a web page may have made this request, directly or through a DNS name that was

@@ -6,6 +6,8 @@ mod reload;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use dripgate_wire::protocol;
+use http::Method;
 use tokio::task::JoinSet;
 
 use self::embedded_emulator::EmbeddedEmulator;
@@ -18,7 +20,7 @@ use crate::gateway::Gateway;
 use crate::instance::Instance;
 use crate::record::Observer;
 use crate::request_log::RequestLog;
-use crate::server::{Listener, Request, Response, Server};
+use crate::server::{Listener, Request, Response, Server, reply};
 use crate::status::{Intake, Status};
 use crate::supervisor::supervised;
 use crate::transport::Transport;
@@ -59,14 +61,34 @@ enum Api {
 }
 
 impl Api {
-    async fn handle(self: Arc<Api>, instance: Arc<Instance>, request: Request) -> Response {
+    async fn handle(self: Arc<Api>, instance: Arc<Instance>, mut request: Request) -> Response {
+        use_usual_path(&mut request);
         match &*self {
+            _ if only_opens_connection(&request) => Response::new(reply::whole("")),
             _ if admin::takes(&instance, request.uri().path()) => {
                 Box::pin(admin::handle(&instance, request)).await
             }
             Api::Gateway(gateway) => gateway.handle(request).await,
             Api::Emulator(emulator) => Box::pin(emulator.handle(request)).await,
         }
+    }
+}
+
+/// Claude Code sends these requests to open a connection early. They need no key, and are not logged.
+fn only_opens_connection(request: &Request) -> bool {
+    request.method() == Method::HEAD && matches!(request.uri().path(), "/" | "/api/hello")
+}
+
+/// Mends the path of a client whose base URL has one `/v1` too few or too many.
+fn use_usual_path(request: &mut Request) {
+    let Some(mut target) = protocol::usual_path(request.method(), request.uri().path()) else {
+        return;
+    };
+    if let Some(query) = request.uri().query() {
+        target = format!("{target}?{query}");
+    }
+    if let Ok(uri) = target.parse() {
+        *request.uri_mut() = uri;
     }
 }
 

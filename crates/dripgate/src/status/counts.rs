@@ -19,6 +19,8 @@ const LONG_WAIT: Duration = Duration::from_secs(1);
 pub(super) struct RequestCounts {
     /// The number of requests for each outcome, in the order of [`Outcome::ALL`].
     outcomes: [u64; Outcome::ALL.len()],
+    /// The requests that passed without being metered. They are in no other count.
+    pub unmetered: u64,
     pub tokens: Tokens,
     pub cost: Money,
     /// The sum of the waits.
@@ -31,11 +33,15 @@ pub(super) struct RequestCounts {
 
 impl RequestCounts {
     pub fn of(record: &Record) -> RequestCounts {
+        if record.unmetered {
+            return RequestCounts { unmetered: 1, ..RequestCounts::default() };
+        }
         let outcome = record.outcome;
         let cause = record.verdict.map(|verdict| verdict.cause);
         let lacked_quota = matches!(cause, Some(Cause::Quota | Cause::Reservation));
         RequestCounts {
             outcomes: Outcome::ALL.map(|each| u64::from(each == outcome)),
+            unmetered: 0,
             tokens: record.tokens,
             cost: record.cost,
             waited: record.waited,
@@ -59,6 +65,7 @@ impl AddAssign for RequestCounts {
         for (count, more) in self.outcomes.iter_mut().zip(other.outcomes) {
             *count += more;
         }
+        self.unmetered += other.unmetered;
         self.tokens = self.tokens + other.tokens;
         self.cost += other.cost;
         self.waited = self.waited.saturating_add(other.waited);

@@ -95,6 +95,10 @@ impl Scrape {
         });
         out.counter("dripgate_requests", "Requests that have ended.", requests)?;
 
+        let unmetered = self.series().filter(|(_, series)| series.total.unmetered > 0);
+        let unmetered = unmetered.map(|(labels, series)| (labels, series.total.unmetered as f64));
+        out.counter("dripgate_unmetered_requests", "Requests that passed unmetered.", unmetered)?;
+
         let tokens = self.series().flat_map(|(labels, SeriesTotals { total, .. })| {
             let kinds = [
                 ("input", total.tokens.input),

@@ -160,6 +160,9 @@ pub struct RecentUse {
     pub served: u64,
     pub throttled: u64,
     pub failed: u64,
+    /// An older server's report lacks this field.
+    #[serde(default)]
+    pub unmetered: u64,
     pub input_tokens: u64,
     pub cache_read_tokens: u64,
     pub output_tokens: u64,

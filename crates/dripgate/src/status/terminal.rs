@@ -132,7 +132,13 @@ fn write_workspaces(f: &mut fmt::Formatter, workspaces: &[WorkspaceStatus]) -> f
     let rows = busiest.into_iter().take(MAX_ROWS).map(workspace_row);
     writeln!(f, "\nWorkspaces, in the last minute")?;
     f.write_str(&table([head.map(String::from)].into_iter().chain(rows), 2))?;
-    write_rest(f, "workspaces", workspaces.len().saturating_sub(MAX_ROWS))
+    write_rest(f, "workspaces", workspaces.len().saturating_sub(MAX_ROWS))?;
+    match workspaces.iter().map(|each| each.last_minute.unmetered).sum() {
+        0 => Ok(()),
+        count => {
+            writeln!(f, "  and {} unmetered, whose cost is not known", counted(count, "request"))
+        }
+    }
 }
 
 fn workspace_row(workspace: &WorkspaceStatus) -> [String; 8] {

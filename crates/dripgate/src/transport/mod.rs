@@ -10,7 +10,7 @@ mod failure;
 use std::time::Duration;
 
 use bytes::Bytes;
-use dripgate_config::{Target, Upstream};
+use dripgate_config::{Target, Upstream, path_prefix};
 use dripgate_wire::protocol::Operation;
 use futures_util::future::BoxFuture;
 use http::header::{
@@ -235,7 +235,13 @@ pub fn remove_hop_by_hop_headers(headers: &mut HeaderMap) {
 fn client_head(base: &Url, head: Parts) -> reqwest::Request {
     // Only the path and the query come from the caller, so no spelling of them can change the host.
     let mut url = base.clone();
-    url.set_path(&[base.path().trim_end_matches('/'), head.uri.path()].concat());
+    let path = head.uri.path();
+    let prefix = if path.starts_with("/v1/") {
+        path_prefix(base)
+    } else {
+        base.path().trim_end_matches('/')
+    };
+    url.set_path(&[prefix, path].concat());
     url.set_query(head.uri.query());
 
     let mut request = reqwest::Request::new(head.method, url);

@@ -25,6 +25,7 @@ struct OrgMonth {
     cap_usd: Option<AsString<Money>>,
     #[serde(flatten)]
     total: Totals,
+    unmetered_requests: u64,
     workspaces: Vec<WorkspaceMonth>,
 }
 
@@ -34,6 +35,8 @@ struct WorkspaceMonth {
     cap_usd: Option<AsString<Money>>,
     #[serde(flatten)]
     total: Totals,
+    /// These requests are not part of the total, since their cost is not known.
+    unmetered_requests: u64,
     models: Vec<ModelMonth>,
 }
 
@@ -84,9 +87,16 @@ impl OrgMonth {
     fn new(org: &Org, month: Month, rows: &UsageRows) -> OrgMonth {
         let configured = org.workspaces.iter().map(|workspace| (&*workspace.name, Vec::new()));
         let mut by_workspace: BTreeMap<&str, Vec<_>> = configured.collect();
+        let mut unmetered = BTreeMap::<&str, u64>::new();
         for ((_, account), counts) in rows {
-            by_workspace.entry(&account.workspace).or_default().push((&*account.model, *counts));
+            let models = by_workspace.entry(&account.workspace).or_default();
+            if account.is_unmetered() {
+                *unmetered.entry(&account.workspace).or_default() += counts.requests;
+            } else {
+                models.push((&*account.model, *counts));
+            }
         }
+        let total = Totals::sum(by_workspace.values().flatten().map(|&(_, counts)| counts));
         let workspaces = by_workspace.into_iter().map(|(name, models)| {
             let settings = org.workspaces.iter().find(|workspace| workspace.name == name);
             let model_month = |&(name, counts): &(&str, _)| ModelMonth {
@@ -97,6 +107,7 @@ impl OrgMonth {
                 name: name.into(),
                 cap_usd: settings.and_then(|workspace| cap(&workspace.limits)),
                 total: Totals::sum(models.iter().map(|&(_, counts)| counts)),
+                unmetered_requests: unmetered.get(name).copied().unwrap_or(0),
                 models: models.iter().map(model_month).collect(),
             }
         });
@@ -104,7 +115,8 @@ impl OrgMonth {
             name: org.name.clone(),
             month: AsString(month),
             cap_usd: cap(&org.limits),
-            total: Totals::sum(rows.values().copied()),
+            total,
+            unmetered_requests: unmetered.values().sum(),
             workspaces: workspaces.collect(),
         }
     }

@@ -23,6 +23,12 @@ impl UsageReport {
                     let name = format!("    {}", model.name.escape_debug());
                     table.add_row(row(name, model.total, None));
                 }
+                if workspace.unmetered_requests > 0 {
+                    table.add_row([
+                        "    unmetered, not in the totals".into(),
+                        grouped(workspace.unmetered_requests),
+                    ]);
+                }
             }
         }
         for column in table.column_iter_mut().skip(1) {

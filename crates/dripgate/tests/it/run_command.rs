@@ -101,3 +101,17 @@ fn what_cannot_be_run_has_a_status_of_its_own() {
         assert!(error.contains(cause) && !error.contains("SECRET"), "{error}");
     }
 }
+
+#[test]
+fn openai_clients_are_redirected_only_if_they_call_the_same_upstream() {
+    let script = "echo $ANTHROPIC_BASE_URL $OPENAI_BASE_URL; read status";
+    let urls_with = |own: &str| {
+        let env = [("OPENAI_BASE_URL", own)];
+        let (child, line) = start(&["--upstream", "http://127.0.0.1:9"], &env, script);
+        end(child, 0);
+        line.split(' ').map(str::to_owned).collect::<Vec<_>>()
+    };
+    let same = urls_with("http://127.0.0.1:9/v1/");
+    assert_eq!(same[1], format!("{}/v1", same[0]));
+    assert_eq!(urls_with("http://127.0.0.1:7/v1")[1], "http://127.0.0.1:7/v1");
+}

@@ -115,15 +115,20 @@ pub fn request(
         tokens: 1_500 + 3_000 * depth,
     };
     let depth = random.pick(&[0, 0, 2, 3]);
+    let mut excluded_upstreams = PositionSet::EMPTY;
+    if random.chance(0.2) {
+        excluded_upstreams.insert(1);
+    }
     AdmissionRequest {
         tokens: tokens(random, extreme_rate),
         certainty: estimate
             .map_or(Certainty::Exact, |uncacheable| Certainty::Estimated { uncacheable }),
+        has_unknown_size: random.chance(0.05),
         max_tokens: count(random, extreme_rate, 64_000),
         counts_cache_reads: random.chance(0.1),
         reservation: reservation(random),
         cached_at: random.maybe(0.3, |random| random.pick(upstreams)),
-        excluded_upstreams: PositionSet::default(),
+        excluded_upstreams,
         is_stream: random.chance(0.5),
         uses_no_tokens: random.chance(0.05),
         worst_cost: Money::from_nanos(count(random, extreme_rate, 5_000)),
@@ -168,6 +173,7 @@ pub fn failure(random: &mut Random, extreme_rate: f64) -> AttemptFailure {
             AttemptFailure::Unreachable,
             AttemptFailure::Unreachable,
             AttemptFailure::LacksModel,
+            AttemptFailure::CannotServe,
         ]);
     }
     let causes =

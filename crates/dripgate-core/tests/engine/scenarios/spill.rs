@@ -2,8 +2,8 @@
 //! cache is worth a short wait at another.
 
 use dripgate_core::{
-    AdmissionRequest, AttemptFailure, Cause, FinalUsage, FlowId, ReadAt, Reservation, ScopeLimits,
-    Snapshot, Ticket, Tokens, UpstreamPoolId,
+    AdmissionRequest, AttemptFailure, Cause, FinalUsage, FlowId, PositionSet, ReadAt, Reservation,
+    ScopeLimits, Snapshot, Ticket, Tokens, UpstreamPoolId,
 };
 
 use super::harness::{HOUR, Harness, request, secs, throttled};
@@ -27,6 +27,12 @@ fn two_upstreams() -> Fixture {
 fn cached_at(home: UpstreamPoolId) -> AdmissionRequest {
     let tokens = Tokens { input: 1_000, cache_read: 20_000, ..Tokens::default() };
     AdmissionRequest { tokens, cached_at: Some(home), ..request(0, secs(50)) }
+}
+
+fn only_at_first(input: u64) -> AdmissionRequest {
+    let mut excluded_upstreams = PositionSet::EMPTY;
+    excluded_upstreams.insert(1);
+    AdmissionRequest { excluded_upstreams, ..request(input, secs(50)) }
 }
 
 fn submit_small(harness: &mut Harness, flow: FlowId) -> Ticket {
@@ -115,4 +121,52 @@ fn an_upstream_whose_streams_stall_is_left_once_their_callers_hang_up() {
         let next = submit_small(&mut harness, flow);
         assert_eq!(harness.sent_to(next), Some(if is_left { second } else { first }));
     }
+}
+
+#[test]
+fn a_call_that_waits_for_its_only_upstream_keeps_nobody_from_the_other() {
+    let Fixture { mut harness, first, second, flow } = two_upstreams();
+    harness.submit(flow, request(60_000, secs(0)));
+    let narrow = harness.submit(flow, only_at_first(20_000));
+    let wide = harness.submit(flow, request(20_000, secs(50)));
+    assert_eq!([narrow, wide].map(|ticket| harness.sent_to(ticket)), [None, Some(second)]);
+    assert_eq!(harness.engine.view_flow(harness.now, flow).waiting, 1);
+    harness.advance(secs(30));
+    assert_eq!(harness.sent_to(narrow), Some(first));
+}
+
+#[test]
+fn small_calls_that_can_go_elsewhere_do_not_starve_it() {
+    let Fixture { mut harness, first, flow, .. } = two_upstreams();
+    let backlog = harness.submit_many(400, flow, request(1_000, HOUR));
+    let narrow = harness.submit(flow, only_at_first(20_000));
+    harness.advance(secs(35));
+    assert_eq!(harness.sent_to(narrow), Some(first));
+
+    // Both upstreams serve the backlog again, at one call a second each.
+    let served = harness.count_admitted(&backlog);
+    harness.advance(secs(30));
+    assert!(harness.count_admitted(&backlog) >= served + 58);
+}
+
+#[test]
+fn a_call_that_leaves_the_queue_gives_up_its_precedence() {
+    let Fixture { mut harness, first, flow, .. } = two_upstreams();
+    harness.submit(flow, request(40_000, secs(0)));
+    let narrow = harness.submit(flow, only_at_first(40_000));
+    harness.engine.withdraw(harness.now, narrow);
+    let next = submit_small(&mut harness, flow);
+    assert_eq!(harness.sent_to(next), Some(first));
+}
+
+#[test]
+fn a_call_that_the_second_cannot_serve_goes_back_and_waits_apart() {
+    let Fixture { mut harness, first, second, flow } = two_upstreams();
+    harness.submit(flow, request(60_000, secs(0)));
+    let refused = harness.submit(flow, request(20_000, secs(50)));
+    assert!(harness.fail(refused, &AttemptFailure::CannotServe));
+    let next = submit_small(&mut harness, flow);
+    assert_eq!(harness.sent_to(next), Some(second));
+    harness.advance(secs(30));
+    assert_eq!(harness.sent_to(refused), Some(first));
 }

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::frames::{Frame, FrameError};
+use super::replies::without_account_details;
 use crate::error::{ApiError, OVERLOADED};
 use crate::short_reply::error_message;
 use crate::tap::sse::Framer;
@@ -124,7 +125,8 @@ fn exception(frame: &Frame) -> ApiError {
     let known = EXCEPTIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
     let status = known.map_or(StatusCode::INTERNAL_SERVER_ERROR, |&(_, status)| status);
     let json: Value = serde_json::from_slice(frame.payload).unwrap_or_default();
-    ApiError::new(status, error_message(&json).or(frame.header(":error-message")).unwrap_or(name))
+    let message = error_message(&json).or(frame.header(":error-message")).unwrap_or(name);
+    ApiError::new(status, without_account_details(message))
 }
 
 /// Encodes the emulator's server-sent events as Bedrock sends them.

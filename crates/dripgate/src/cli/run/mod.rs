@@ -21,9 +21,10 @@ use self::summary::Summary;
 use super::{daemon, stderr};
 use crate::service::{Options, Service};
 use crate::supervisor;
-use dripgate_config::{Config, Role, parse_share};
+use dripgate_config::{Config, Role, Target, parse_share};
 
 const BASE_URL: &str = "ANTHROPIC_BASE_URL";
+const OPENAI_BASE_URL: &str = "OPENAI_BASE_URL";
 const FORWARDED_SIGNALS: [Signal; 6] =
     [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
 
@@ -46,6 +47,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(text) => super::parse_upstream("--upstream", &text)?,
         None => super::parse_upstream(BASE_URL, inherited.as_deref().unwrap_or("anthropic"))?,
     };
+    let redirects_openai = openai_clients_call(&target);
     let mut config = Config::in_front_of(target, args.share);
     config.listen.set_port(0);
     let summary = Arc::new(Summary::default());
@@ -55,7 +57,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     daemon::run(Level::WARN, async {
         let signals = signals()?;
         let service = Service::start(config, options).await?;
-        let mut child = match command(&args.command, &service.url).spawn() {
+        let mut command = command(&args.command, &service.url);
+        if redirects_openai {
+            command.env(OPENAI_BASE_URL, format!("{}/v1", service.url));
+        }
+        let mut child = match command.spawn() {
             Ok(child) => child,
             Err(error) => return Ok(cannot_start(&args.command, &error)),
         };
@@ -74,6 +80,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
         Ok(ExitCode::from(code as u8))
     })
+}
+
+/// Tells whether OpenAI's clients are set to call `upstream` or the Claude API. Otherwise they are
+/// left alone, or their requests and their key would go to the wrong vendor.
+fn openai_clients_call(upstream: &Target) -> bool {
+    let url = std::env::var(OPENAI_BASE_URL).unwrap_or_default();
+    url.trim()
+        .parse()
+        .is_ok_and(|own: Target| own.is_claude_api() || own.is_same_server_as(upstream))
 }
 
 fn command(words: &[OsString], url: &str) -> Command {

@@ -19,6 +19,8 @@ pub(super) struct Summary(Mutex<Totals>);
 struct Totals {
     requests: u64,
     served: u64,
+    /// These requests are in no other count.
+    unmetered: u64,
     upstream_throttles: u64,
     tokens: Tokens,
     cost: Money,
@@ -37,6 +39,10 @@ struct HeldBack {
 impl Observer for Summary {
     fn ended(&self, record: &Record) {
         let totals = &mut *self.0.lock();
+        if record.unmetered {
+            totals.unmetered += 1;
+            return;
+        }
         totals.requests += 1;
         totals.served += u64::from(record.outcome == Outcome::Served);
         totals.tokens = totals.tokens + record.tokens;
@@ -58,7 +64,7 @@ impl Observer for Summary {
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let totals = self.0.lock();
-        if totals.requests == 0 {
+        if totals.requests == 0 && totals.unmetered == 0 {
             return writeln!(
                 f,
                 "dripgate: no requests came; does the command use {}?",
@@ -84,6 +90,13 @@ impl fmt::Display for Summary {
             "  tokens    {input} in, {cached} from the cache, {output} out (${:.2} at list prices)",
             totals.cost
         )?;
+        if totals.unmetered > 0 {
+            let unmetered = HumanCount(totals.unmetered);
+            writeln!(
+                f,
+                "  unmetered {unmetered} more: no limit applied, and their cost is not known"
+            )?;
+        }
         writeln!(f, "  waited    {waited:.1} s in all, {longest:.1} s at most")?;
         match totals.held_by.iter().max_by_key(|(_, held)| **held) {
             Some((verdict, held)) => {

@@ -104,7 +104,7 @@ async fn call(instance: Arc<Instance>, key: &str) {
         ..Record::new(instance.clock().now())
     };
     let Ok(queued) =
-        Queued::submit(&instance, Arrival { principal, location: None, protocol, request, record })
+        Queued::submit(&instance, Arrival { principal, location: None, request, record })
     else {
         panic!("the key is valid")
     };

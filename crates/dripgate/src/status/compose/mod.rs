@@ -109,6 +109,7 @@ impl From<RequestCounts> for RecentUse {
             served: counts.ended(Outcome::Served),
             throttled: counts.ended(Outcome::Throttled),
             failed: counts.ended(Outcome::Failed),
+            unmetered: counts.unmetered,
             input_tokens: counts.tokens.uncached(),
             cache_read_tokens: counts.tokens.cache_read,
             output_tokens: counts.tokens.output,

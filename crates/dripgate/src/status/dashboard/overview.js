@@ -122,6 +122,7 @@ function totals({ workspaces }) {
     ["In flight", format.sum(workspaces, (each) => each.in_flight)],
     ["Waiting", format.sum(workspaces, (each) => each.waiting)],
   ];
+  if (recent("unmetered") > 0) figures.push(["Unmetered / min", recent("unmetered")]);
   const tiles = figures.map(([name, figure]) =>
     html("div", html("dt", name), html("dd", format.count(figure))),
   );
@@ -133,7 +134,7 @@ function welcome({ api_url }) {
   // An address that stands for every interface is none to call.
   const url = api_url.replace(/0\.0\.0\.0|\[::\]/, location.hostname);
   const messages = [{ role: "user", content: "Hi" }];
-  const body = JSON.stringify({ model: "claude-sonnet-4-5", max_tokens: 64, messages });
+  const body = JSON.stringify({ model: "claude-sonnet-4-6", max_tokens: 64, messages });
   const headers = `-H "x-api-key: YOUR_KEY" -H "anthropic-version: 2023-06-01"`;
   return [
     ...headline([html("em", "No traffic"), " yet"], "A pool shows here after its first request."),

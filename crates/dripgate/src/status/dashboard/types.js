@@ -93,6 +93,7 @@
  * @property {number} served
  * @property {number} throttled
  * @property {number} failed
+ * @property {number} unmetered
  * @property {number} input_tokens
  * @property {number} cache_read_tokens
  * @property {number} output_tokens

@@ -86,9 +86,10 @@ function row(workspace, status) {
     html("span.name", format.qualified(workspace.org, workspace.workspace, status)),
     html("small", `${workspace.priority} priority`, launch < 100 && `, launching at ${launch}%`),
   );
-  const unserved = [
+  const others = [
     recent.throttled > 0 && `${format.count(recent.throttled)} refused`,
     recent.failed > 0 && `${format.count(recent.failed)} failed`,
+    recent.unmetered > 0 && `${format.count(recent.unmetered)} unmetered`,
   ];
   const longest = recent.wait_max_ms > 0 && `at most ${format.duration(recent.wait_max_ms)}`;
   const inFlight = workspace.in_flight > 0 && `${format.count(workspace.in_flight)} in flight`;
@@ -96,7 +97,7 @@ function row(workspace, status) {
     "tr",
     having(name, { scope: "row" }),
     useCell(workspace),
-    figureCell("Served", format.count(recent.served), unserved.filter(Boolean).join(", ")),
+    figureCell("Served", format.count(recent.served), others.filter(Boolean).join(", ")),
     figureCell("Waiting", format.count(workspace.waiting), inFlight),
     figureCell("Mean wait", format.duration(recent.wait_mean_ms), longest),
     figureCell("Cache hits", format.percent(format.cacheHits(recent)), false),

@@ -43,6 +43,13 @@ impl Call {
         Call { url: self.url.replace("/v1/messages", path), ..self }
     }
 
+    /// Makes it a Chat Completions request, with its key as a bearer token.
+    pub fn chat(mut self) -> Call {
+        let key = self.headers.remove("x-api-key").unwrap();
+        let bearer = format!("Bearer {}", key.to_str().unwrap());
+        self.header("authorization", &bearer).at("/v1/chat/completions")
+    }
+
     pub fn key(self, key: &str) -> Call {
         self.header("x-api-key", key)
     }

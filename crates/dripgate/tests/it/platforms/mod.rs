@@ -1,6 +1,8 @@
 //! The cloud platforms: emulated, and as upstreams of the gateway.
 
 mod emulated;
+mod needs;
+mod rewriting;
 mod spill_over;
 mod upstreams;
 

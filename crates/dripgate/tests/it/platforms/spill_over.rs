@@ -79,13 +79,21 @@ async fn it_skips_one_whose_models_leave_its_model_out() {
 }
 
 #[tokio::test]
-async fn it_skips_a_platform_that_lacks_a_feature_that_it_uses() {
-    let first = failing(400, "Extra inputs are not permitted").await;
-    let (gateway, _second) = before(&upstream("first", "bedrock-runtime", &first.url)).await;
-    let call = gateway.call().with("model", "claude-opus-5-5");
-    call.clone().with("speed", "fast").send().await.ok();
-    call.clone().with("cache_control", json!({ "type": "ephemeral" })).send().await.ok();
-    call.send().await.fails(400, "Extra inputs");
+async fn an_account_that_is_denied_a_model_spills_over_and_is_not_named_to_the_caller() {
+    let denials = [
+        "anthropic.claude-opus-5 is not available for this account.",
+        "User: arn:aws:sts::123456789012:assumed-role/gateway/i-1 is not authorized to perform: \
+         bedrock:InvokeModel on resource: arn:aws:bedrock:us-east-1:123456789012:inference-profile/x",
+    ];
+    for denial in denials {
+        let denied = failing(403, denial).await;
+        let table = upstream("first", "bedrock-runtime", &denied.url);
+        let (with_spare, _second) = before(&table).await;
+        assert_eq!(served_by(&with_spare, &["claude-opus-5"]).await, ["second"]);
+
+        let reply = gateway(&table).await.call().send().await;
+        assert!(reply.status >= 400 && !reply.text.contains("123456789012"), "{reply:?}");
+    }
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! The headers that carry limits, waits and times.
 
+pub mod openai;
+
 use std::time::Duration;
 
 use dripgate_core::{Level, Snapshot, Time, Tokens};
@@ -45,11 +47,15 @@ impl Family {
     /// Reads the bucket if both of its counts are there. A reset that cannot be read is taken for
     /// the epoch, which says nothing.
     fn read(&self, headers: &HeaderMap) -> Option<Level> {
+        let full_at = text(headers, &self.reset).and_then(parse_rfc3339).unwrap_or(Time::EPOCH);
+        self.read_counts(headers, full_at)
+    }
+
+    fn read_counts(&self, headers: &HeaderMap, full_at: Time) -> Option<Level> {
         let number = |name| text(headers, name)?.parse::<i64>().ok();
         let believable = |number| u64::try_from(number).ok().filter(|&n| n <= MAX_COUNT);
         let limit = believable(number(&self.limit)?)?;
         let remaining = believable(number(&self.remaining)?.max(0))?;
-        let full_at = text(headers, &self.reset).and_then(parse_rfc3339).unwrap_or(Time::EPOCH);
         Some(Level { limit, remaining, full_at })
     }
 
@@ -57,12 +63,22 @@ impl Family {
         let Some(level) = level else { return };
         headers.insert(&self.limit, level.limit.into());
         headers.insert(&self.remaining, level.remaining.into());
-        headers.insert(&self.reset, date_value(rfc3339(level.full_at)));
+        headers.insert(&self.reset, ascii_value(rfc3339(level.full_at)));
     }
 }
 
-/// Reads the families of limit headers that a reply shows, and its date.
+/// Tells whether a reply has any of the Claude API's own limit headers.
+pub(crate) fn is_shown(headers: &HeaderMap) -> bool {
+    let families = [&REQUESTS, &INPUT, &OUTPUT, &TOKENS, &FAST_INPUT, &FAST_OUTPUT];
+    families.iter().any(|family| headers.contains_key(&family.limit))
+}
+
+/// Reads the families of limit headers that a reply shows, and its date. The Claude API's own say
+/// more than OpenAI's, so those are read only in their absence.
 pub fn read(headers: &HeaderMap) -> Snapshot {
+    if !is_shown(headers) {
+        return openai::read(headers);
+    }
     Snapshot {
         requests: REQUESTS.read(headers),
         input: INPUT.read(headers),
@@ -135,6 +151,11 @@ pub fn caller_timeout(headers: &HeaderMap) -> Option<Duration> {
     names.into_iter().find_map(|name| positive_duration(decimal(headers, name)?))
 }
 
+/// Tells whether a reply has the headers that show a Claude subscription's allowances.
+pub fn is_about_subscription(headers: &HeaderMap) -> bool {
+    headers.keys().any(|name| name.as_str().starts_with("anthropic-ratelimit-unified-"))
+}
+
 pub(crate) fn should_retry(headers: &HeaderMap) -> Option<bool> {
     text(headers, "x-should-retry")?.parse().ok()
 }
@@ -148,7 +169,7 @@ pub fn rfc3339(time: Time) -> String {
 pub fn http_date(time: Time) -> HeaderValue {
     // Only a negative year cannot be printed, and a `Time` has none.
     let date = rfc2822::DateTimePrinter::new().timestamp_to_rfc9110_string(&timestamp(time));
-    date_value(date.unwrap_or_default())
+    ascii_value(date.unwrap_or_default())
 }
 
 /// Converts a time, which is cut to the second and to the end of the calendar.
@@ -186,9 +207,9 @@ fn since_epoch(timestamp: Timestamp) -> Option<Time> {
     timestamp.as_microsecond().try_into().ok().map(Time::from_micros)
 }
 
-/// A printed date is ASCII, so the conversion cannot fail.
-fn date_value(date: String) -> HeaderValue {
-    HeaderValue::try_from(date).unwrap_or(HeaderValue::from_static(""))
+/// A printed date or duration is ASCII, so the conversion cannot fail.
+fn ascii_value(printed: String) -> HeaderValue {
+    HeaderValue::try_from(printed).unwrap_or(HeaderValue::from_static(""))
 }
 
 #[cfg(test)]

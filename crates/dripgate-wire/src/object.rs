@@ -15,7 +15,7 @@ use crate::error::ApiError;
 const SPARE_CAPACITY: usize = 128;
 
 /// A JSON object that is still open for more members.
-pub(super) struct ObjectWriter {
+pub(crate) struct ObjectWriter {
     json: Vec<u8>,
 }
 
@@ -63,7 +63,7 @@ impl ObjectWriter {
 }
 
 /// Parses a member's value, or returns `None` if the value has another type.
-pub(super) fn parse_value<'a, T: serde::Deserialize<'a>>(value: &'a RawValue) -> Option<T> {
+pub(crate) fn parse_value<'a, T: serde::Deserialize<'a>>(value: &'a RawValue) -> Option<T> {
     serde_json::from_str(value.get()).ok()
 }
 

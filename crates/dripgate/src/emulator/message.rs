@@ -1,29 +1,19 @@
-//! A made-up message in the API's shapes: whole, or as server-sent events.
-
-use std::mem;
+//! A made-up answer in the shapes of the Messages protocol.
 
 use bytes::Bytes;
 use dripgate_core::Tokens;
 use dripgate_pacer::PacedRequest;
-use dripgate_wire::catalog::Tokenizer;
-use dripgate_wire::tap::text_length;
 use serde_json::{Value, json};
 
+use super::shape::Shape;
 use crate::server::reply;
-
-const SENTENCE: &str = "This answer is made up by the emulator and means little. ";
-/// A longer piece says no more, which bounds a reply whatever count it claims.
-const LONGEST_PIECE: u64 = 5_000;
 
 pub(super) struct Message {
     id: String,
     model: String,
-    tokenizer: Tokenizer,
     stop_reason: &'static str,
     /// The final usage.
     usage: Value,
-    /// Of the text so far.
-    length: u64,
 }
 
 impl Message {
@@ -50,57 +40,9 @@ impl Message {
         Message {
             id: reply::new_id("msg"),
             model: paced.request.model.to_string(),
-            tokenizer: paced.route.model.tokenizer,
             stop_reason: if is_cut { "max_tokens" } else { "end_turn" },
             usage,
-            length: 0,
         }
-    }
-
-    /// The next text, which brings the reply to `tokens` by the gateway's live estimate.
-    pub fn text_up_to(&mut self, tokens: u64) -> String {
-        // The estimate's fixed part would leave a very short reply empty.
-        let length = text_length(self.tokenizer, tokens).max(tokens);
-        let from = mem::replace(&mut self.length, length);
-        let piece = from..length.min(from + LONGEST_PIECE);
-        piece.map(|at| char::from(SENTENCE.as_bytes()[at as usize % SENTENCE.len()])).collect()
-    }
-
-    pub fn whole(&self, text: &str) -> String {
-        let content = json!([{ "type": "text", "text": text }]);
-        self.envelope(content, Some(self.stop_reason), &self.usage).to_string()
-    }
-
-    pub fn opening(&self) -> Bytes {
-        let mut usage = self.usage.clone();
-        usage["output_tokens"] = usage["output_tokens"].as_u64().min(Some(1)).into();
-        let block = json!({ "type": "text", "text": "" });
-        events([
-            json!({ "type": "message_start", "message": self.envelope(json!([]), None, &usage) }),
-            json!({ "type": "content_block_start", "index": 0, "content_block": block }),
-            json!({ "type": "ping" }),
-        ])
-    }
-
-    pub fn delta(&self, text: &str) -> Bytes {
-        let delta = json!({ "type": "text_delta", "text": text });
-        events([json!({ "type": "content_block_delta", "index": 0, "delta": delta })])
-    }
-
-    pub fn ping(&self) -> Bytes {
-        events([json!({ "type": "ping" })])
-    }
-
-    pub fn closing(&self) -> Bytes {
-        let counts = self.usage.as_object().into_iter().flatten();
-        let counts = counts.filter(|(key, _)| key.ends_with("_tokens"));
-        let usage: Value = counts.map(|(key, count)| (key.clone(), count.clone())).collect();
-        let delta = json!({ "stop_reason": self.stop_reason, "stop_sequence": null });
-        events([
-            json!({ "type": "content_block_stop", "index": 0 }),
-            json!({ "type": "message_delta", "delta": delta, "usage": usage }),
-            json!({ "type": "message_stop" }),
-        ])
     }
 
     fn envelope(&self, content: Value, stop_reason: Option<&str>, usage: &Value) -> Value {
@@ -114,6 +56,45 @@ impl Message {
             "stop_sequence": null,
             "usage": usage,
         })
+    }
+}
+
+impl Shape for Message {
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn whole(&self, text: &str) -> String {
+        let content = json!([{ "type": "text", "text": text }]);
+        self.envelope(content, Some(self.stop_reason), &self.usage).to_string()
+    }
+
+    fn opening(&self) -> Bytes {
+        let mut usage = self.usage.clone();
+        usage["output_tokens"] = usage["output_tokens"].as_u64().min(Some(1)).into();
+        let block = json!({ "type": "text", "text": "" });
+        events([
+            json!({ "type": "message_start", "message": self.envelope(json!([]), None, &usage) }),
+            json!({ "type": "content_block_start", "index": 0, "content_block": block }),
+            json!({ "type": "ping" }),
+        ])
+    }
+
+    fn delta(&self, text: &str) -> Bytes {
+        let delta = json!({ "type": "text_delta", "text": text });
+        events([json!({ "type": "content_block_delta", "index": 0, "delta": delta })])
+    }
+
+    fn closing(&self) -> Bytes {
+        let counts = self.usage.as_object().into_iter().flatten();
+        let counts = counts.filter(|(key, _)| key.ends_with("_tokens"));
+        let usage: Value = counts.map(|(key, count)| (key.clone(), count.clone())).collect();
+        let delta = json!({ "stop_reason": self.stop_reason, "stop_sequence": null });
+        events([
+            json!({ "type": "content_block_stop", "index": 0 }),
+            json!({ "type": "message_delta", "delta": delta, "usage": usage }),
+            json!({ "type": "message_stop" }),
+        ])
     }
 }
 

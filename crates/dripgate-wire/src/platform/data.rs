@@ -1,4 +1,4 @@
-//! The numbers that providers publish about their quotas, from `data/platforms.toml`.
+//! What providers publish about their features and their quotas, from `data/platforms.toml`.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -7,6 +7,10 @@ use dripgate_core::RateLimits;
 use serde::Deserialize;
 
 use crate::catalog::{Catalog, Model, Tier, UNKNOWN_POOL};
+use crate::feature::{Feature, Features};
+
+/// A table whose keys are the names of providers.
+type ByProvider<T> = BTreeMap<String, T>;
 
 /// A table whose keys are prefixes of model ids.
 #[derive(Deserialize)]
@@ -29,16 +33,40 @@ struct QuotaRow {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
+pub(super) struct BetaRules {
+    platforms: Vec<String>,
+    pub refused: Vec<String>,
+    pub renamed: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct DataFile {
+    lacks: ByProvider<Vec<Feature>>,
+    betas: Vec<BetaRules>,
+    first_version_only: ByProvider<ByModel<bool>>,
     burndown: ByModel<u32>,
     lineages: ByModel<String>,
-    /// The keys are the names of providers.
-    quotas: BTreeMap<String, ByModel<QuotaRow>>,
+    quotas: ByProvider<ByModel<QuotaRow>>,
 }
 
 static DATA: LazyLock<DataFile> = LazyLock::new(|| {
     toml::from_str(include_str!("../../data/platforms.toml")).expect("the built-in data is valid")
 });
+
+pub(super) fn features(provider_name: &str) -> Features {
+    let lacked = DATA.lacks.get(provider_name).into_iter().flatten();
+    Features::ALL.without(lacked.copied().collect())
+}
+
+/// Returns `None` for a provider that takes every beta under the Claude API's name.
+pub(super) fn beta_rules(provider_name: &str) -> Option<&'static BetaRules> {
+    DATA.betas.iter().find(|rules| rules.platforms.iter().any(|name| name == provider_name))
+}
+
+pub(super) fn takes_first_version_only(provider_name: &str, model: &Model) -> bool {
+    DATA.first_version_only.get(provider_name).and_then(|models| models.get(model)) == Some(&true)
+}
 
 /// Returns a new account's limits, if the data file has them for this provider.
 pub(super) fn published(provider_name: &str, model: &Model) -> Option<RateLimits> {
@@ -67,6 +95,8 @@ pub(super) fn lineage(model: &Model) -> Option<&'static str> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use dripgate_core::Reservation;
 
     use super::*;
@@ -127,9 +157,11 @@ mod tests {
 
     #[test]
     fn the_data_file_names_only_providers_that_exist() {
-        for name in DATA.quotas.keys() {
+        let with_betas = DATA.betas.iter().flat_map(|rules| &rules.platforms);
+        for name in DATA.quotas.keys().chain(DATA.first_version_only.keys()).chain(with_betas) {
             assert!(Platform::ALL.iter().any(|platform| platform.name() == name), "{name}");
         }
+        assert!(DATA.lacks.keys().eq(BTreeSet::from(Platform::ALL.map(Platform::name))));
     }
 
     #[test]

@@ -1,0 +1,51 @@
+//! The emulator's refusals of requests that the real provider would not serve.
+
+use dripgate_wire::error::ApiError;
+use dripgate_wire::feature::Feature;
+use dripgate_wire::platform::{Provider, has_later_version, listed_betas, refused_beta};
+use dripgate_wire::thread::ThreadError;
+use http::{HeaderMap, StatusCode};
+
+use crate::request::ReadRequest;
+
+pub(super) fn check(
+    provider: &dyn Provider,
+    headers: &HeaderMap,
+    read: &ReadRequest,
+) -> Result<(), ApiError> {
+    if let Some(flaw) = read.flaw {
+        return Err(invalid(flaw));
+    }
+    if let Some(key) = read.sampling_key
+        && has_later_version(headers)
+    {
+        return Err(invalid(format!("{key}: not permitted under this anthropic-version")));
+    }
+    if let Some(beta) = refused_beta(provider, listed_betas(headers)) {
+        return Err(invalid(format!(
+            "Unexpected value(s) `{beta}` for the `anthropic-beta` header."
+        )));
+    }
+    // The emulator answers to any name for a model.
+    let missing =
+        read.request.needs.without(provider.features() | Feature::InferenceProfiles.into());
+    if missing.contains(Feature::Threads) {
+        return Err(ThreadError::UnsupportedRequest.into());
+    }
+    if !missing.is_empty() {
+        return Err(invalid(format!("This platform does not support {missing}.")));
+    }
+    Ok(())
+}
+
+/// Gives an error in reading a body the status and the code that the API has for it.
+pub(super) fn as_the_api_words_it(error: ApiError) -> ApiError {
+    if error.status != StatusCode::UNSUPPORTED_MEDIA_TYPE {
+        return error;
+    }
+    ApiError { code: Some("request_body_encoding_unsupported"), ..invalid(error.message) }
+}
+
+pub(super) fn invalid(message: impl Into<String>) -> ApiError {
+    ApiError::new(StatusCode::BAD_REQUEST, message)
+}
