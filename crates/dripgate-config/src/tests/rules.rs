@@ -160,9 +160,12 @@ fn a_shell_variable_is_not_taken_for_a_key() {
 }
 
 #[test]
-fn a_slip_in_the_name_of_a_feature_is_pointed_out() {
+fn an_unknown_feature_is_answered_with_the_known_ones() {
     let report = report("upstreams.main.supports = { thread = false }");
-    assert!(report.contains("did you mean `threads`"), "{report}");
+    assert!(
+        report.contains("supports.thread: expected") && report.contains("`threads`"),
+        "{report}"
+    );
 }
 
 #[test]

@@ -165,7 +165,7 @@ fn reads_a_gzipped_error() {
 #[test]
 fn a_subscription_is_a_limit_that_we_do_not_model() {
     let rejected = [("anthropic-ratelimit-unified-status", "rejected")];
-    assert_eq!(reply(429, &rejected, saying("Error")), Some(on(Quota, Other, None)));
+    assert_eq!(reply(429, &rejected, saying("Error")), hopeless(on(Quota, Other, None)));
 }
 
 #[test]

@@ -169,10 +169,11 @@ fn a_pdf_counts_by_its_pages() {
     let objects = b"<</Type /Pages>> <</Type /Page>> <</Type/Page/Parent 1 0 R>> <</Page 1>>";
     assert_eq!(pages(objects), 2);
 
-    let start = b"<</Type/ObjStm>>stream\r\n".to_vec();
+    let start = b"1 0 obj<</Type/ObjStm/Filter/FlateDecode>>stream\r\n".to_vec();
     let mut packed = ZlibEncoder::new(start, flate2::Compression::best());
     packed.write_all(objects).unwrap();
-    assert_eq!(pages(&packed.finish().unwrap().repeat(3)), 6);
+    let stream = [packed.finish().unwrap(), b"\nendstream endobj\n".to_vec()].concat();
+    assert_eq!(pages(&stream.repeat(3)), 6);
 
     assert_eq!(pages(&vec![0; 3_000_000]), 30);
 }

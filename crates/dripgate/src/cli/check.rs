@@ -319,9 +319,10 @@ mod tests {
             quota.'*' = { rpm = 50, itpm = 2_000 }";
         let expected = "https://bedrock-runtime.eu-west-1.amazonaws.com (bedrock-runtime), with the \
             AWS credential chain model claude-opus-5 as eu.anthropic.claude-opus-5 \
-            quota *: 50 rpm, 2,000 itpm";
+            lacks advisor, automatic_caching,";
         let report = printed(text, Role::Gateway);
         assert!(report.contains(expected), "{report}");
+        assert!(report.contains("quota *: 50 rpm, 2,000 itpm"), "{report}");
     }
 
     #[test]

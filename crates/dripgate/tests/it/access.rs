@@ -112,7 +112,7 @@ async fn no_key_or_prompt_reaches_a_log_an_error_or_the_disk() {
         call.clone().at("/v1/messages?key=SECRET").send().await.fails(502, ""),
         call.send().await.fails(429, ""),
         call.clone().key("SECRET-wrong").send().await.fails(401, ""),
-        call.clone().at("/SECRET").send().await.fails(403, ""),
+        call.clone().at("/wrong?key=SECRET").send().await.fails(403, ""),
         call.clone().with("max_tokens", "SECRET").send().await.fails(400, ""),
         call.send_raw(r#""SECRET""#).await.fails(400, ""),
         call.send_raw(r#"{"model": "m", "system": "SECRET"#).await.fails(400, ""),

@@ -112,7 +112,7 @@ async fn a_malformed_request_gets_an_error_in_the_envelope_and_costs_nothing() {
             assert_error(&reply, 400, "invalid_request_error");
         }
         let lines = server.log(bodies.len()).await;
-        assert!(lines.iter().all(|line| line["cost_usd"] == "0"), "{lines:?}");
+        assert!(lines.iter().all(|line| line["cost_usd"] == "0.00"), "{lines:?}");
     }
 }
 

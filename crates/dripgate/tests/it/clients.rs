@@ -1,5 +1,6 @@
 //! The habits of particular clients: their paths, their spellings of models, and their retries.
 
+use dripgate::config::Role;
 use serde_json::json;
 
 use crate::harness::{ScriptedReply, ScriptedUpstream, TestServer, client};
@@ -24,8 +25,15 @@ async fn a_path_with_one_version_too_few_or_too_many_is_served_and_metered() {
 
 #[tokio::test]
 async fn every_spelling_of_a_model_has_one_pool_one_price_and_one_permission() {
-    let config = "orgs.acme.workspaces.app = { keys = ['test'], models = ['claude-haiku-4-5'] }";
-    let server = TestServer::before_emulator(config).await;
+    let emulator = TestServer::emulator("").await;
+    let config = format!(
+        "[upstreams.main]
+         url = '{}'
+         key = 'fake'
+         models.claude-haiku-4-5 = 'claude-haiku-4-5'",
+        emulator.url
+    );
+    let server = TestServer::start(Role::Gateway, &config).await;
     let spellings = [
         "claude-haiku-4-5",
         "us.anthropic.claude-haiku-4-5-20251001-v1:0",
@@ -40,7 +48,7 @@ async fn every_spelling_of_a_model_has_one_pool_one_price_and_one_permission() {
     for line in &lines {
         assert!(line["pool"] == lines[0]["pool"] && line["cost_usd"] == "0.0015", "{line}");
     }
-    assert_eq!(server.call().with("model", "anthropic/claude-opus-5").send().await.status, 403);
+    assert_eq!(server.call().with("model", "anthropic/claude-opus-5").send().await.status, 404);
 }
 
 #[tokio::test]

@@ -86,7 +86,7 @@ async fn a_continuation_is_sized_by_the_last_reply_streamed_or_not() {
 async fn continuations_that_run_at_once_stay_under_a_spend_cap() {
     // Each turn costs $0.45, so the first turns of two threads leave room for one more.
     let server =
-        TestServer::before_emulator("orgs.acme = { max_wait = '0s', monthly_spend_usd = 1.5 }")
+        TestServer::before_emulator("orgs.acme = { max_wait = '0s', monthly_spend_usd = 1.3 }")
             .await;
     let first = create(&server).emulate("input_tokens=150000");
     let ids = [id_of(first.send().await), id_of(first.send().await)];
@@ -107,7 +107,13 @@ async fn a_thread_that_another_replica_made_is_taken_to_be_large() {
 
 #[tokio::test]
 async fn a_continuation_waits_for_the_upstream_that_holds_its_thread() {
-    let (first, second) = (TestServer::emulator("").await, ScriptedUpstream::always_ok().await);
+    let message = |id: &str| {
+        let usage = json!({ "input_tokens": 9, "output_tokens": 1 });
+        let body = json!({ "id": id, "type": "message", "content": [], "usage": usage });
+        ScriptedReply::in_pieces("application/json", body.to_string().as_bytes(), 1_000)
+    };
+    let first = ScriptedUpstream::replying([message("msg_1"), message("msg_2")]).await;
+    let second = ScriptedUpstream::always_ok().await;
     let server = before_two(&first.url, &second.url, "quota.'*'.rpm = 1").await;
     let id = id_of(create(&server).send().await);
     let next = continuing(&server, &id).spawn();

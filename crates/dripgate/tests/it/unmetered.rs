@@ -12,7 +12,7 @@ async fn they_are_marked_in_the_log_and_counted_apart_wherever_totals_are_shown(
     server.call().send().await.ok();
     server.call().at("/v1/messages/batches").send().await.ok();
     let lines = server.log(2).await;
-    assert!(lines[0].get("unmetered").is_none() && lines[1]["unmetered"] == true, "{lines:?}");
+    assert!(lines[0]["unmetered"] == false && lines[1]["unmetered"] == true, "{lines:?}");
 
     server.advance("2s");
     let read = async |path: &str| {

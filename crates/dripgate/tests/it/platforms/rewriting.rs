@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{gateway, upstream};
 use crate::harness::{Call, ScriptedReply, ScriptedUpstream, events};
 
-const BETAS: &str = "prompt-caching-scope-2026-01-05,advanced-tool-use-2025-11-20,own-2026-01-01";
+const BETAS: &str = "prompt-caching-scope-2026-01-05,advanced-tool-use-2025-11-20,users-2026-01-01";
 
 /// Returns the request that an upstream of `platform`, with further `keys`, gets for a call.
 async fn sent_to(
@@ -24,7 +24,7 @@ async fn sent_to(
 #[tokio::test]
 async fn betas_that_a_platform_refuses_are_dropped_or_renamed() {
     let with_betas = |call: Call| call.header("anthropic-beta", BETAS);
-    let expected = ["tool-search-tool-2025-10-19", "own-2026-01-01"];
+    let expected = ["tool-search-tool-2025-10-19", "users-2026-01-01"];
     let bedrock = sent_to("bedrock-runtime", "", with_betas).await;
     assert_eq!(bedrock.body()["anthropic_beta"], json!(expected));
     for platform in ["bedrock-mantle", "vertex"] {
