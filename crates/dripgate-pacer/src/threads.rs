@@ -18,7 +18,7 @@ use crate::settings::UpstreamId;
 const GENERATION_SIZE: usize = 50_000;
 /// It is also dropped when the younger is this old, by when the upstream has forgotten its threads.
 const GENERATION_AGE: Duration = thread::LIFETIME.saturating_mul(2);
-/// A workspace's first unknown thread is taken to hold this many tokens.
+/// An unknown thread is taken to hold at least this many tokens, however small the known ones are.
 const ASSUMED_TOKENS: u64 = 100_000;
 
 #[derive(Debug, Default)]
@@ -85,7 +85,8 @@ impl Threads {
         }
         let largest =
             self.young.largest.get(&key.workspace).max(self.old.largest.get(&key.workspace));
-        let size = ThreadSize { tokens: largest.copied().unwrap_or(ASSUMED_TOKENS), cached: 0 };
+        let tokens = ASSUMED_TOKENS.max(largest.copied().unwrap_or(0));
+        let size = ThreadSize { tokens, cached: 0 };
         Some(Continuation { size, is_guess: true, upstream: None, is_claimed: false })
     }
 

@@ -1,7 +1,7 @@
 //! Takes model ids apart, and reads the spellings that platforms and other gateways have for them.
 
-/// Bedrock's inference profiles for one geography start with one of these, and a dot.
-const GEOGRAPHIES: [&str; 7] = ["us", "us-gov", "eu", "apac", "jp", "au", "ca"];
+/// These end the provider, the path or the part of an ARN that may stand before a model's id.
+const SEPARATORS: [char; 3] = ['/', ':', ' '];
 const FAMILIES: [&str; 5] = ["haiku", "sonnet", "opus", "fable", "mythos"];
 
 /// Returns the Claude API's name for a model that is spelled as a platform or another gateway
@@ -45,11 +45,23 @@ fn without_version(id: &str) -> &str {
     }
 }
 
-/// Returns the Bedrock inference profile in a model's name, if it keeps data in one geography.
+/// Returns the Bedrock id in a model's name, if the name demands that data stay in one place. That
+/// is the profile of any geography but `global`, or the whole of a name that holds a region.
 pub fn geographic_profile(spelled: &str) -> Option<&str> {
-    let profile = spelled.rsplit('/').next()?;
-    let (geography, _) = profile.split_once(".anthropic.")?;
-    GEOGRAPHIES.iter().any(|known| geography.trim().eq_ignore_ascii_case(known)).then_some(profile)
+    // Lower-casing ASCII moves no byte, so positions in the copy hold for `spelled` too.
+    let lower_case = spelled.to_ascii_lowercase();
+    let before_vendor = &lower_case[..lower_case.rfind("anthropic.claude-")?];
+    let last_part = before_vendor.rsplit(SEPARATORS).next()?;
+    match last_part {
+        "global." => None,
+        "" => before_vendor.split(SEPARATORS).any(is_aws_region).then_some(spelled),
+        _ => Some(&spelled[before_vendor.len() - last_part.len()..]),
+    }
+}
+
+/// A region's name is like `eu-west-1`.
+fn is_aws_region(text: &str) -> bool {
+    text.matches('-').count() >= 2 && text.ends_with(|last: char| last.is_ascii_digit())
 }
 
 /// Returns the eight digits of the date that ends a model's id, if one does.
@@ -124,7 +136,17 @@ mod tests {
     #[test]
     fn only_a_geography_is_a_demand_for_residency() {
         let profile = "eu.anthropic.claude-sonnet-4-6";
-        assert_eq!(geographic_profile(&format!("bedrock/{profile}")), Some(profile));
+        for prefix in ["", "bedrock/", "bedrock_converse:"] {
+            assert_eq!(geographic_profile(&format!("{prefix}{profile}")), Some(profile));
+        }
+        for whole in [
+            "EU.Anthropic.claude-sonnet-4-6",
+            "in.anthropic.claude-haiku-4-5-20251001-v1:0",
+            "arn:aws:bedrock:eu-west-1::foundation-model/anthropic.claude-sonnet-4-6",
+            "bedrock/eu-west-1/anthropic.claude-sonnet-4-6",
+        ] {
+            assert_eq!(geographic_profile(whole), Some(whole));
+        }
         for other in ["global.anthropic.claude-sonnet-4-6", "anthropic.claude-sonnet-4-6"] {
             assert_eq!(geographic_profile(other), None);
         }

@@ -85,7 +85,9 @@ impl LogTotals {
         let mut notes = Vec::new();
         if self.left_out > 0 {
             let lines_were = lines_were(self.left_out);
-            notes.push(format!("{lines_were} left out as token counts or invalid requests"));
+            notes.push(format!(
+                "{lines_were} left out as token counts, or as invalid or unmetered requests"
+            ));
         }
         if self.unserved > 0 {
             notes.push(format!(

@@ -148,7 +148,12 @@ impl Catalog {
                 patch.pool = Some(peer.pool.clone());
             }
             let index = self.by_name.get(&name).copied().unwrap_or_else(|| {
-                self.models.push(Model::named(&name, self.unknown.price));
+                // Another spelling of a known model may get a price of its own, but it shares the pool.
+                let added = match self.model(&name) {
+                    Some(known) => Model { id: name.clone(), aliases: Vec::new(), ..known.clone() },
+                    None => Model::named(&name, self.unknown.price),
+                };
+                self.models.push(added);
                 self.models.len() - 1
             });
             let model = self.models[index].clone().patched(patch);

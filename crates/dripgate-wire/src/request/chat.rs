@@ -24,7 +24,7 @@ impl ChatBody {
         // Which of the two an upstream obeys is not known, so the larger one is held.
         request.max_tokens = request.max_tokens.max(self.max_completion_tokens);
         request.omits_usage = request.stream && !self.includes_usage;
-        request.needs = Feature::ChatCompletions.into();
+        request.needs |= Feature::ChatCompletions.into();
         Ok(request)
     }
 
@@ -50,7 +50,7 @@ impl<'a> ObjectReader<'a> for ChatBody {
     const READS_NULLS: bool = true;
 
     fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> WalkResult<()> {
-        if matches!(key, b"model" | b"max_tokens" | b"stream" | b"thinking") {
+        if matches!(key, b"inference_geo" | b"model" | b"max_tokens" | b"stream" | b"thinking") {
             return self.common.read(key, value);
         }
         self.common.note_key(key);
@@ -84,9 +84,9 @@ impl<'a> ObjectReader<'a> for ChatBody {
                 self.common.require("stream_options", "an object", object);
             }
             (b"n", _) => {
-                if *value.text()? != *b"1" {
-                    request.flaw = Some("n: must be 1");
-                }
+                // Claude gives one choice, and a server that gave more would spend past the hold.
+                let is_one = *value.text()? == *b"1";
+                self.common.require("n", "1", is_one.then_some(()));
             }
             _ => value.skip()?,
         }

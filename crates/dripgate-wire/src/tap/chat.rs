@@ -27,7 +27,7 @@ pub(super) struct Chunk {
     model: Option<String>,
     /// Groq puts the usage here.
     x_groq: Option<Extension>,
-    error: Option<Value>,
+    pub error: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -50,7 +50,8 @@ impl ChatReader {
     pub fn whole_completion(&mut self, progress: &mut Progress, json: &[u8]) {
         if let Some(completion) = parse(json) {
             self.take_usage(progress, completion);
-            progress.has_total = true;
+            progress.estimate.add_chat_chunk(json);
+            progress.has_total = self.is_counted(progress);
         }
     }
 
@@ -87,11 +88,15 @@ impl ChatReader {
 
     fn stop(&self, progress: &mut Progress) {
         if progress.error.is_none() {
-            // Some servers report zero for what they do not count.
-            let is_empty = progress.usage.is_some() && progress.estimate.tokens() == 0;
-            progress.has_total = self.has_counted_output || is_empty;
+            progress.has_total = self.is_counted(progress);
             progress.stop();
         }
+    }
+
+    /// Some servers report zero for what they do not count, so a zero holds only for an empty reply.
+    fn is_counted(&self, progress: &Progress) -> bool {
+        let is_empty = progress.usage.is_some() && progress.estimate.tokens() == 0;
+        self.has_counted_output || is_empty
     }
 
     fn take_usage(&mut self, progress: &mut Progress, chunk: Chunk) {

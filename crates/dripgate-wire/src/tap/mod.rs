@@ -221,7 +221,7 @@ impl Reader {
         }
         // An upstream that reports nothing but zeros does not count.
         let counts = |usage: &Usage| usage.tokens() != Tokens::default() || usage.web_searches > 0;
-        progress.is_complete = progress.usage.as_ref().is_some_and(counts);
+        progress.is_complete = progress.has_total && progress.usage.as_ref().is_some_and(counts);
     }
 }
 

@@ -91,7 +91,7 @@ impl OutputEstimate {
     pub fn add_chat_chunk(&mut self, json: &[u8]) {
         for (key, text) in string_members(json) {
             match key {
-                b"content" | b"refusal" | b"reasoning" | b"reasoning_content" => {
+                b"content" | b"refusal" | b"reasoning" | b"reasoning_content" | b"transcript" => {
                     self.add_text(text, self.weights.text_char);
                 }
                 b"arguments" => self.add_text(text, self.weights.json_char),

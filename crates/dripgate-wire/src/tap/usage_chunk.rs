@@ -55,7 +55,8 @@ impl UsageChunkFilter {
 
 fn holds_only_usage(event: &[u8]) -> bool {
     let chunk = Event::parse(event).and_then(|event| parse::<Chunk>(&event.data));
-    chunk.is_some_and(|chunk| chunk.usage.is_some() && chunk.choices.unwrap_or_default().is_empty())
+    let Some(chunk) = chunk else { return false };
+    chunk.usage.is_some() && chunk.error.is_none() && chunk.choices.unwrap_or_default().is_empty()
 }
 
 #[cfg(test)]
@@ -65,6 +66,7 @@ mod tests {
     #[test]
     fn only_the_chunk_of_usage_is_dropped_wherever_the_stream_is_cut() {
         let before = ": comment\n\ndata: {\"choices\":[]}\n\n\
+                      data: {\"error\":{},\"usage\":{\"prompt_tokens\":1}}\n\n\
                       data: {\"choices\":[{}],\"usage\":{\"prompt_tokens\":1}}\r\n\r\n";
         let usage = "data: {\"choices\":[],\"usage\":{\"prompt_tokens\":1}}\n\n";
         let stream = format!("{before}{usage}data: [DONE]");

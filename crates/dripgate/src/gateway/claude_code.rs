@@ -1,6 +1,7 @@
 //! Keeps Claude Code's turn alive. It ends the turn when it is told to wait for over a minute, and
 //! otherwise tries again up to ten times.
 
+use dripgate_wire::error::ApiError;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -42,4 +43,10 @@ fn with_wait_in_message(error: &[u8], wait: Duration) -> Option<Bytes> {
     let seconds = wait.as_millis().div_ceil(1_000);
     message.push_str(&format!(" There will be room in about {seconds} seconds."));
     Some(error.to_string().into())
+}
+
+/// Claude Code replaces any message that has `x-api-key` in it by the advice to log in, which does not
+/// help with a key of the gateway.
+pub(super) fn reword_refused_key(error: &mut ApiError) {
+    error.message = error.message.replace("x-api-key", "API key");
 }

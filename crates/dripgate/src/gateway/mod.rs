@@ -48,7 +48,12 @@ impl Gateway {
         record.protocol = route.map(|route| route.protocol).unwrap_or_default();
         let principal = match self.identify(&head) {
             Ok(principal) => principal,
-            Err(error) => return self.instance.answer_without_pacing(record, Err(error)),
+            Err(mut error) => {
+                if claude_code::is_caller(&head.headers) {
+                    claude_code::reword_refused_key(&mut error);
+                }
+                return self.instance.answer_without_pacing(record, Err(error));
+            }
         };
         record.workspace = Some(principal.workspace().clone());
         let Some(RouteMatch { protocol, endpoint: Endpoint::Metered(operation) }) = route else {

@@ -103,6 +103,7 @@ async fn a_malformed_request_gets_an_error_in_the_envelope_and_costs_nothing() {
         "{\"model\":",
         r#"{"messages":[]}"#,
         r#"{"model":7,"messages":[]}"#,
+        r#"{"model":"claude-opus-5","messages":[{"role":"user","content":"Hi"}],"n":50}"#,
         r#"{"model":"claude-opus-5","messages":"Hello"}"#,
         r#"{"model":"claude-opus-5","messages":[],"max_completion_tokens":"many"}"#,
     ];
@@ -114,6 +115,30 @@ async fn a_malformed_request_gets_an_error_in_the_envelope_and_costs_nothing() {
         let lines = server.log(bodies.len()).await;
         assert!(lines.iter().all(|line| line["cost_usd"] == "0.00"), "{lines:?}");
     }
+}
+
+#[tokio::test]
+async fn a_completion_without_usage_is_charged_by_its_text() {
+    let message = json!({ "role": "assistant", "content": "word ".repeat(3_000) });
+    let body = json!({ "choices": [{ "message": message, "finish_reason": "stop" }] });
+    let reply = ScriptedReply::in_pieces("application/json", body.to_string().as_bytes(), 1_000);
+    let upstream = ScriptedUpstream::replying([reply]).await;
+    let server = TestServer::gateway(&upstream.url, "").await;
+    server.call().chat().with("max_tokens", 8_000).send().await.ok();
+    let line = &server.log(1).await[0];
+    let output = line["usage"]["output_tokens"].as_u64().unwrap();
+    assert!(line["usage_estimated"] == true && (2_500..4_000).contains(&output), "{line}");
+}
+
+#[tokio::test]
+async fn a_demand_for_residency_is_priced_as_in_the_messages_api() {
+    let server = TestServer::before_emulator("").await;
+    for call in [server.call(), server.call().chat()] {
+        let call = call.with("model", "claude-sonnet-4-6").with("inference_geo", "us");
+        call.emulate("input_tokens=1000, output_tokens=100").send().await.ok();
+    }
+    let lines = server.log(2).await;
+    assert!(lines.iter().all(|line| line["cost_usd"] == "0.00495"), "{lines:?}");
 }
 
 #[tokio::test]

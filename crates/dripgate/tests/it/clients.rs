@@ -30,7 +30,8 @@ async fn every_spelling_of_a_model_has_one_pool_one_price_and_one_permission() {
         "[upstreams.main]
          url = '{}'
          key = 'fake'
-         models.claude-haiku-4-5 = 'claude-haiku-4-5'",
+         models.claude-haiku-4-5 = 'claude-haiku-4-5'
+         models.'us.anthropic.claude-haiku-4-5-20251001-v1:0' = 'claude-haiku-4-5'",
         emulator.url
     );
     let server = TestServer::start(Role::Gateway, &config).await;
@@ -52,10 +53,26 @@ async fn every_spelling_of_a_model_has_one_pool_one_price_and_one_permission() {
 }
 
 #[tokio::test]
+async fn a_spelling_with_a_price_of_its_own_stays_under_the_limits_of_its_model() {
+    let server = TestServer::before_emulator(
+        "models.'eu.anthropic.claude-sonnet-4-6'.price = { input = 4, cache_read = 1, output = 20 }
+         orgs.acme = { max_wait = '0s', limits.claude-sonnet-4-6.rpm = 1 }",
+    )
+    .await;
+    let call = server.call().with("model", "eu.anthropic.claude-sonnet-4-6");
+    call.emulate("input_tokens=1000, output_tokens=100").send().await.ok();
+    assert_eq!(server.log(1).await[0]["cost_usd"], "0.006");
+    server.call().with("model", "claude-sonnet-4-6").send().await.fails(429, "");
+}
+
+#[tokio::test]
 async fn a_wrong_key_is_told_who_refused_it_and_not_to_retry() {
     let server = TestServer::before_emulator(KEYED).await;
     let reply = server.call().key("wrong").send().await.fails(401, "dripgate");
     assert_eq!(reply.header("x-should-retry"), Some("false"));
+
+    let claude_code = server.call().key("wrong").header("user-agent", "claude-cli/2.1.0");
+    assert!(!claude_code.send().await.fails(401, "dripgate").text.contains("x-api-key"));
 }
 
 #[tokio::test]

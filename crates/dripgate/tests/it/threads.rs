@@ -97,11 +97,11 @@ async fn continuations_that_run_at_once_stay_under_a_spend_cap() {
 
 #[tokio::test]
 async fn a_thread_that_another_replica_made_is_taken_to_be_large() {
-    let first = ScriptedReply::message(json!({ "input_tokens": 50_000, "output_tokens": 1 }));
-    let upstream = ScriptedUpstream::replying([first]).await;
     let config = "orgs.acme = { max_wait = '0s', limits.'*'.itpm = 120_000 }";
-    let server = TestServer::gateway(&upstream.url, config).await;
-    server.call().send().await.ok();
+    let server = TestServer::before_emulator(config).await;
+    server.call().emulate("input_tokens=50000").send().await.ok();
+    // A small thread of this replica says nothing of the other's.
+    create(&server).send().await.ok();
     continuing(&server, "msg_elsewhere").send().await.fails(429, "input tokens");
 }
 

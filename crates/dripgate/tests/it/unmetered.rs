@@ -22,17 +22,20 @@ async fn they_are_marked_in_the_log_and_counted_apart_wherever_totals_are_shown(
     let metrics = read("/metrics").await;
     let counter =
         metrics.lines().find(|line| line.starts_with("dripgate_unmetered_requests_total"));
-    assert!(counter.unwrap().ends_with(" 1"), "{counter:?}");
+    assert!(counter.unwrap().ends_with(" 1.0"), "{counter:?}");
     assert!(read("/status").await.contains("\"unmetered\":1"));
 
     std::fs::write(server.dir.path().join("dripgate.toml"), config).unwrap();
-    let report = eventually(async || {
-        let output =
-            command(server.dir.path()).args(["usage", "--format", "json"]).output().unwrap();
+    let org = eventually(async || {
+        let output = command(server.dir.path())
+            .args(["usage", "--month", "2026-01", "--json"])
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{output:?}");
         let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
-        (report["unmetered_requests"] == 1).then_some(report)
+        let org = &report["orgs"][0];
+        (org["unmetered_requests"] == 1).then(|| org.clone())
     })
     .await;
-    assert_eq!(report["total"]["requests"], 1, "{report}");
+    assert_eq!(org["requests"], 1, "{org}");
 }

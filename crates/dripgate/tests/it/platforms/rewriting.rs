@@ -36,7 +36,7 @@ async fn betas_that_a_platform_refuses_are_dropped_or_renamed() {
 
 #[tokio::test]
 async fn the_operator_can_drop_more_betas() {
-    let keys = "drop_betas = ['own', 'advanced-tool-use-2025-11-20']";
+    let keys = "drop_betas = ['users', 'advanced-tool-use-2025-11-20']";
     let sent = sent_to("anthropic", keys, |call| call.header("anthropic-beta", BETAS)).await;
     assert_eq!(sent.headers()["anthropic-beta"], "prompt-caching-scope-2026-01-05");
 }
