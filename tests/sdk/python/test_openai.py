@@ -46,9 +46,12 @@ def test_a_stream_gives_its_usage_when_asked(client):
 
 
 def test_a_limit_raises_the_sdks_own_error(client):
-    with pytest.raises(openai.RateLimitError) as raised:
+    def exceed_the_limit():
         for _ in range(10):
             client.chat.completions.create(**REQUEST)
+
+    with pytest.raises(openai.RateLimitError) as raised:
+        exceed_the_limit()
     assert raised.value.type == "rate_limit_error"
     assert "retry-after" in raised.value.response.headers
 
