@@ -85,12 +85,13 @@ impl Upstream {
         if let Some(listed) = self.models.get(profile.unwrap_or(requested)) {
             return listed.into();
         }
-        let is_known = model.id != UNKNOWN_POOL;
         if let Some(profile) = profile {
             return if self.takes_any_spelling() { requested } else { profile }.into();
-        } else if let Some(listed) = self.models.get(&model.id) {
+        }
+        if let Some(listed) = self.models.get(&model.id) {
             return listed.into();
         }
+        let is_known = model.id != UNKNOWN_POOL;
         if self.platform.capabilities().claude_api_dialect {
             let is_taken = self.takes_any_spelling() || !is_known || model.is_named(requested);
             return if is_taken { requested } else { &model.id }.into();

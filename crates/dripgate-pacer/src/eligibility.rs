@@ -49,7 +49,7 @@ impl Unservable {
                 let code = missing
                     .contains(Feature::Threads)
                     .then(|| ThreadError::UnsupportedRequest.code());
-                ApiError { code, ..ApiError::new(StatusCode::BAD_REQUEST, message) }
+                ApiError { code, ..ApiError::invalid(message) }
             }
             Unservable::Size(largest) => {
                 let message = format!(

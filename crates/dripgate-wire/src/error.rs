@@ -45,6 +45,11 @@ impl ApiError {
         ApiError { status, kind, message, code: None, retry_after: None, should_retry: None }
     }
 
+    /// A 400, which blames the request.
+    pub fn invalid(message: impl Into<String>) -> ApiError {
+        ApiError::new(StatusCode::BAD_REQUEST, message)
+    }
+
     pub fn overloaded() -> ApiError {
         ApiError { should_retry: Some(true), ..ApiError::new(OVERLOADED, "Overloaded") }
     }

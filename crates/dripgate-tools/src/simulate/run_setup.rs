@@ -66,10 +66,7 @@ impl RunSetup {
 
     /// The index of the model with this name, in any platform's spelling.
     pub(super) fn model_index(&self, name: &str) -> Option<usize> {
-        let model = self
-            .catalog
-            .model(name)
-            .or_else(|| self.catalog.model(&format!("claude-{}", name.trim())))?;
+        let model = self.catalog.model_as_typed(name)?;
         self.setup.models.iter().position(|known| known.id == model.id)
     }
 

@@ -197,6 +197,11 @@ impl Catalog {
         self.models.get(*index?)
     }
 
+    /// Finds a model by a name that a person has typed, from which `claude-` may be left out.
+    pub fn model_as_typed(&self, name: &str) -> Option<&Model> {
+        self.model(name).or_else(|| self.model(&format!("claude-{}", name.trim())))
+    }
+
     /// Finds a model as [`Catalog::model`] does. An unknown name gets a stand-in at the highest
     /// price, so that it cannot slip under a spend cap.
     pub fn model_or_unknown(&self, name: &str) -> &Model {

@@ -99,7 +99,7 @@ impl Provider for Aws {
         body: Bytes,
     ) -> Result<Bytes, ApiError> {
         if !headers.contains_key(WORKSPACE_ID) {
-            return Err(requests::invalid(format!("The {WORKSPACE_ID} header is required.")));
+            return Err(ApiError::invalid(format!("The {WORKSPACE_ID} header is required.")));
         }
         Ok(body)
     }

@@ -169,7 +169,7 @@ impl Provider for BedrockRuntime {
         }
         let listed: ListedBetas = serde_json::from_slice(&body).unwrap_or_default();
         if refused_beta(self, listed.anthropic_beta.iter().map(String::as_str)).is_some() {
-            return Err(requests::invalid("invalid beta flag"));
+            return Err(ApiError::invalid("invalid beta flag"));
         }
         let CloudBody { mut object, model } =
             CloudBody::read(&body, route, &["model", "stream", "cache_control"])?;
@@ -292,7 +292,7 @@ fn unwrap_counted(body: &[u8]) -> Result<Bytes, ApiError> {
     let encoded = json["input"]["invokeModel"]["body"].as_str();
     match encoded.and_then(|encoded| BASE64_STANDARD.decode(encoded).ok()) {
         Some(invocation) => Ok(invocation.into()),
-        None => Err(requests::invalid("input.invokeModel.body: must be base64")),
+        None => Err(ApiError::invalid("input.invokeModel.body: must be base64")),
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use bytes::Bytes;
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderValue, Method};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::description::AccountAddress;
@@ -161,13 +161,13 @@ impl CloudBody {
             false
         })?;
         if let Some(key) = refused_key {
-            return Err(invalid(format!("{key}: Extra inputs are not permitted")));
+            return Err(ApiError::invalid(format!("{key}: Extra inputs are not permitted")));
         }
         // The routes that have the model in their path have the version in their body.
         if route.model.is_some() && !has_version {
-            return Err(invalid("anthropic_version: Field required"));
+            return Err(ApiError::invalid("anthropic_version: Field required"));
         }
-        let model = model.ok_or_else(|| invalid("model: Field required"))?;
+        let model = model.ok_or_else(|| ApiError::invalid("model: Field required"))?;
         Ok(CloudBody { object, model: canonical_model_name(&model) })
     }
 
@@ -176,8 +176,4 @@ impl CloudBody {
         self.object.add("model", self.model);
         self.object.finish()
     }
-}
-
-pub(super) fn invalid(message: impl Into<String>) -> ApiError {
-    ApiError::new(StatusCode::BAD_REQUEST, message)
 }

@@ -88,10 +88,6 @@ fn workspace_id(workspace: &Workspace) -> String {
     api_ids::workspace(&workspace.org_name, workspace.name())
 }
 
-fn invalid(message: impl Into<String>) -> ApiError {
-    ApiError::new(StatusCode::BAD_REQUEST, message)
-}
-
 fn not_found(message: impl Into<String>) -> ApiError {
     ApiError::new(StatusCode::NOT_FOUND, message)
 }

@@ -4,8 +4,6 @@ use std::str::FromStr;
 
 use dripgate_wire::error::ApiError;
 
-use super::invalid;
-
 pub(super) const MAX_PAGE_SIZE: usize = 1_000;
 
 pub(super) struct Query {
@@ -36,7 +34,10 @@ impl Query {
     pub fn allow_only(&self, known: &[&str]) -> Result<(), ApiError> {
         for Parameter { name, .. } in &self.parameters {
             if !known.contains(&name.as_str()) {
-                return Err(invalid(format!("{name}: this route takes only {}", known.join(", "))));
+                return Err(ApiError::invalid(format!(
+                    "{name}: this route takes only {}",
+                    known.join(", ")
+                )));
             }
         }
         Ok(())
@@ -58,13 +59,13 @@ impl Query {
         if values.iter().all(|value| choices.contains(value)) {
             Ok(values)
         } else {
-            Err(invalid(format!("{name}: must be one of {}", choices.join(", "))))
+            Err(ApiError::invalid(format!("{name}: must be one of {}", choices.join(", "))))
         }
     }
 
     pub fn parsed<T: FromStr>(&self, name: &str, expected: &str) -> Result<Option<T>, ApiError> {
         let parsed = self.text(name).map(str::parse).transpose();
-        parsed.map_err(|_| invalid(format!("{name}: must be {expected}")))
+        parsed.map_err(|_| ApiError::invalid(format!("{name}: must be {expected}")))
     }
 
     pub fn flag(&self, name: &str) -> Result<bool, ApiError> {
@@ -76,7 +77,7 @@ impl Query {
         match self.text("limit").map(str::parse) {
             None => Ok(None),
             Some(Ok(limit)) if (1..=most).contains(&limit) => Ok(Some(limit)),
-            Some(_) => Err(invalid(format!("limit: must be 1 to {most}"))),
+            Some(_) => Err(ApiError::invalid(format!("limit: must be 1 to {most}"))),
         }
     }
 }

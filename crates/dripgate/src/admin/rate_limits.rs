@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::groups::{GROUP_TYPES, LimitGroup, Limiter};
 use super::query::{MAX_PAGE_SIZE, Query, matches_filter};
-use super::{JsonResult, invalid, not_found, workspace_id};
+use super::{JsonResult, not_found, workspace_id};
 use crate::instance::Instance;
 use crate::ledger::{LimitKey, OverrideChanges};
 
@@ -89,7 +89,9 @@ pub(super) async fn update(
         .find(|group| group.entry_id(&workspace.org_name) == entry_id);
     let group = group.ok_or_else(|| not_found(format!("rate_limit_id: {entry_id}")))?;
     let UpdateBody { limits } = serde_json::from_slice(body).map_err(|error| {
-        invalid(format!(r#"Expected {{"limits": [{{"type": T, "value": N or null}}]}}: {error}"#))
+        ApiError::invalid(format!(
+            r#"Expected {{"limits": [{{"type": T, "value": N or null}}]}}: {error}"#
+        ))
     })?;
     instance.set_overrides(&override_changes(workspace, &group, &limits)?).committed().await;
     for LimitUpdate { limiter, value } in limits {
@@ -115,10 +117,13 @@ fn override_changes(
     for LimitUpdate { limiter: name, value } in limits {
         let Some(limiter) = limiters.iter().find(|known| known.kind.name == name) else {
             let known: Vec<&str> = limiters.iter().map(|known| known.kind.name).collect();
-            return Err(invalid(format!("type: this group has only {}", known.join(", "))));
+            return Err(ApiError::invalid(format!(
+                "type: this group has only {}",
+                known.join(", ")
+            )));
         };
         if *value > Some(Tokens::MAX) {
-            return Err(invalid(format!("value: must be 0 to {}", Tokens::MAX)));
+            return Err(ApiError::invalid(format!("value: must be 0 to {}", Tokens::MAX)));
         }
         let meter = limiter.kind.meter;
         let mut pools = vec![limiter.pool];
@@ -135,7 +140,7 @@ fn override_changes(
                 meter,
             };
             if changes.insert(key, *value).is_some() {
-                return Err(invalid(format!("type: {name} is given twice")));
+                return Err(ApiError::invalid(format!("type: {name} is given twice")));
             }
         }
     }
@@ -168,7 +173,8 @@ fn paged(
         Some(page) => groups.iter().position(|group| cursor(group) == page),
         None => Some(0),
     };
-    let rest = &groups[first.ok_or_else(|| invalid("page: must be an earlier next_page"))?..];
+    let rest =
+        &groups[first.ok_or_else(|| ApiError::invalid("page: must be an earlier next_page"))?..];
     let mut data = Vec::new();
     let mut next_page = None;
     for group in rest.iter().filter(|group| matches_filter(&kinds, group.kind())) {

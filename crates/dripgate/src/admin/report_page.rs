@@ -5,7 +5,6 @@ use dripgate_wire::error::ApiError;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::invalid;
 use super::query::Query;
 use crate::clock::{time_of, timestamp};
 use crate::ledger::{Period, Width};
@@ -48,10 +47,10 @@ impl ReportPage {
             query.parsed::<Timestamp>(name, expected).map(|time| time.map(time_of))
         };
         let from = time("starting_at", TIMESTAMP)?;
-        let from = from.ok_or_else(|| invalid("starting_at: Field required"))?;
+        let from = from.ok_or_else(|| ApiError::invalid("starting_at: Field required"))?;
         let until = time("ending_at", TIMESTAMP)?.unwrap_or(Time::NEVER);
         if until <= from {
-            return Err(invalid("ending_at: must be after starting_at"));
+            return Err(ApiError::invalid("ending_at: must be after starting_at"));
         }
         let start = width.start_of(time("page", "an earlier next_page")?.unwrap_or(from));
         // Buckets that are no longer kept would look like a time without traffic.
@@ -59,7 +58,7 @@ impl ReportPage {
             let days = width.days_kept();
             let oldest = timestamp(width.oldest(now));
             let message = format!("{name} buckets are kept for {days} days, so from {oldest} on");
-            return Err(invalid(format!("starting_at: {message}")));
+            return Err(ApiError::invalid(format!("starting_at: {message}")));
         }
         // The bucket that is still filling is the last.
         let last_end = width.start_of(until.min(now + width.span()));

@@ -12,10 +12,10 @@ use dripgate_wire::usage::Usage;
 use http::StatusCode;
 use serde_json::{Value, json};
 
+use super::JsonResult;
 use super::query::{Query, matches_filter};
 use super::report_page::ReportPage;
 use super::visibility::Visibility;
-use super::{JsonResult, invalid};
 use crate::accounting::Accounting;
 use crate::identity::api_ids;
 use crate::instance::Instance;
@@ -113,7 +113,7 @@ impl Selection<'_> {
         }
         let results: usize = totals.values().map(BTreeMap::len).sum();
         if results > MAX_RESULTS {
-            return Err(invalid(format!(
+            return Err(ApiError::invalid(format!(
                 "limit: over {MAX_RESULTS} results; ask for fewer buckets"
             )));
         }

@@ -7,7 +7,7 @@ use dripgate_pacer::Workspace;
 use dripgate_wire::error::ApiError;
 use http::{HeaderMap, StatusCode};
 
-use super::{has_admin_key, invalid, not_found, workspace_id};
+use super::{has_admin_key, not_found, workspace_id};
 use crate::identity::{WorkspaceAccess, api_ids};
 use crate::instance::Instance;
 use crate::server::caller;
@@ -44,7 +44,7 @@ impl Visibility {
     pub fn one_organization(&self) -> Result<&Workspace, ApiError> {
         match self.organizations().collect::<Vec<_>>()[..] {
             [only] => Ok(only),
-            _ => Err(invalid(format!(
+            _ => Err(ApiError::invalid(format!(
                 "This key sees several organizations. Name one in the header {ORGANIZATION_HEADER}."
             ))),
         }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use dripgate_config::DEFAULT_NAME;
 use dripgate_pacer::Workspace;
+use dripgate_wire::error::ApiError;
 use serde_json::{Value, json};
 
 use super::query::{MAX_PAGE_SIZE, Query, matches_filter};
 use super::visibility::Visibility;
-use super::{JsonResult, invalid, workspace_id};
+use super::{JsonResult, workspace_id};
 use crate::identity::api_ids;
 
 const DEFAULT_PAGE_SIZE: usize = 20;
@@ -33,13 +34,13 @@ pub(super) fn list(visibility: &Visibility, query: &Query) -> JsonResult {
         let Some(id) = query.text(parameter) else { return Ok(None) };
         match all.iter().position(|workspace| workspace_id(workspace) == id) {
             Some(index) => Ok(Some(index)),
-            None => Err(invalid(format!("{parameter}: no such workspace"))),
+            None => Err(ApiError::invalid(format!("{parameter}: no such workspace"))),
         }
     };
     let after = index_named_by("after_id")?;
     let before = index_named_by("before_id")?;
     if after.is_some() && before.is_some() {
-        return Err(invalid("Give only one of after_id and before_id."));
+        return Err(ApiError::invalid("Give only one of after_id and before_id."));
     }
     let page;
     let has_more;

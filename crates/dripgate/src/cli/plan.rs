@@ -128,8 +128,7 @@ impl Args {
 
 fn parse_model(name: &str) -> Result<&'static Model, String> {
     let catalog = Catalog::built_in();
-    let known = catalog.model(name).or_else(|| catalog.model(&format!("claude-{}", name.trim())));
-    known.ok_or_else(|| {
+    catalog.model_as_typed(name).ok_or_else(|| {
         let current = catalog.models().iter().filter(|model| !model.retired);
         let names: Vec<&str> = current.map(|model| model.id.as_str()).collect();
         format!("no price or limits are known for it; expected one of {}", names.join(", "))

@@ -1,7 +1,7 @@
 //! The routes by which a test moves the clock and starts afresh.
 
 use dripgate_wire::error::ApiError;
-use http::{Method, StatusCode};
+use http::Method;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
@@ -33,24 +33,28 @@ pub(super) async fn handle(instance: &Instance, request: Request) -> Response {
 }
 
 async fn move_clock(instance: &Instance, request: Request) -> Result<(), ApiError> {
-    let invalid = |message: String| ApiError::new(StatusCode::BAD_REQUEST, message);
     if !instance.clock().is_manual() {
-        return Err(invalid("The clock is real. Start the emulator with --clock manual.".into()));
+        return Err(ApiError::invalid(
+            "The clock is real. Start the emulator with --clock manual.",
+        ));
     }
     let (head, upload) = request.into_parts();
     let payload = Payload::read(upload, &head.headers, &BodyBudget::default()).await?;
     let wanted = serde_json::from_slice(&payload.decoded).map_err(|error| {
-        invalid(format!(
+        ApiError::invalid(format!(
             r#"Expected {{"advance": "2500ms"}} or {{"set": "2026-02-01T00:00:00Z"}}: {error}"#
         ))
     })?;
     let now = instance.clock().now();
     let to = match wanted {
-        Move::Advance(span) => now + parse_duration(&span).map_err(invalid)?,
+        Move::Advance(span) => now + parse_duration(&span).map_err(ApiError::invalid)?,
         Move::Set(time) => time_of(time),
     };
     if to < now {
-        return Err(invalid(format!("The clock only moves forward, from {}.", timestamp(now))));
+        return Err(ApiError::invalid(format!(
+            "The clock only moves forward, from {}.",
+            timestamp(now)
+        )));
     }
     instance.clock().move_to(to);
     Ok(())

@@ -119,7 +119,7 @@ impl Emulator {
         principal: &Principal,
         translator: &mut Translator,
     ) -> Result<(ReadRequest, Directive), ApiError> {
-        let directive = Directive::of(headers).map_err(validation::invalid)?;
+        let directive = Directive::of(headers).map_err(ApiError::invalid)?;
         let route = translator.route.as_ref().ok_or_else(not_found)?;
         let payload = Payload::read(upload, headers, &principal.access.body_budget).await;
         let mut payload = payload.map_err(validation::as_the_api_words_it)?;

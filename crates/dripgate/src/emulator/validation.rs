@@ -14,15 +14,17 @@ pub(super) fn check(
     read: &ReadRequest,
 ) -> Result<(), ApiError> {
     if let Some(flaw) = read.flaw {
-        return Err(invalid(flaw));
+        return Err(ApiError::invalid(flaw));
     }
     if let Some(key) = read.sampling_key
         && has_later_version(headers)
     {
-        return Err(invalid(format!("{key}: not permitted under this anthropic-version")));
+        return Err(ApiError::invalid(format!(
+            "{key}: not permitted under this anthropic-version"
+        )));
     }
     if let Some(beta) = refused_beta(provider, listed_betas(headers)) {
-        return Err(invalid(format!(
+        return Err(ApiError::invalid(format!(
             "Unexpected value(s) `{beta}` for the `anthropic-beta` header."
         )));
     }
@@ -33,7 +35,7 @@ pub(super) fn check(
         return Err(ThreadError::UnsupportedRequest.into());
     }
     if !missing.is_empty() {
-        return Err(invalid(format!("This platform does not support {missing}.")));
+        return Err(ApiError::invalid(format!("This platform does not support {missing}.")));
     }
     Ok(())
 }
@@ -43,9 +45,5 @@ pub(super) fn as_the_api_words_it(error: ApiError) -> ApiError {
     if error.status != StatusCode::UNSUPPORTED_MEDIA_TYPE {
         return error;
     }
-    ApiError { code: Some("request_body_encoding_unsupported"), ..invalid(error.message) }
-}
-
-pub(super) fn invalid(message: impl Into<String>) -> ApiError {
-    ApiError::new(StatusCode::BAD_REQUEST, message)
+    ApiError { code: Some("request_body_encoding_unsupported"), ..ApiError::invalid(error.message) }
 }

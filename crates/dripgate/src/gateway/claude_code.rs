@@ -1,10 +1,9 @@
-//! Keeps Claude Code's turn alive. It ends the turn when it is told to wait for over a minute, and
-//! otherwise tries again up to ten times.
+//! Fits errors to the way in which Claude Code reads them.
 
-use dripgate_wire::error::ApiError;
 use std::time::Duration;
 
 use bytes::Bytes;
+use dripgate_wire::error::ApiError;
 use dripgate_wire::headers;
 use http::HeaderMap;
 use http::header::USER_AGENT;
@@ -13,6 +12,7 @@ use serde_json::Value;
 
 use crate::server::{Response, reply};
 
+/// Claude Code ends its turn when it is told to wait longer, and otherwise tries again up to ten times.
 const LONGEST_WAIT: Duration = Duration::from_mins(1);
 
 pub(super) fn is_caller(headers: &HeaderMap) -> bool {

@@ -140,15 +140,20 @@ impl MeteredBody {
 
     /// Keeps the chunk of usage from the caller, unless the reply with these `headers` is compressed.
     pub fn hide_usage_chunk(&mut self, headers: &mut HeaderMap) {
-        if self.tap.is_stream() && Encoding::of_reply(headers) == Encoding::Identity {
+        if self.is_plain_stream(headers) {
             headers.remove(CONTENT_LENGTH);
             self.usage_filter = Some(UsageChunkFilter::default());
         }
     }
 
+    /// Events can be added or dropped only in a stream that is not compressed.
+    fn is_plain_stream(&self, headers: &HeaderMap) -> bool {
+        self.tap.is_stream() && Encoding::of_reply(headers) == Encoding::Identity
+    }
+
     /// Has a stream send `ping` whenever it has been silent for a while.
     pub fn ping_with(&mut self, ping: Bytes, headers: &mut HeaderMap) {
-        if self.tap.is_stream() && Encoding::of_reply(headers) == Encoding::Identity {
+        if self.is_plain_stream(headers) {
             headers.remove(CONTENT_LENGTH);
             self.ping = Some(ping);
         }

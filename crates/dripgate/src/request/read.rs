@@ -11,7 +11,6 @@ use dripgate_wire::model_names::geographic_profile;
 use dripgate_wire::price::Modifiers;
 use dripgate_wire::protocol::{Operation, Protocol};
 use dripgate_wire::request::ScannedRequest;
-use http::StatusCode;
 
 use crate::server::Payload;
 
@@ -37,10 +36,9 @@ pub async fn read(
     max_wait: Duration,
 ) -> Result<ReadRequest, ApiError> {
     let bytes = payload.raw.len().max(payload.decoded.len()) as u64;
-    let invalid = |message: String| ApiError::new(StatusCode::BAD_REQUEST, message);
     let scan = move |body: &[u8]| {
-        let scanned = protocol.scan(body).map_err(|error| invalid(error.to_string()))?;
-        let name = model_name(&scanned).map_err(invalid)?;
+        let scanned = protocol.scan(body).map_err(|error| ApiError::invalid(error.to_string()))?;
+        let name = model_name(&scanned).map_err(ApiError::invalid)?;
         let operation = match operation {
             Operation::CountTokens => Operation::CountTokens,
             Operation::Message | Operation::Stream if scanned.stream => Operation::Stream,

@@ -117,11 +117,13 @@ async fn no_key_or_prompt_reaches_a_log_an_error_or_the_disk() {
         call.send_raw(r#""SECRET""#).await.fails(400, ""),
         call.send_raw(r#"{"model": "m", "system": "SECRET"#).await.fails(400, ""),
     ];
+    // A wrong path is named to its own caller, and nowhere else.
+    call.clone().at("/SECRET").send().await.fails(403, "/SECRET");
     gateway.signal(Signal::TERM);
     gateway.exit().await;
 
     let log = fs::read_to_string(gateway.dir().join("requests.jsonl")).unwrap();
-    assert_eq!(log.lines().count(), replies.len());
+    assert_eq!(log.lines().count(), replies.len() + 1);
     let ledger = fs::read_dir(gateway.dir().join("dripgate-data")).unwrap();
     let ledger: Vec<u8> = ledger.flat_map(|file| fs::read(file.unwrap().path()).unwrap()).collect();
     let all = format!("{replies:?} {log} {} {}", gateway.log(), String::from_utf8_lossy(&ledger));
