@@ -11,10 +11,10 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     for protocol in Protocol::ALL {
         check(protocol, body);
     }
-    if Protocol::ChatCompletions.scan(body).is_ok()
+    if Protocol::ChatCompletions.scan(body, None).is_ok()
         && let Ok(asking) = ask_for_usage(body)
     {
-        assert!(Protocol::ChatCompletions.scan(&asking).is_ok());
+        assert!(Protocol::ChatCompletions.scan(&asking, None).is_ok());
     }
 });
 
@@ -22,7 +22,7 @@ fn check(protocol: Protocol, body: &[u8]) {
     let text = str::from_utf8(body);
     let is_json = text.is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok());
     let is_object = is_json && body.trim_ascii_start().starts_with(b"{");
-    match protocol.scan(body) {
+    match protocol.scan(body, None) {
         Ok(request) => {
             assert!(is_object);
             let name = request.model.as_deref().unwrap_or_default();

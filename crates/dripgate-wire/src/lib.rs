@@ -13,6 +13,7 @@ pub mod estimate;
 pub mod failure;
 pub mod feature;
 pub mod format;
+mod generations;
 pub mod headers;
 pub mod model_list;
 pub mod model_names;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 use crate::error::ApiError;
 use crate::short_reply;
@@ -20,7 +20,7 @@ pub struct MessageId(u64);
 
 impl MessageId {
     pub fn of(id: &[u8]) -> MessageId {
-        MessageId(xxh3_64(id))
+        MessageId(XxHash3_64::oneshot(id))
     }
 }
 

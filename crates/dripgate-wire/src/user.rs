@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 /// A longer name is shortened to this many bytes, which bounds what a user takes in memory.
 pub const LONGEST_NAME: usize = 128;
@@ -17,7 +17,7 @@ pub fn name(given: &str) -> Option<Arc<str>> {
     if given.len() <= LONGEST_NAME {
         return (!given.is_empty()).then(|| given.into());
     }
-    let hash = format!("~{:016x}", xxh3_64(given.as_bytes()));
+    let hash = format!("~{:016x}", XxHash3_64::oneshot(given.as_bytes()));
     let start = &given[..given.floor_char_boundary(LONGEST_NAME - hash.len())];
     Some(format!("{start}{hash}").into())
 }

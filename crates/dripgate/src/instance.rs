@@ -8,6 +8,7 @@ use dripgate_config::{Config, Role};
 use dripgate_pacer::{Change, Mode, Outcome, OverrideChanges, Pacer, SpendLimitChanges, Workspace};
 use dripgate_wire::error::{ApiError, Speaker};
 use dripgate_wire::failure::FailureCause;
+use dripgate_wire::request::ScanCache;
 use parking_lot::Mutex;
 
 use crate::accounting::Accounting;
@@ -31,6 +32,7 @@ pub struct Instance {
     pub pacer: LivePacer,
     pub accounting: Accounting,
     pub new_objects: NewObjects,
+    pub scan_cache: Arc<ScanCache>,
     pub observers: Vec<Arc<dyn Observer>>,
     /// The Admin API changes one managed setting at a time, since each change starts from the last.
     pub admin_turn: tokio::sync::Mutex<()>,
@@ -62,6 +64,7 @@ impl Instance {
             pacer,
             accounting,
             new_objects: NewObjects::default(),
+            scan_cache: Arc::new(ScanCache::new(rand::random())),
             observers,
             admin_turn: tokio::sync::Mutex::default(),
             merging: Mutex::default(),

@@ -207,6 +207,8 @@ impl Pacer {
             output: 0,
             has_hidden_output: self.mode == Mode::Gateway && !paced.request.is_stream(),
         });
+        // Nearly every request has one attempt, and an open stream would keep room for four.
+        paced.history.attempts.reserve_exact(1);
         paced.history.attempts.push(AttemptRecord {
             upstream: paced.target().map(|target| target.upstream.clone()),
             sent_at: now,

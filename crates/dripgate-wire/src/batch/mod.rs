@@ -6,7 +6,7 @@ mod results;
 
 use std::time::Duration;
 
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 pub use self::requests::{BatchRequest, BatchSplitter};
 pub use self::results::{LineOutcome, ResultLine, ResultSplitter};
@@ -24,5 +24,5 @@ pub const RESULTS_KEPT: Duration = Duration::from_hours(29 * 24);
 /// A caller may put anything into a `custom_id`, so only this hash of it is stored. The function is
 /// part of the ledger's and the store's format.
 pub fn hash_of_custom_id(custom_id: &str) -> u64 {
-    xxh3_64(custom_id.as_bytes())
+    XxHash3_64::oneshot(custom_id.as_bytes())
 }

@@ -12,16 +12,15 @@
 //! shortest prefix that it caches. The index is bounded, and an entry that it has forgotten is
 //! taken for a miss.
 
-mod entries;
 #[cfg(test)]
 mod tests;
 
 use dripgate_core::Time;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use twox_hash::XxHash3_64;
 
 use crate::estimate::{Prefix, Prompt, Ttl};
+use crate::generations::{Generations, Size};
 use crate::thread::ThreadSize;
-use entries::{Entries, Entry};
 
 /// How a prompt's tokens divide. The parts add up to [`Prompt::tokens`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -72,7 +71,20 @@ impl CacheUse {
 /// Requests share entries only if they name the same model and the same `scope`.
 #[derive(Debug)]
 pub struct PromptCache {
-    entries: Entries,
+    entries: Generations<u64, Entry>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    /// The latest request that wrote or read the entry started at this time.
+    last_used: Time,
+    ttl: Ttl,
+}
+
+impl Size for Entry {
+    fn size(&self) -> usize {
+        1
+    }
 }
 
 /// How far the cache reaches into a prompt.
@@ -86,7 +98,7 @@ struct Match<'a> {
 impl PromptCache {
     /// Makes an index of at most `capacity` entries, which forgets those unused for longest.
     pub fn new(capacity: usize) -> PromptCache {
-        PromptCache { entries: Entries::new(capacity) }
+        PromptCache { entries: Generations::new(capacity) }
     }
 
     /// Tells what a request that starts `now` would read and write.
@@ -104,7 +116,7 @@ impl PromptCache {
         for prefix in hit.into_iter().chain(breakpoints(prompt.cacheable())) {
             let key = key(scope, prefix);
             // A live entry keeps the lifetime that was paid for.
-            let live = self.entries.live(started, key);
+            let live = self.live(started, key);
             let Some(ttl) = live.map(|entry| entry.ttl).or(prefix.breakpoint) else { continue };
             let last_used = live.map_or(started, |entry| entry.last_used.max(started));
             self.entries.insert(key, Entry { last_used, ttl });
@@ -119,10 +131,15 @@ impl PromptCache {
         breakpoints(beyond).map(|prefix| (key(scope, prefix), prefix.tokens - read)).collect()
     }
 
+    fn live(&self, now: Time, key: u64) -> Option<Entry> {
+        let entry = self.entries.get(&key)?;
+        (now < entry.last_used + entry.ttl.duration()).then_some(*entry)
+    }
+
     /// Divides the prompt's prefixes at the longest one that is cached.
     fn longest_hit<'a>(&self, now: Time, scope: u64, prompt: &'a Prompt) -> Match<'a> {
         let prefixes = prompt.cacheable();
-        let is_cached = |prefix| self.entries.live(now, key(scope, prefix)).is_some();
+        let is_cached = |prefix| self.live(now, key(scope, prefix)).is_some();
         let hit = prefixes.iter().rposition(is_cached);
         let (read, beyond) = prefixes.split_at(hit.map_or(0, |index| index + 1));
         Match { hit: read.last(), beyond }
@@ -134,5 +151,5 @@ fn breakpoints(prefixes: &[Prefix]) -> impl Iterator<Item = &Prefix> {
 }
 
 fn key(scope: u64, prefix: &Prefix) -> u64 {
-    xxh3_64_with_seed(&scope.to_le_bytes(), prefix.hash)
+    XxHash3_64::oneshot_with_seed(prefix.hash, &scope.to_le_bytes())
 }

@@ -85,7 +85,10 @@ terms! {
 /// A thinking block's signature has this many bytes however short the thinking was.
 const SIGNATURE_OVERHEAD: usize = 300;
 
-type Weights = [f64; Term::ALL.len()];
+/// Weights are kept in ten-thousandths of a token, since a sum of integers vectorises and one of floats does not.
+const WEIGHT_OF_TOKEN: u64 = 10_000;
+
+type Weights = [u32; Term::ALL.len()];
 
 struct WeightsByTokenizer {
     older: Weights,
@@ -95,7 +98,9 @@ struct WeightsByTokenizer {
 static WEIGHTS: LazyLock<WeightsByTokenizer> = LazyLock::new(|| {
     let file: HashMap<Term, [f64; 2]> = toml::from_str(include_str!("../../data/estimator.toml"))
         .expect("the built-in weights are valid");
-    let column = |index: usize| Term::ALL.map(|term| file[&term][index]);
+    let column = |index: usize| {
+        Term::ALL.map(|term| (file[&term][index] * WEIGHT_OF_TOKEN as f64).round() as u32)
+    };
     WeightsByTokenizer { older: column(0), newer: column(1) }
 });
 
@@ -122,7 +127,8 @@ impl TermCounts {
             Tokenizer::Newer => &WEIGHTS.newer,
         };
         let terms = self.0.iter().zip(weights);
-        terms.map(|(&count, weight)| f64::from(count) * weight).sum::<f64>().round() as u64
+        let sum: u64 = terms.map(|(&count, &weight)| u64::from(count) * u64::from(weight)).sum();
+        (sum + WEIGHT_OF_TOKEN / 2) / WEIGHT_OF_TOKEN
     }
 }
 

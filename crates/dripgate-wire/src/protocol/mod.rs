@@ -17,7 +17,7 @@ use crate::catalog::Tokenizer;
 use crate::error::{ApiError, Speaker};
 use crate::headers::{self, REQUEST_ID};
 use crate::objects::ObjectRoute;
-use crate::request::{self, ScanError, ScannedRequest};
+use crate::request::{self, ScanCache, ScanError, ScannedRequest};
 use crate::tap::Tap;
 
 /// An API that callers speak. Each variant has a file of its own in this folder.
@@ -89,9 +89,9 @@ impl Protocol {
     }
 
     /// Reads from a request's body what the limits need to know.
-    pub fn scan(self, body: &[u8]) -> Result<ScannedRequest, ScanError> {
+    pub fn scan(self, body: &[u8], cache: Option<&ScanCache>) -> Result<ScannedRequest, ScanError> {
         match self {
-            Protocol::Messages => request::scan(body),
+            Protocol::Messages => request::scan_with(body, cache),
             Protocol::ChatCompletions => request::scan_chat(body),
         }
     }

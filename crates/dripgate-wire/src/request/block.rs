@@ -1,6 +1,6 @@
 //! What is kept of a tool definition or a content block.
 
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use twox_hash::XxHash3_64;
 
 use super::json::{ObjectReader, Value, WalkResult};
 use crate::estimate::{TermCounts, Ttl};
@@ -8,7 +8,7 @@ use crate::feature::Features;
 
 /// A scan keeps at most this many blocks in a list, which bounds its memory. Later blocks are still
 /// counted, as part of the last one.
-const MAX_BLOCKS: usize = 20_000;
+pub(super) const MAX_BLOCKS: usize = 20_000;
 
 /// A hash of a part of the prompt. Parts that the prompt cache takes for the same have equal
 /// digests.
@@ -20,7 +20,8 @@ impl Digest {
     pub fn add(&mut self, key: &[u8], value: &[u8]) {
         // The key is the input that is hashed with a seed, because for a long input XXH3 derives a
         // new secret from each seed.
-        self.0 = self.0.wrapping_add(xxh3_64_with_seed(key, xxh3_64(value)));
+        self.0 =
+            self.0.wrapping_add(XxHash3_64::oneshot_with_seed(XxHash3_64::oneshot(value), key));
     }
 
     pub fn add_nested(&mut self, key: &[u8], value: Digest) {
@@ -29,7 +30,7 @@ impl Digest {
 
     /// Returns the digest of this sequence with one more item. Here the order does matter.
     pub fn then(self, next: Digest) -> Digest {
-        Digest(xxh3_64_with_seed(&next.0.to_le_bytes(), self.0))
+        Digest(XxHash3_64::oneshot_with_seed(self.0, &next.0.to_le_bytes()))
     }
 }
 
@@ -82,6 +83,15 @@ pub(super) fn push_bounded(blocks: &mut Vec<Block>, block: Block) {
     match blocks.get_mut(MAX_BLOCKS - 1) {
         Some(last) => last.merge(&block),
         None => blocks.push(block),
+    }
+}
+
+/// Does what [`push_bounded`] does for each of `more`.
+pub(super) fn extend_bounded(blocks: &mut Vec<Block>, more: &[Block]) {
+    let (fitting, beyond) = more.split_at(more.len().min(MAX_BLOCKS - blocks.len()));
+    blocks.extend_from_slice(fitting);
+    for block in beyond {
+        push_bounded(blocks, block.clone());
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::block::{CacheControl, Digest, push_bounded};
-use super::content::{Message, read_content};
+use super::block::{CacheControl, Digest, extend_bounded, push_bounded};
+use super::content::{Content, Message, read_content};
 use super::json::{ObjectReader, Shape, Text, Value, WalkResult};
+use super::segment::Segment;
 use super::tool::Tool;
 use super::{OtherModel, ScanError, ScannedRequest, string};
 use crate::estimate::Term;
@@ -134,11 +135,11 @@ impl Body {
         }
     }
 
-    fn add_tool(&mut self, mut tool: Tool) {
-        if tool.model.name.is_some() {
-            self.add_other_model(std::mem::take(&mut tool.model));
+    fn add_tools(&mut self, segment: &Segment) {
+        for model in &segment.other_models {
+            self.add_other_model(model.clone());
         }
-        push_bounded(&mut self.request.layout.tools.blocks, tool.finish());
+        extend_bounded(&mut self.request.layout.tools.blocks, &segment.blocks);
     }
 
     fn read_thread(&mut self, thread: ThreadField) {
@@ -185,17 +186,22 @@ impl<'a> ObjectReader<'a> for Body {
         let layout = &mut self.request.layout;
         match (key, value.shape) {
             (_, Shape::Null) => value.skip()?,
-            (b"tools", Shape::Objects) => value.for_each(|tool| self.add_tool(tool))?,
+            (b"tools", Shape::Objects) => {
+                value.for_each_segment::<Tool>(|segment| self.add_tools(segment))?
+            }
             (b"fallbacks", Shape::Objects) => value.for_each(|model| self.add_fallback(model))?,
             (b"metadata", _) => self.request.user = value.object::<Metadata>()?.user,
+            (b"system", Shape::Objects) => value.for_each_segment::<Content>(|segment| {
+                extend_bounded(&mut layout.system.blocks, &segment.blocks);
+            })?,
             (b"system", _) => {
                 read_content(value, |block| push_bounded(&mut layout.system.blocks, block))?;
             }
             (b"messages", Shape::Objects) => {
                 let count = self.request.messages.insert(0);
-                value.for_each(|message: Message| {
-                    *count += 1;
-                    message.append_to(layout);
+                value.for_each_segment::<Message>(|segment| {
+                    *count += segment.messages;
+                    layout.add_messages(segment);
                 })?;
             }
             (b"cache_control", _) => layout.automatic = Some(value.object::<CacheControl>()?.ttl),

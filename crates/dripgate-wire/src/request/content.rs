@@ -2,7 +2,7 @@
 
 use super::block::{Block, BlockKind, CacheControl, Digest, push_bounded};
 use super::json::{ObjectReader, Shape, Text, Value, WalkResult};
-use super::layout::Layout;
+use super::segment::{List, ListItem, Segment};
 use super::{image, pdf};
 use crate::estimate::{Term, TermCounts};
 use crate::feature::Feature;
@@ -40,15 +40,20 @@ impl Message {
         self.blocks.drain(..last.unwrap_or(0));
         last.is_some()
     }
+}
 
-    pub fn append_to(mut self, layout: &mut Layout) {
+impl ListItem for Message {
+    const LIST: List = List::Messages;
+
+    fn add_to(mut self, segment: &mut Segment) {
+        segment.messages += 1;
         if self.drop_compacted() {
-            layout.messages.blocks.clear();
-            layout.turn_start = 0;
+            segment.blocks.clear();
+            segment.turn_start = None;
+            segment.compacts = true;
         }
-        let blocks = &mut layout.messages.blocks;
         if self.starts_turn() {
-            layout.turn_start = blocks.len();
+            segment.turn_start = Some(segment.blocks.len());
         }
         self.overhead.add(Term::Message, 1);
         // The overhead does not go on a thinking block, which may be dropped from the prompt while
@@ -57,10 +62,10 @@ impl Message {
         {
             block.counts += &self.overhead;
         }
-        for mut block in self.blocks {
+        for block in &mut self.blocks {
             block.digest = block.digest.then(self.role);
-            push_bounded(blocks, block);
         }
+        segment.blocks.append(&mut self.blocks);
     }
 }
 
@@ -81,14 +86,15 @@ impl<'a> ObjectReader<'a> for Message {
 
 /// A content block. Its `type` may come last, so what depends on it waits for `finish`.
 #[derive(Default)]
-struct Content<'a> {
+pub(super) struct Content<'a> {
     block: Block,
     type_name: Text<'a>,
     text_bytes: usize,
     signature_bytes: usize,
     encrypted_bytes: usize,
     has_content: bool,
-    source: Option<Source<'a>>,
+    /// Few blocks have a source, and the others are moved more cheaply without room for it.
+    source: Option<Box<Source<'a>>>,
 }
 
 impl Content<'_> {
@@ -134,11 +140,19 @@ impl Content<'_> {
     }
 }
 
+impl ListItem for Content<'_> {
+    const LIST: List = List::System;
+
+    fn add_to(self, segment: &mut Segment) {
+        segment.blocks.push(self.finish());
+    }
+}
+
 impl<'a> ObjectReader<'a> for Content<'a> {
     fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> WalkResult<()> {
         match (key, value.shape) {
             (b"cache_control", _) => self.block.marker = Some(value.object::<CacheControl>()?.ttl),
-            (b"source", Shape::Object) => self.source = Some(value.object()?),
+            (b"source", Shape::Object) => self.source = Some(Box::new(value.object()?)),
             (b"content", _) => {
                 self.has_content = true;
                 let mut nested = Block::default();

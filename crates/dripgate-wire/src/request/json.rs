@@ -8,6 +8,8 @@ use std::collections::BTreeSet;
 use serde::de::IgnoredAny;
 
 use super::ScanError;
+use super::scan_cache::{self, ScanCache};
+use super::segment::{ListItem, Segment};
 pub(super) use super::string::Text;
 use super::string::{self, Literal};
 use crate::objects::{LONGEST_ID, ObjectId, ObjectKind};
@@ -42,10 +44,18 @@ pub(super) trait ObjectReader<'a>: Default {
 /// objects that the body names.
 pub(super) fn read_body<'a, R: ObjectReader<'a>>(
     bytes: &'a [u8],
+    cache: Option<&'a ScanCache>,
 ) -> Result<(R, BTreeSet<ObjectId>), ScanError> {
     let body = simdutf8::compat::from_utf8(bytes)
         .map_err(|error| ScanError::NotUtf8(error.valid_up_to()))?;
-    let mut cursor = Cursor { rest: bytes, depth: 0, is_canonical: true, named: BTreeSet::new() };
+    let mut cursor = Cursor {
+        rest: bytes,
+        depth: 0,
+        is_canonical: true,
+        named: BTreeSet::new(),
+        ids_read: 0,
+        cache,
+    };
     let is_object = cursor.shape() == Shape::Object;
     if is_object {
         match cursor.object() {
@@ -109,6 +119,7 @@ impl<'a> Value<'_, 'a> {
                 &String::from_utf8_lossy(&text[..text.len().min(LONGEST_ID + 1)]),
             ),
         };
+        self.cursor.ids_read += 1;
         if self.cursor.named.len() <= MOST_OBJECTS {
             self.cursor.named.insert(id);
         }
@@ -129,9 +140,33 @@ impl<'a> Value<'_, 'a> {
 
     /// Reads a value of the shape [`Shape::Objects`].
     pub fn for_each<R: ObjectReader<'a>>(self, mut take: impl FnMut(R)) -> WalkResult<()> {
-        self.cursor.items(b']', |cursor| match cursor.peek() {
-            Some(b'{') => cursor.object().map(&mut take),
-            _ => Err(WalkError::MixedList),
+        self.cursor.items(b']', |cursor| cursor.listed_object().map(&mut take))
+    }
+
+    /// As [`Value::for_each`], for a list that later requests are likely to repeat.
+    pub fn for_each_segment<R: ObjectReader<'a> + ListItem>(
+        self,
+        mut take: impl FnMut(&Segment),
+    ) -> WalkResult<()> {
+        self.cursor.items(b']', |cursor| {
+            let start = cursor.rest;
+            let slot = cursor.cache.and_then(|cache| Some((cache, cache.key(R::LIST, start)?)));
+            if let Some((cache, key)) = slot
+                && let Some(known) = cache.get(key, start)
+            {
+                cursor.rest = &start[known.length..];
+                take(&known.segment);
+                return Ok(());
+            }
+            let ids_before = cursor.ids_read;
+            let segment = cursor.segment::<R>()?;
+            take(&segment);
+            if let Some((cache, key)) = slot
+                && cursor.ids_read == ids_before
+            {
+                cache.insert(key, &start[..start.len() - cursor.rest.len()], segment);
+            }
+            Ok(())
         })
     }
 }
@@ -143,6 +178,9 @@ struct Cursor<'a> {
     /// respelling. The bytes passed can then be borrowed as a [`Text`].
     is_canonical: bool,
     named: BTreeSet<ObjectId>,
+    /// This also counts the ids that `named` already had.
+    ids_read: usize,
+    cache: Option<&'a ScanCache>,
 }
 
 impl<'a> Cursor<'a> {
@@ -182,6 +220,24 @@ impl<'a> Cursor<'a> {
             }
         })?;
         Ok(reader)
+    }
+
+    fn listed_object<R: ObjectReader<'a>>(&mut self) -> WalkResult<R> {
+        if self.peek() == Some(b'{') { self.object() } else { Err(WalkError::MixedList) }
+    }
+
+    /// Reads a list's items until they are enough for a segment, or the list ends.
+    fn segment<R: ObjectReader<'a> + ListItem>(&mut self) -> WalkResult<Segment> {
+        let left_at_start = self.rest.len();
+        let mut segment = Segment::default();
+        loop {
+            self.listed_object::<R>()?.add_to(&mut segment);
+            let is_long_enough = left_at_start - self.rest.len() >= scan_cache::SHORTEST;
+            if is_long_enough || self.peek() != Some(b',') {
+                return Ok(segment);
+            }
+            self.next();
+        }
     }
 
     /// Reads each item between the bracket that comes next and `close`.

@@ -1,6 +1,7 @@
 //! Lays a request's blocks out in the order of the prompt: tools, system, messages.
 
-use super::block::{Block, BlockKind, Digest};
+use super::block::{Block, BlockKind, Digest, MAX_BLOCKS, extend_bounded};
+use super::segment::Segment;
 use crate::catalog::Model;
 use crate::estimate::{MAX_BREAKPOINTS, Prefix, Prompt, Term, TermCounts, Ttl};
 use crate::feature::{Feature, Features};
@@ -30,6 +31,18 @@ pub(super) struct Layout {
 }
 
 impl Layout {
+    pub fn add_messages(&mut self, segment: &Segment) {
+        let blocks = &mut self.messages.blocks;
+        if segment.compacts {
+            blocks.clear();
+            self.turn_start = 0;
+        }
+        if let Some(index) = segment.turn_start {
+            self.turn_start = (blocks.len() + index).min(MAX_BLOCKS);
+        }
+        extend_bounded(blocks, &segment.blocks);
+    }
+
     /// Works out what depends on the whole request.
     pub fn finish(&mut self, fast: bool) {
         let cites = self.blocks().any(|block| block.cites);
@@ -136,7 +149,7 @@ impl Layout {
     /// Builds the prompt, with a prefix for the end of each block. A prefix's hash chains the
     /// model's name and every setting and block so far, so equal hashes mean equal prefixes.
     pub fn prompt(&self, model: &Model, model_name: &str) -> Prompt {
-        let mut prefixes = Vec::new();
+        let mut prefixes = Vec::with_capacity(self.blocks().count());
         let mut total = self.tool_prompt(model);
         let mut digest = Digest::default();
         digest.add(b"model", model_name.as_bytes());

@@ -6,7 +6,7 @@
 //! and `content` for a message. Each tool and each content block becomes a `Block`, which holds a
 //! digest for the prompt cache and term counts for the estimate. `layout` then puts the blocks in
 //! the order in which the model reads them. `chat` reads a Chat Completions request into the same
-//! layout.
+//! layout. `scan_cache` spares reading again what an earlier request has already sent.
 //!
 //! The invariant is that two spellings of one request give the same result. White space, the choice
 //! of escapes and the order of a block's own fields change neither the counts nor the digests. The
@@ -25,6 +25,8 @@ mod json;
 mod layout;
 mod other_model;
 mod pdf;
+mod scan_cache;
+mod segment;
 mod string;
 #[cfg(test)]
 mod tests;
@@ -40,6 +42,7 @@ use crate::objects::ObjectId;
 use crate::thread::ThreadUse;
 use layout::Layout;
 pub use other_model::OtherModel;
+pub use scan_cache::ScanCache;
 
 /// The Claude API refuses a request whose body is larger than this, before or after decoding.
 pub const MAX_BODY_BYTES: usize = 128 << 20;
@@ -99,13 +102,18 @@ pub struct ScannedRequest {
 
 /// Reads the body of a Messages or `count_tokens` request.
 pub fn scan(body: &[u8]) -> Result<ScannedRequest, ScanError> {
-    let (reader, named) = json::read_body::<body::Body>(body)?;
+    scan_with(body, None)
+}
+
+/// As [`scan`], which is quicker for a request that repeats much of one that `cache` has seen.
+pub fn scan_with(body: &[u8], cache: Option<&ScanCache>) -> Result<ScannedRequest, ScanError> {
+    let (reader, named) = json::read_body::<body::Body>(body, cache)?;
     Ok(ScannedRequest { named, ..reader.finish()? })
 }
 
 /// Reads the body of a Chat Completions request.
 pub fn scan_chat(body: &[u8]) -> Result<ScannedRequest, ScanError> {
-    let (reader, named) = json::read_body::<chat::ChatBody>(body)?;
+    let (reader, named) = json::read_body::<chat::ChatBody>(body, None)?;
     Ok(ScannedRequest { named, ..reader.finish()? })
 }
 

@@ -3,6 +3,7 @@
 use super::OtherModel;
 use super::block::{Block, BlockKind, CacheControl};
 use super::json::{ObjectReader, Text, Value, WalkResult};
+use super::segment::{List, ListItem, Segment};
 use crate::estimate::{Term, TermCounts};
 use crate::feature::Feature;
 
@@ -41,12 +42,17 @@ pub(super) struct Tool<'a> {
     type_name: Text<'a>,
     deferred: bool,
     /// Only an advisor names a model.
-    pub model: OtherModel,
+    model: OtherModel,
 }
 
-impl Tool<'_> {
-    pub fn finish(self) -> Block {
-        let Tool { mut block, type_name, deferred, .. } = self;
+impl ListItem for Tool<'_> {
+    const LIST: List = List::Tools;
+
+    fn add_to(self, segment: &mut Segment) {
+        let Tool { mut block, type_name, deferred, model } = self;
+        if model.name.is_some() {
+            segment.other_models.push(model);
+        }
         if type_name.starts_with(b"web_") {
             block.kind = BlockKind::WebTool;
         }
@@ -61,7 +67,7 @@ impl Tool<'_> {
             let tokens = built_in.map_or(OTHER_BUILT_IN_TOKENS, |tool| tool.tokens);
             block.counts.add(Term::FixedToken, tokens);
         }
-        block
+        segment.blocks.push(block);
     }
 }
 

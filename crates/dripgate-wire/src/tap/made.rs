@@ -3,7 +3,9 @@
 //! Whoever is sent such an id becomes its owner. So an id counts only in the places where the API itself
 //! puts a new one, and not in a citation or a tool call, where a caller could have it repeated.
 
-use memchr::memmem;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -45,7 +47,8 @@ impl Container {
 
 pub(super) fn files_in_message(json: &[u8]) -> Vec<ObjectId> {
     // Few replies have such a block, and searching costs much less than parsing.
-    if memmem::find(json, CODE_RESULT.as_bytes()).is_none() {
+    static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(CODE_RESULT));
+    if FINDER.find(json).is_none() {
         return Vec::new();
     }
     let blocks = parse::<WithContent<Block>>(json).map(|message| message.content);

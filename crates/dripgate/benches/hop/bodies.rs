@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 const MODEL: &str = "claude-sonnet-4-5";
+const MARK: &str = "CONVERSATION";
 const PROSE: &str = "Summarise the report below for a reader who has two minutes, and keep its \
                      figures.\nSales rose by 12% in the third quarter, while costs stayed flat. ";
 
@@ -30,22 +31,22 @@ pub fn growing(bytes: usize) -> Result<Vec<String>> {
 }
 
 /// A coding agent's conversation of about `bytes`: tools, a system prompt, and turns whose tool
-/// results are pieces of source code, with cache breakpoints. Its first tool has a mark that the load replaces.
+/// results are pieces of source code, with cache breakpoints. Each tool, the system prompt and each turn have a mark that the load
+/// replaces, so that two conversations share nothing.
 pub fn agent(bytes: usize) -> Result<String> {
     let marker = json!({ "type": "ephemeral" });
     let mut body = json!({
         "model": MODEL,
         "max_tokens": 8192,
         "tools": (0..16).map(tool).collect::<Value>(),
-        "system": [{ "type": "text", "text": PROSE.repeat(60), "cache_control": marker }],
+        "system": [{ "type": "text", "text": MARK.to_owned() + &PROSE.repeat(60), "cache_control": marker }],
     });
-    body["tools"][0]["description"] = "CONVERSATION".into();
     let mut size = body.to_string().len();
     let sources = sources()?;
     let lines: Vec<&str> = sources.lines().collect();
     let mut messages = vec![json!({ "role": "user", "content": PROSE })];
     for (turn, piece) in lines.chunks(60).cycle().enumerate() {
-        let id = format!("toolu_{turn:024}");
+        let id = format!("toolu_{MARK}{turn:012}");
         let input = json!({ "path": format!("src/module_{turn}.rs"), "limit": 60 });
         let call = json!({ "type": "tool_use", "id": id, "name": "tool_1", "input": input });
         let asked =
@@ -71,7 +72,7 @@ fn tool(number: usize) -> Value {
         json!({ "path": field("string"), "limit": field("integer"), "all": field("boolean") });
     json!({
         "name": format!("tool_{number}"),
-        "description": PROSE.repeat(4),
+        "description": MARK.to_owned() + &PROSE.repeat(4),
         "input_schema": { "type": "object", "properties": properties, "required": ["path"] },
     })
 }

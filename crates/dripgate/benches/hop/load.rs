@@ -18,26 +18,27 @@ pub const RUN_TIME: Duration = Duration::from_secs(2);
 
 /// The script for `wrk`. Its arguments are the kind of reply, the numbers of keys, of users and of bodies to go
 /// through, and the number of requests that earlier runs have sent. Users come in a scattered order. Each round of
-/// the bodies puts its own number in the place of their mark, and so makes them a new conversation.
+/// the bodies puts its own number in the place of their marks, and so makes them a new conversation.
 const SCRIPT: &str = r#"
 local bodies, reply, keys, users, turn = {}
 function init(args)
   reply, keys, users, turn = args[1], tonumber(args[2]), tonumber(args[3]), tonumber(args[5])
   for number = 1, tonumber(args[4]) do
     local body = io.open("body" .. number):read("*a")
-    local first, last = body:find("CONVERSATION", 1, true)
-    bodies[number] = first and { body:sub(1, first - 1), body:sub(last + 1) } or { body }
+    bodies[number] = {}
+    for piece in (body .. "CONVERSATION"):gmatch("(.-)CONVERSATION") do
+      table.insert(bodies[number], piece)
+    end
   end
 end
 function request()
   turn = turn + 1
-  local body = bodies[turn % #bodies + 1]
-  local mark = body[2] and string.format("%012d", turn / #bodies) or ""
+  local body = table.concat(bodies[turn % #bodies + 1], string.format("%012d", turn / #bodies))
   local user = string.format("dripgate-user: %020d@mail.example.com\r\n", turn * 7919 % math.max(users, 1))
   return "POST /v1/messages HTTP/1.1\r\nhost: 127.0.0.1\r\naccept: application/json\r\n"
     .. "content-type: application/json\r\nanthropic-version: 2026-10-21\r\nx-reply: " .. reply
     .. "\r\nx-api-key: key-" .. turn % keys .. "\r\n" .. (users > 0 and user or "")
-    .. "content-length: " .. #body[1] + #mark + #(body[2] or "") .. "\r\n\r\n" .. body[1] .. mark .. (body[2] or "")
+    .. "content-length: " .. #body .. "\r\n\r\n" .. body
 end
 function done(summary, latency)
   local errors = summary.errors

@@ -179,7 +179,7 @@ impl Emulator {
         let catalog = self.instance.identity.directory().catalog.clone();
         let max_wait = principal.workspace().settings.max_wait;
         let mut read =
-            request::read(&payload, route.protocol, route.operation, catalog.clone(), max_wait)
+            request::read(&self.instance, &payload, route.protocol, route.operation, max_wait)
                 .await?;
         validation::check(translator.provider, headers, &read)?;
         let wanted =

@@ -141,8 +141,8 @@ impl Gateway {
             // The other half of the caller's time is left for the answer.
             max_wait = max_wait.min(timeout / 2);
         }
-        let catalog = self.instance.identity.directory().catalog.clone();
-        let mut read = request::read(&payload, protocol, operation, catalog, max_wait).await?;
+        let mut read =
+            request::read(&self.instance, &payload, protocol, operation, max_wait).await?;
         // Under a caller's own credential, the upstream keeps objects apart by itself.
         let named = &read.request.named;
         if !named.is_empty() && !principal.access.forwards_credentials {

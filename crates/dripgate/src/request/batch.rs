@@ -113,7 +113,7 @@ impl BatchItem {
 }
 
 fn read_item(request: &BatchRequest, catalog: &Catalog) -> BatchItem {
-    let params = match Protocol::Messages.scan(request.params) {
+    let params = match Protocol::Messages.scan(request.params, None) {
         Err(error) => Params::Unreadable(ApiError::invalid(error.to_string())),
         Ok(scanned) => match describe(scanned, Protocol::Messages, Operation::Message, catalog) {
             Ok(read) => Params::Read(Box::new(read)),

@@ -1,6 +1,5 @@
 //! From a request's body to what the limits need to know of it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use dripgate_pacer::ModelRequest;
@@ -12,6 +11,7 @@ use dripgate_wire::price::Modifiers;
 use dripgate_wire::protocol::{Operation, Protocol};
 use dripgate_wire::request::ScannedRequest;
 
+use crate::instance::Instance;
 use crate::server::Payload;
 
 /// This is well above the longest real names, which are Bedrock's ARNs.
@@ -29,15 +29,19 @@ pub struct ReadRequest {
 
 /// Scans the body of a request that was posted to the route of `operation`.
 pub async fn read(
+    instance: &Instance,
     payload: &Payload,
     protocol: Protocol,
     operation: Operation,
-    catalog: Arc<Catalog>,
     max_wait: Duration,
 ) -> Result<ReadRequest, ApiError> {
     let bytes = payload.raw.len().max(payload.decoded.len()) as u64;
+    let catalog = instance.identity.directory().catalog.clone();
+    let cache = instance.scan_cache.clone();
     let scan = move |body: &[u8]| {
-        let scanned = protocol.scan(body).map_err(|error| ApiError::invalid(error.to_string()))?;
+        let scanned = protocol
+            .scan(body, Some(&cache))
+            .map_err(|error| ApiError::invalid(error.to_string()))?;
         let mut read = describe(scanned, protocol, operation, &catalog)?;
         read.request.max_wait = max_wait;
         read.request.bytes = bytes;

@@ -1,6 +1,9 @@
 //! A request's body as it arrives.
 
+use std::future::poll_fn;
 use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,9 +11,9 @@ use dripgate_wire::error::ApiError;
 use http::StatusCode;
 use http_body_util::{BodyExt, Either};
 use hyper::body::{Body, Incoming};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
-use super::reply;
+use super::{StallTimer, reply};
 
 /// The rest of an unwanted body is read and thrown away for at most this long.
 const LINGER: Duration = Duration::from_secs(30);
@@ -24,12 +27,17 @@ pub struct Upload {
     source: Option<Either<Incoming, reply::Body>>,
     /// The caller is sending the body: it sent no `Expect` header, or it has been asked to go on.
     is_being_sent: bool,
+    stall_timer: StallTimer,
 }
 
 impl Upload {
     pub(super) fn wrap(request: http::Request<Incoming>) -> http::Request<Upload> {
         let is_being_sent = !request.headers().contains_key(http::header::EXPECT);
-        request.map(|socket| Upload { source: Some(Either::Left(socket)), is_being_sent })
+        request.map(|socket| Upload {
+            source: Some(Either::Left(socket)),
+            is_being_sent,
+            stall_timer: StallTimer::default(),
+        })
     }
 
     /// The time by which a file or a batch that begins now must have come.
@@ -43,22 +51,34 @@ impl Upload {
     }
 
     pub async fn chunk(&mut self) -> io::Result<Option<Bytes>> {
+        poll_fn(|cx| self.poll_chunk(cx)).await
+    }
+
+    /// As [`Upload::chunk`], for a body that must not stall. It also fails if a chunk comes after `deadline`.
+    pub async fn chunk_by(&mut self, deadline: Instant) -> Result<Option<Bytes>, ApiError> {
+        let stalled = || ApiError::new(StatusCode::REQUEST_TIMEOUT, "The request body stalled.");
+        let chunk = poll_fn(|cx| match self.poll_chunk(cx) {
+            Poll::Ready(chunk) => Poll::Ready(Ok(chunk)),
+            Poll::Pending => {
+                self.stall_timer.poll_stalled(cx, STALL_TIMEOUT).map(|()| Err(stalled()))
+            }
+        });
+        let chunk =
+            chunk.await?.map_err(|_| ApiError::invalid("The request body was cut short."))?;
+        self.stall_timer.note_piece();
+        if Instant::now() > deadline { Err(stalled()) } else { Ok(chunk) }
+    }
+
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
         self.is_being_sent = true;
         while let Some(source) = &mut self.source {
-            match source.frame().await.transpose().map_err(io::Error::other)? {
-                Some(frame) if frame.is_data() => return Ok(frame.into_data().ok()),
+            match ready!(Pin::new(source).poll_frame(cx)).transpose().map_err(io::Error::other)? {
+                Some(frame) if frame.is_data() => return Poll::Ready(Ok(frame.into_data().ok())),
                 Some(_trailers) => {}
                 None => self.source = None,
             }
         }
-        Ok(None)
-    }
-
-    /// As [`Upload::chunk`], for a body that must not stall and must have ended by `deadline`.
-    pub async fn chunk_by(&mut self, deadline: Instant) -> Result<Option<Bytes>, ApiError> {
-        let chunk = timeout_at(deadline.min(Instant::now() + STALL_TIMEOUT), self.chunk()).await;
-        let slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "The request body stalled.");
-        chunk.map_err(slow)?.map_err(|_| ApiError::invalid("The request body was cut short."))
+        Poll::Ready(Ok(None))
     }
 
     pub fn is_finished(&self) -> bool {
@@ -79,7 +99,11 @@ impl Upload {
 
 impl From<reply::Body> for Upload {
     fn from(body: reply::Body) -> Upload {
-        Upload { source: Some(Either::Right(body)), is_being_sent: true }
+        Upload {
+            source: Some(Either::Right(body)),
+            is_being_sent: true,
+            stall_timer: StallTimer::default(),
+        }
     }
 }
 

@@ -10,11 +10,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body as HttpBody, Frame, Incoming, SizeHint};
-use tokio::time::{Instant, Sleep, sleep_until, timeout};
+use tokio::time::timeout;
 
 use super::pool::{Connection, Pool};
 use super::{Failure, root_cause};
-use crate::server::Body;
+use crate::server::{Body, StallTimer};
 
 /// Errors and token counts are far smaller than this.
 const MAX_SHORT_BYTES: usize = 1 << 20;
@@ -93,10 +93,7 @@ pub(super) struct ReplyBody {
     connection: Option<Box<Connection>>,
     pool: Arc<Pool>,
     longest_silence: Duration,
-    /// Most replies come with their headers, and never need a timer.
-    timer: Option<Pin<Box<Sleep>>>,
-    /// Silence counts only while we wait for the upstream, and not while a slow caller reads.
-    waiting_since: Option<Instant>,
+    stall_timer: StallTimer,
 }
 
 impl ReplyBody {
@@ -111,8 +108,7 @@ impl ReplyBody {
             connection: Some(connection),
             pool,
             longest_silence,
-            timer: None,
-            waiting_since: None,
+            stall_timer: StallTimer::default(),
         };
         if reply.body.is_end_stream() {
             reply.release_connection();
@@ -123,20 +119,6 @@ impl ReplyBody {
     fn release_connection(&mut self) {
         if let Some(connection) = self.connection.take() {
             self.pool.put_back(connection);
-        }
-    }
-
-    /// The timer is moved only when it rings, because moving it for each event of a stream would cost more.
-    fn poll_silence(&mut self, cx: &mut Context<'_>) -> Poll<io::Error> {
-        let deadline = *self.waiting_since.get_or_insert_with(Instant::now) + self.longest_silence;
-        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
-        loop {
-            ready!(timer.as_mut().poll(cx));
-            if timer.deadline() >= deadline {
-                let message = format!("nothing came for {:?}", self.longest_silence);
-                return Poll::Ready(io::Error::new(io::ErrorKind::TimedOut, message));
-            }
-            timer.as_mut().reset(deadline);
         }
     }
 }
@@ -158,9 +140,11 @@ impl HttpBody for ReplyBody {
             frame = Pin::new(&mut this.body).poll_frame(cx);
         }
         let Poll::Ready(frame) = frame else {
-            return this.poll_silence(cx).map(|error| Some(Err(error)));
+            ready!(this.stall_timer.poll_stalled(cx, this.longest_silence));
+            let message = format!("nothing came for {:?}", this.longest_silence);
+            return Poll::Ready(Some(Err(io::Error::new(io::ErrorKind::TimedOut, message))));
         };
-        this.waiting_since = None;
+        this.stall_timer.note_piece();
         if frame.is_none() || this.body.is_end_stream() {
             this.release_connection();
         }

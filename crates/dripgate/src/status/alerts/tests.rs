@@ -93,11 +93,10 @@ impl MonitoredGateway {
 async fn call(instance: Arc<Instance>, key: &str) {
     let principal = instance.identify([Some(KeyDigest::of(key.as_bytes())), None]).unwrap();
     let payload = Payload { raw: Bytes::from(BODY), decoded: Bytes::from(BODY) };
-    let catalog = instance.identity.directory().catalog.clone();
     let max_wait = principal.workspace().settings.max_wait;
     let protocol = Protocol::Messages;
     let ReadRequest { mut request, .. } =
-        request::read(&payload, protocol, Operation::Message, catalog, max_wait).await.unwrap();
+        request::read(&instance, &payload, protocol, Operation::Message, max_wait).await.unwrap();
     request.prompt = request.prompt.scaled_to(CALL_TOKENS);
     let record = Record {
         workspace: Some(principal.workspace().clone()),
