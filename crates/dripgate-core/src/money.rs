@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::iter::Sum;
-use std::ops::{Add, AddAssign, Sub, SubAssign};
+use std::ops::{Add, AddAssign, Sub};
 
 const NANOS_PER_DOLLAR: u64 = 1_000_000_000;
 
@@ -66,12 +66,6 @@ impl Sub for Money {
 impl AddAssign for Money {
     fn add_assign(&mut self, other: Money) {
         *self = *self + other;
-    }
-}
-
-impl SubAssign for Money {
-    fn sub_assign(&mut self, other: Money) {
-        *self = *self - other;
     }
 }
 

@@ -375,14 +375,10 @@ pub(crate) struct Longest(pub Option<Obstacle>);
 impl Longest {
     pub fn of(first: Option<Obstacle>, second: Option<Obstacle>) -> Option<Obstacle> {
         let mut found = Longest(first);
-        found.extend(second);
-        found.0
-    }
-
-    pub fn extend(&mut self, obstacle: Option<Obstacle>) {
-        if let Some(obstacle) = obstacle {
-            self.add(obstacle);
+        if let Some(second) = second {
+            found.add(second);
         }
+        found.0
     }
 
     pub fn add(&mut self, new: Obstacle) {

@@ -9,7 +9,7 @@ use crate::demand::Demand;
 use crate::fleet::{Cell, CellReport, Coverage, Exchange, Sharing, StoreAnswer, Term};
 use crate::ids::{FlowId, Members, ScopeId, Ticket};
 use crate::policy::{Priority, ScopeLimits};
-use crate::request::{Admission, Decision};
+use crate::request::Admission;
 use crate::scopes::StoreMirror;
 use crate::time::Time;
 use crate::verdict::{Obstacle, ScopeKind};
@@ -312,7 +312,7 @@ impl Engine {
             return;
         }
         if is_granted {
-            let decision: Decision = self.let_go(now, ticket, admission);
+            let decision = self.let_go(now, ticket, admission);
             self.decided.push_back((ticket, decision));
         } else if self.undo_attempt(now, ticket).is_some() {
             self.requests[ticket].attempts -= 1;
