@@ -63,16 +63,19 @@ impl Engine {
         let demand = state.demand(now, &self.flows);
         let alone = self.flows.check(now, flow, &demand, Ahead::default());
         // A request that would fit stands behind others, or is being spaced out from them.
-        let obstacle = alone.obstacle().or(self.queue.obstacle_ahead_of(flow));
-        if obstacle.is_none() && self.cold_start_until(now, &alone, &demand).is_some() {
-            return Some(WaitReason::ColdStart);
+        if let Some(obstacle) = alone.obstacle().or(self.queue.obstacle_ahead_of(flow)) {
+            return Some(WaitReason::Limit(obstacle));
         }
-        // The request ahead may be held by the cold start of another upstream than this one would go to.
+        let is_held_by_cold_start = self.cold_start_until(now, &alone, &demand).is_some();
+        if !is_held_by_cold_start && let Some(earlier) = state.held_by {
+            return Some(WaitReason::Limit(earlier));
+        }
+        // Any upstream's cold start counts, because the request ahead may wait for another upstream than
+        // this one would go to.
         let mut upstreams = self.flows.table[flow].upstreams.iter();
-        let is_cold =
+        let is_any_cold =
             upstreams.any(|&pool| self.flows.upstreams.pools[pool].cold_start_until(now).is_some());
-        let limit = obstacle.or(state.held_by).map(WaitReason::Limit);
-        limit.or(is_cold.then_some(WaitReason::ColdStart))
+        is_any_cold.then_some(WaitReason::ColdStart)
     }
 
     /// What the requests in flight have taken so far, by the flow to which they were submitted.
