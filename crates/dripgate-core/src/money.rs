@@ -14,7 +14,7 @@ impl Money {
     pub const ZERO: Money = Money(0);
     /// The largest amount that a file may state.
     pub const MAX_DOLLARS: u64 = 1_000_000_000;
-    pub(crate) const LARGEST_CAP: Money = Money(Money::MAX_DOLLARS * 1_000_000_000);
+    pub(crate) const LARGEST_CAP: Money = Money(Money::MAX_DOLLARS * NANOS_PER_DOLLAR);
 
     pub const fn from_nanos(nanos: u64) -> Money {
         Money(nanos)

@@ -45,7 +45,7 @@ pub use pacer::{Change, Mode, Pacer, ReplyProgress, Settlement, Standing, Step};
 pub use periods::Periods;
 pub use policies::Policies;
 pub use registry::{Registry, Workspace};
-pub use request::{Caller, CallerKey, CredentialId, ModelRequest, PacedRequest};
+pub use request::{Caller, CallerKey, CredentialId, ModelRequest, PacedRequest, tokens_of};
 pub use route::Route;
 pub use settings::{
     OrgSettings, Organization, Quota, Settings, USUAL_MAX_USERS, UpstreamId, UpstreamSettings,

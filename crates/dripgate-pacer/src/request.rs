@@ -320,7 +320,8 @@ impl PacedRequest {
     }
 }
 
-pub(crate) fn tokens_of(cache: CacheUse) -> Tokens {
+/// The tokens of a prompt that the cache divides as `cache` says. They include no output.
+pub fn tokens_of(cache: CacheUse) -> Tokens {
     Tokens {
         input: cache.uncached,
         cache_write: cache.write_5m + cache.write_1h,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dripgate_core::{Time, Tokens};
+use dripgate_pacer::tokens_of;
 use dripgate_wire::cache::PromptCache;
 use dripgate_wire::estimate::Prompt;
 use rand::{RngExt, SeedableRng};
@@ -58,9 +59,7 @@ impl Call {
         let Some(prompt) = &self.prompt else {
             return Tokens { input: self.input, cache_read: self.cached, ..Tokens::default() };
         };
-        let parts = cache.lookup(now, scope, prompt);
-        let cache_write = parts.write_5m + parts.write_1h;
-        Tokens { input: parts.uncached, cache_write, cache_read: parts.read, output: 0 }
+        tokens_of(cache.lookup(now, scope, prompt))
     }
 }
 

@@ -89,7 +89,7 @@ impl Engine {
         if obstacle.is_none() && (is_next || !demand.can_wait) {
             return self.admit(now, ticket, demand, &result);
         }
-        self.requests[ticket].held_by = obstacle.or(self.queue.fair_queue_of(flow).obstacle);
+        self.requests[ticket].held_by = obstacle.or(self.queue.obstacle_ahead_of(flow));
         self.enqueue(now, ticket, None);
         self.shed(now, ticket);
         None

@@ -199,7 +199,7 @@ impl Engine {
         let state = &self.requests[ticket];
         let demand = Demand { overrides_guesses: true, ..state.demand(now, &self.flows) };
         let mut result = self.check_behind_queue(now, state.flow, &demand);
-        let queue_held_by = self.queue.fair_queue_of(state.flow).obstacle;
+        let queue_held_by = self.queue.obstacle_ahead_of(state.flow);
         let mut held_by = state.held_by.iter().chain(&queue_held_by);
         if held_by.any(|obstacle| obstacle.basis.is_guess()) {
             // The backlog that a guess has built up is no reason to refuse either.

@@ -156,7 +156,7 @@ pub(crate) struct Health {
     of_everyone: Errors,
     /// The workspace whose error last confirmed the outage of everyone. Its requests may fail
     /// anywhere, so the next probe of that outage must come from another. It probes on its own.
-    last_witness: Option<ScopeId>,
+    last_confirmed_by: Option<ScopeId>,
     /// Only the workspaces with recent errors have an entry.
     by_workspace: BTreeMap<ScopeId, Errors>,
 }
@@ -166,7 +166,7 @@ impl Health {
     pub fn on_error(&mut self, now: Time, evidence: Evidence, stage: ReplyStage) {
         let Evidence { workspace, sent_at, .. } = evidence;
         let mut is_shared = false;
-        if self.last_witness != Some(workspace) || !self.has_shared_outage(now) {
+        if self.counts_for_everyone(now, workspace) {
             let run = self.of_everyone.add(now, evidence, stage);
             let is_widespread =
                 run.affected == Affected::Everyone && run.is_conclusive(FAILURES_TO_MOVE_EVERYONE);
@@ -174,7 +174,7 @@ impl Health {
         }
         if is_shared {
             Outage::record(&mut self.of_everyone.outage, now, sent_at);
-            self.last_witness = Some(workspace);
+            self.last_confirmed_by = Some(workspace);
         }
 
         if !self.by_workspace.contains_key(&workspace) {
@@ -191,12 +191,12 @@ impl Health {
     pub fn on_pool_failure(&mut self, now: Time, sent_at: Time, stage: ReplyStage) {
         Outage::record(&mut self.of_everyone.outage, now, sent_at);
         self.of_everyone.stage = Some(stage);
-        self.last_witness = None;
+        self.last_confirmed_by = None;
     }
 
     pub fn on_sent(&mut self, now: Time, demand: &Demand) {
         let workspace = demand.workspace;
-        if self.last_witness != Some(workspace) || !self.has_shared_outage(now) {
+        if self.counts_for_everyone(now, workspace) {
             self.of_everyone.on_sent(now, demand);
         }
         if let Some(own) = self.by_workspace.get_mut(&workspace) {
@@ -216,11 +216,17 @@ impl Health {
 
     /// The outage of the whole pool, as far as `workspace` must heed it.
     pub(super) fn shared_outage_for(&self, workspace: ScopeId) -> Option<Outage> {
-        self.of_everyone.outage.filter(|_| self.last_witness != Some(workspace))
+        self.of_everyone.outage.filter(|_| self.last_confirmed_by != Some(workspace))
     }
 
     pub(super) fn outage_of(&self, workspace: ScopeId) -> Option<Outage> {
         self.by_workspace.get(&workspace)?.outage
+    }
+
+    /// Whether an attempt of `workspace` is evidence about the whole pool. It is not while an outage
+    /// lasts that the same workspace has last confirmed.
+    fn counts_for_everyone(&self, now: Time, workspace: ScopeId) -> bool {
+        self.last_confirmed_by != Some(workspace) || !self.has_shared_outage(now)
     }
 
     fn has_shared_outage(&self, now: Time) -> bool {
