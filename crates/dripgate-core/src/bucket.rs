@@ -163,22 +163,22 @@ impl Bucket {
         refill.min(1 << 120) as i128
     }
 
-    fn time_for(&self, scaled: i128) -> Duration {
+    fn time_for(&self, parts: i128) -> Duration {
         if self.per_minute == 0 {
             return Duration::MAX;
         }
-        let micros = scaled.unsigned_abs().div_ceil(u128::from(self.per_minute));
+        let micros = parts.unsigned_abs().div_ceil(u128::from(self.per_minute));
         Duration::from_micros(u64::try_from(micros).unwrap_or(u64::MAX))
     }
 }
 
 /// Rounds down, and stays far enough from the ends of `i64` that callers can add freely.
-fn whole(scaled: i128) -> i64 {
+fn whole(parts: i128) -> i64 {
     const BOUND: i128 = 1 << 60;
-    match i64::try_from(scaled) {
+    match i64::try_from(parts) {
         // Any real quota fits, and is spared a slow 128-bit division.
-        Ok(scaled) => scaled.div_euclid(PARTS_PER_UNIT as i64),
-        Err(_) => scaled.div_euclid(PARTS_PER_UNIT).clamp(-BOUND, BOUND) as i64,
+        Ok(parts) => parts.div_euclid(PARTS_PER_UNIT as i64),
+        Err(_) => parts.div_euclid(PARTS_PER_UNIT).clamp(-BOUND, BOUND) as i64,
     }
 }
 

@@ -156,8 +156,8 @@ impl RampPolicy {
 
 impl Default for RampPolicy {
     fn default() -> RampPolicy {
-        let third = Amount::Share(Share::percent(30));
-        RampPolicy { start: third, step: third, window: 10 * MINUTE }
+        let share = Amount::Share(Share::percent(30));
+        RampPolicy { start: share, step: share, window: 10 * MINUTE }
     }
 }
 

@@ -15,6 +15,9 @@ use crate::time::Time;
 
 /// A prefix with fewer tokens than this is not worth a wait.
 pub(crate) const WORTH_WARMING: u64 = 2_000;
+/// A follower waits for at most this long after its leader has been sent.
+const WAIT_AFTER_LEADER: Duration = Duration::from_secs(10);
+const URGENT_WAIT_AFTER_LEADER: Duration = Duration::from_secs(2);
 
 /// The groups, by the key of their prefix.
 #[derive(Debug, Default)]
@@ -54,8 +57,8 @@ impl Follower {
     /// When the follower stops waiting. An unstreamed reply shows no beginning, so the wait also
     /// ends some time after the leader was sent.
     pub fn waits_until(&self, leader_sent_at: Option<Time>) -> Time {
-        let after_leader =
-            Duration::from_secs(if self.priority == Priority::High { 2 } else { 10 });
+        let is_urgent = self.priority == Priority::High;
+        let after_leader = if is_urgent { URGENT_WAIT_AFTER_LEADER } else { WAIT_AFTER_LEADER };
         leader_sent_at.map_or(self.latest, |sent_at| self.latest.min(sent_at + after_leader))
     }
 }

@@ -16,16 +16,16 @@ use crate::spend_limits::{SpendLimits, SpendScope};
 #[derive(Debug)]
 pub struct Policies {
     /// A provider knows nothing of priorities, weights and launches, so an emulator ignores them.
-    schedules: bool,
+    is_gateway: bool,
     pool_names: Vec<Arc<str>>,
     pub(crate) overrides: Overrides,
     pub(crate) spend_limits: SpendLimits,
 }
 
 impl Policies {
-    pub(crate) fn new(schedules: bool, overrides: Overrides) -> Policies {
+    pub(crate) fn new(is_gateway: bool, overrides: Overrides) -> Policies {
         let spend_limits = SpendLimits::default();
-        Policies { schedules, pool_names: Vec::new(), overrides, spend_limits }
+        Policies { is_gateway, pool_names: Vec::new(), overrides, spend_limits }
     }
 
     pub fn overrides(&self) -> &Overrides {
@@ -104,7 +104,7 @@ impl Policies {
 
     pub(crate) fn of_workspace(&mut self, workspace: &Workspace) -> ScopePolicy {
         let mut policy = self.with_limits(&self.limits_of_workspace(workspace));
-        if self.schedules {
+        if self.is_gateway {
             policy.priority = workspace.settings.priority;
             policy.weight = workspace.settings.weight;
             policy.launch = workspace.settings.launch.clone();

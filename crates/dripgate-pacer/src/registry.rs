@@ -104,7 +104,7 @@ impl Registry {
 
 impl Registry {
     pub(crate) fn new(
-        schedules: bool,
+        is_gateway: bool,
         recovered: RecoveredSpend,
         overrides: Overrides,
     ) -> Registry {
@@ -113,7 +113,7 @@ impl Registry {
             orgs: SecondaryMap::new(),
             workspaces: SecondaryMap::new(),
             members: AllMembers::default(),
-            policies: Policies::new(schedules, overrides),
+            policies: Policies::new(is_gateway, overrides),
             recovered,
             clock_lead: Duration::ZERO,
         }

@@ -42,12 +42,12 @@ pub(super) struct LearnedRamp {
     used: u64,
     /// Our busiest completed minute since the last long silence.
     peak: u64,
-    limit: Option<RampLimit>,
+    limit: Option<ObservedLimit>,
 }
 
 /// What the 429s have shown of the limit.
 #[derive(Clone, Copy, Debug)]
-struct RampLimit {
+struct ObservedLimit {
     step: Option<u64>,
     refused_at: Time,
     closed_until: Time,
@@ -110,7 +110,7 @@ impl LearnedRamp {
         let told_until = throttle.retry_after.map_or(Time::NEVER, |wait| now + wait);
         let closed_until = told_until.min(now.next_minute() + Duration::from_secs(1));
         self.limit =
-            Some(RampLimit { step, refused_at: now, closed_until, probes: 0, probed_at: now });
+            Some(ObservedLimit { step, refused_at: now, closed_until, probes: 0, probed_at: now });
         self.peak = self.peak.min(self.used);
     }
 
@@ -157,7 +157,13 @@ impl LearnedRamp {
     }
 
     /// When an open minute has room for `cost`. Returns `None` if it surely has now.
-    fn room_at(&self, limit: &RampLimit, allowed: u64, cost: u64, is_spread: bool) -> Option<Time> {
+    fn room_at(
+        &self,
+        limit: &ObservedLimit,
+        allowed: u64,
+        cost: u64,
+        is_spread: bool,
+    ) -> Option<Time> {
         if self.used == 0 || limit.refused_at.minute() == self.minute {
             return None;
         }
@@ -172,7 +178,7 @@ impl LearnedRamp {
     }
 }
 
-impl RampLimit {
+impl ObservedLimit {
     fn next_probe(&self) -> Time {
         self.probed_at + if self.probes == 0 { PROBE_INTERVAL } else { TIME_TO_REFUSE }
     }

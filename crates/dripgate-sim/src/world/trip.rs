@@ -16,7 +16,7 @@ use crate::traffic::{Call, CallId};
 
 impl Simulation<'_> {
     /// When something that is sent now reaches the other side.
-    fn across(&mut self, provider: usize) -> Time {
+    fn time_of_arrival(&mut self, provider: usize) -> Time {
         let trip = &self.setup.providers[provider].timing.network;
         let micros = trip.start().as_micros() as u32..=trip.end().as_micros() as u32;
         self.now + Duration::from_micros(self.rng.random_range(micros).max(1).into())
@@ -26,7 +26,7 @@ impl Simulation<'_> {
         self.calls[id].trip =
             Some(Trip { provider, left_at: self.now, admitted: None, advice: None });
         self.note(id, Happened::Sent { provider });
-        let at = self.across(provider);
+        let at = self.time_of_arrival(provider);
         self.schedule(at, CallEvent::ReachProvider, id);
     }
 
@@ -62,7 +62,7 @@ impl Simulation<'_> {
             self.count_refusal(id, metering, obstacle);
             self.read_buckets(id, number, metering, PerMeter::default());
         }
-        let at = self.across(number) + rejection.delay();
+        let at = self.time_of_arrival(number) + rejection.delay();
         self.schedule(at, CallEvent::RejectionReturns, id);
     }
 
@@ -160,7 +160,7 @@ impl Simulation<'_> {
             paced.levels_at_admission = provider.levels(now, &admitted.metering);
             if state.call.stream {
                 paced.headers = provider.headers(now + first_token, &paced.levels_at_admission);
-                let at = self.across(number) + first_token;
+                let at = self.time_of_arrival(number) + first_token;
                 self.schedule(at, CallEvent::StreamBegins, id);
             }
         }
@@ -217,7 +217,7 @@ impl Simulation<'_> {
         let mut used = PerMeter::default();
         used[Meter::Output] = admitted.tokens.output;
         self.read_buckets(id, number, &metering, used);
-        let at = self.across(number);
+        let at = self.time_of_arrival(number);
         self.schedule(at, CallEvent::ReplyReturns, id);
     }
 
