@@ -12,7 +12,7 @@ slotmap::new_key_type! {
     pub struct AccountId;
     /// One pool of one account.
     pub struct UpstreamPoolId;
-    /// One scope's traffic for one pool, over one list of upstream pools.
+    /// One workspace's traffic for one pool, over one list of upstream pools.
     pub struct FlowId;
     /// One request, from its arrival until it is refused or settled. A spent ticket is ignored.
     pub struct Ticket;

@@ -6,12 +6,14 @@ use crate::verdict::Limit;
 /// How the input bucket counts a request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Reservation {
-    /// Input alone.
+    /// The bucket counts input alone.
     #[default]
     None,
-    /// Input plus `max_tokens` while it runs, and input plus output once it has ended.
+    /// The bucket counts input plus `max_tokens` while the request runs, and input plus output once it
+    /// has ended.
     Input,
-    /// The same, but cache reads count while it runs, and an output token counts `burndown` times.
+    /// The bucket counts as for `Input`, but cache reads count too while the request runs, and an output
+    /// token counts `burndown` times.
     Combined { burndown: u32 },
 }
 

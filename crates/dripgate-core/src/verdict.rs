@@ -93,7 +93,7 @@ impl From<Meter> for Limit {
     }
 }
 
-/// Who said no.
+/// Whether the gateway or the upstream held the request back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
     Gateway,

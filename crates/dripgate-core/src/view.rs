@@ -79,7 +79,7 @@ pub struct OverdueAnswers {
 /// The configured limits that one flow passes, and its waiting requests.
 #[derive(Clone, Debug)]
 pub struct FlowView {
-    /// The flow's own scope comes first, and its organization last.
+    /// The flow's workspace comes first, and its organization last.
     pub chain: Vec<ScopePoolView>,
     pub waiting: usize,
     /// What holds most of the waiting requests now.

@@ -42,7 +42,7 @@ pub enum Outcome {
     Cancelled,
 }
 
-/// One admission of a request. Entries are only ever added to a history.
+/// One admission of a request. A history keeps every one, in the order in which they were made.
 #[derive(Clone, Debug)]
 pub struct AttemptRecord {
     /// An emulator's attempts have no upstream.

@@ -12,7 +12,10 @@ use crate::registry::Workspace;
 use crate::settings::OrgSettings;
 use crate::spend_limits::{SpendLimits, SpendScope};
 
-/// An organization that was made from the settings of another has what was set for that one too.
+/// What has been set while running, and the numbers of the pools.
+///
+/// An emulator makes many organizations from one set of settings. What is set under the name of those
+/// settings holds for all of them, and what is set under an organization's own name wins over it.
 #[derive(Debug)]
 pub struct Policies {
     /// A provider knows nothing of priorities, weights and launches, so an emulator ignores them.

@@ -1,6 +1,6 @@
 //! The engine's scopes by name, with the settings and the calendar of each.
 //!
-//! A name keeps its id for as long as the process runs, also when a reload drops it. A workspace
+//! A name keeps its id until its organization is freed, also when a reload drops it. A workspace
 //! that is removed and put back therefore gets no fresh burst and no fresh budget.
 
 use std::collections::{HashMap, HashSet};

@@ -16,7 +16,7 @@ use crate::route::{RequestKind, Route, RouteTarget};
 use crate::settings::{Quota, Settings, UpstreamSettings};
 use crate::stored::{StateKey, StateOwner};
 
-/// A workspace's further unknown models are paced and accounted as one, named `*`.
+/// A workspace tells this many unknown models apart. Further ones are paced and accounted as one, named `*`.
 const MOST_UNKNOWN_MODELS: usize = 32;
 /// No more unknown models than this are reported to the operator.
 const MOST_REPORTED_MODELS: usize = 256;
@@ -261,7 +261,7 @@ impl Routes {
             kind: variant.kind,
             flow,
             targets,
-            // A reset leaves the organization's prompt cache behind.
+            // The number of resets is part of the name, so that a reset empties the organization's prompt cache.
             cache_scope: hash_of((workspace.id, registry.resets(workspace.org_id), &model.id)),
             model_name: name.clone(),
             catalog: catalog.clone(),

@@ -12,7 +12,7 @@ use rand::{Rng, RngExt};
 const SDK_RETRIES: u32 = 2;
 const TIGHT_LOOP_PAUSE: Duration = Duration::from_millis(100);
 const TIGHT_LOOP_RETRIES: u32 = 100;
-/// As many minutes as the SDKs' default timeout has.
+/// Such a caller tries for ten minutes, which is the SDKs' default timeout.
 const NEXT_MINUTE_RETRIES: u32 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Traffic in virtual time. **Internal:** this crate offers no stable Rust API.
 //!
-//! The provider is the emulator's engine, and the gateway is the real one's. Between them passes
-//! only what passes on the wire: levels as the headers round them, and refusals as text.
+//! A provider runs the same engine as the emulator, and a gateway runs the real pacer. Between them
+//! passes only what passes on the wire: levels as the headers round them, and refusals as text.
 
 mod caps;
 mod client;

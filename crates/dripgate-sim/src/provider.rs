@@ -18,7 +18,8 @@ use crate::report::PoolUsage;
 use crate::setup::{CACHE_ENTRIES, ProviderSetup, Setup, WorkspaceSetup};
 use crate::traffic::Call;
 
-/// A coarse piece of output is this part of the bucket, and at most a few seconds' worth.
+/// A coarse piece of output is one part in this many of the smallest output bucket, and at most
+/// [`LARGEST_PIECE`] tokens.
 const PIECES_PER_BUCKET: u64 = 1_000;
 const LARGEST_PIECE: u64 = 250;
 

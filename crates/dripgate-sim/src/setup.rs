@@ -11,21 +11,21 @@ use dripgate_wire::platform::Platform;
 
 use crate::fault::{FaultPeriod, PlannedMaintenance};
 
-/// For traffic that names no model.
+/// Traffic that names no model uses this one.
 pub const USUAL_MODEL: &str = "claude-sonnet-4-6";
 /// The entries of a provider's prompt cache.
 pub(crate) const CACHE_ENTRIES: usize = 1 << 18;
 
 #[derive(Clone, Debug)]
 pub struct Setup {
-    /// In the gateway's order of preference. Callers without a gateway use the first.
+    /// The providers, in the gateway's order of preference. Callers without a gateway use the first.
     pub providers: Vec<ProviderSetup>,
     /// The catalog from which the gateway knows `models`.
     pub catalog: Arc<Catalog>,
     pub models: Vec<Model>,
     /// The gateway's own limits for the organization.
     pub gateway: OrgSettings,
-    /// Gateways that share nothing.
+    /// The number of gateways. They share no store, so each learns the limits by itself.
     pub replicas: usize,
     pub balancer: Balancer,
     pub workspaces: Vec<WorkspaceSetup>,
@@ -110,7 +110,7 @@ pub struct ProviderSetup {
 }
 
 impl ProviderSetup {
-    /// With `limits` for each pool. The gateway is told them only if no header would show them.
+    /// A provider with `limits` for each pool. The gateway is told them only if no header would show them.
     pub fn new(platform: Platform, limits: Limits) -> ProviderSetup {
         let limits = ScopeLimits { pools: limits.into(), ..ScopeLimits::default() };
         ProviderSetup {
@@ -127,7 +127,7 @@ impl ProviderSetup {
 
 #[derive(Clone, Debug)]
 pub struct Timing {
-    /// One way, drawn for each trip.
+    /// The time that the network takes in one direction. It is drawn from this range for each trip.
     pub network: RangeInclusive<Duration>,
     pub first_token: Duration,
     pub per_token: Duration,
@@ -165,7 +165,7 @@ pub struct WorkspaceSetup {
     pub at_gateway: WorkspaceSettings,
     /// Its workspace's limits at the provider.
     pub at_provider: ScopeLimits,
-    /// It goes straight to the provider even where the others have a gateway.
+    /// The workspace's calls go straight to the provider, even where the others have a gateway.
     pub bypasses: bool,
 }
 

@@ -15,11 +15,11 @@ use crate::time::Time;
 use crate::upstream::Precedence;
 use crate::verdict::ScopeKind;
 
-/// A request is overdue when it has been first for twice the wait that was predicted, and this much.
+/// A request is overdue when it has been first for twice the wait that was predicted, plus this much.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// A flow that an upstream holds for its own sake is checked at least this often, since what frees it
-/// may be another workspace's reply.
+/// A flow that an upstream holds up while other workspaces may pass is checked at least this often,
+/// since what frees it may be another workspace's reply.
 const RECHECK_PAUSED_FLOW: Duration = Duration::from_millis(250);
 
 /// What became of a fair queue's first request.

@@ -202,7 +202,8 @@ impl Engine {
         let pending = self.replica.of(org);
         let carried = exchange.claims.len().min(pending.claims.len());
         let claims: Vec<Claim> = pending.claims.drain(..carried).collect();
-        // The store never had a claim that it refused, so undoing one calls for no new exchange.
+        // The store has debited nothing for a claim that it refused, so undoing one leaves nothing to
+        // report. The sets of changes are put aside meanwhile, to keep those claims out of them.
         let changed_flows = mem::take(&mut pending.changed_flows);
         let changed_members = mem::take(&mut pending.changed_members);
         pending.members_under_way.clear();

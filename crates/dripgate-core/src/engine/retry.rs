@@ -20,7 +20,8 @@ use crate::verdict::{Cause, Obstacle, Origin, ScopeKind, Verdict};
 const MOST_ATTEMPTS: u32 = 10;
 const MOST_ATTEMPTS_WHEN_OVERLOADED: u32 = 6;
 const MOST_ATTEMPTS_WHEN_UNREACHABLE: u32 = 3;
-/// A request that is refused without a reason while others are served is itself the cause.
+/// A request that is refused without a reason while others are served is probably itself the cause, so
+/// it gets few attempts.
 const MOST_ATTEMPTS_WHILE_OTHERS_PASS: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);

@@ -21,7 +21,8 @@ impl Engine {
         let state = &mut self.requests[ticket];
         let demand = state.demand(now, &self.flows);
         let load = self.flows.sure_load(now, state.flow, &demand);
-        // Others will not wait for a request that a limit which they do not pass holds longest.
+        // A request that its user's, key's or workspace's limit holds is passed by the requests outside
+        // that scope, so its load counts for nothing at the wider scopes.
         let held_at = state.held_by.map(|obstacle| obstacle.scope).filter(|at| !at.is_shared());
         let load_at = |scope: ScopeKind| match held_at {
             Some(narrower) if narrower < scope => Load::default(),
@@ -62,7 +63,7 @@ impl Engine {
         let terms = self.terms_for_store(now, ticket, &demand, result);
         let state = &mut self.requests[ticket];
         let flow = state.flow;
-        // A turn that came by the floor was checked as urgent, but counts as what it is.
+        // A turn that came by the floor was checked as high priority, but counts under its flow's own.
         let demand = Demand { priority: self.flows.priority(flow), ..demand };
 
         let fair_queue = self.queue.fair_queue_of(flow);

@@ -98,7 +98,8 @@ impl Engine {
         }
     }
 
-    /// Traffic may move away from a slow upstream on a suspicion, but an alert needs more: a long answer is no fault.
+    /// When the operator hears that an attempt has no answer. A suspicion is enough to move traffic away,
+    /// but an alert waits until even the longest answer should have come.
     fn reported_overdue_at(&self, ticket: Ticket) -> Time {
         let state = &self.requests[ticket];
         let Some(attempt) = &state.attempt else { return Time::NEVER };
@@ -108,7 +109,8 @@ impl Engine {
             + SLOWEST_PER_TOKEN.saturating_mul(tokens.try_into().unwrap_or(u32::MAX))
     }
 
-    /// Silence matters only when a request is checked, so it needs no timer of its own.
+    /// Counts the answers that have become overdue. Silence matters only when a request is checked, so it
+    /// needs no timer of its own.
     pub(super) fn count_overdue_answers(&mut self, now: Time) {
         while let Some(&(due, ticket)) = self.unanswered.first()
             && due <= now

@@ -11,7 +11,7 @@ use crate::verdict::{Longest, Rule, ScopeKind};
 
 /// A priority counts as present for this long after its last request.
 const PRESENCE: Duration = MINUTE;
-/// More urgent traffic is kept one slot, and one more for each this many of the cap.
+/// One slot is kept for more urgent traffic, and one more for every this many slots of the cap.
 const SLOTS_PER_KEPT_SLOT: u32 = 16;
 
 #[derive(Debug, Default)]

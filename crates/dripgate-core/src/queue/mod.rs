@@ -191,7 +191,7 @@ impl Queue {
         self.flows[flow].requests.any_waiting()
     }
 
-    /// A request that has come late to `flow`, whether it is delayed or not.
+    /// The newest request of the key and the user that have most in `flow`, whether it is delayed or not.
     pub fn newest(&self, flow: FlowId) -> Option<Ticket> {
         self.flows[flow].requests.next_to_shed()
     }

@@ -40,7 +40,7 @@ pub(crate) const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 /// A belief that has been confirmed over this long is taken to describe the upstream, and not a
 /// passing fault. It is then tested less often, since each test costs a 429.
 const ESTABLISHED_AFTER: Duration = Duration::from_secs(75);
-/// A limit that has fallen is more likely an incident, and takes longer.
+/// A limit that has fallen is more likely an incident, so it counts as established only after this long.
 pub(super) const FALL_ESTABLISHED_AFTER: Duration = MINUTE.saturating_mul(10);
 /// Nothing is remembered of failures after this long without one.
 pub(super) const FORGOTTEN_AFTER: Duration = MINUTE.saturating_mul(5);
@@ -81,7 +81,8 @@ impl Belief {
         self.confirmed_at - self.formed_at
     }
 
-    /// `has_fallen` says that the upstream has served far more before.
+    /// Whether the belief has been confirmed for long enough to be tested less often. `has_fallen` says
+    /// that the upstream has allowed more before.
     pub fn is_established(&self, has_fallen: bool) -> bool {
         self.age() >= if has_fallen { FALL_ESTABLISHED_AFTER } else { ESTABLISHED_AFTER }
     }

@@ -25,10 +25,11 @@ const FAILURES_TO_MOVE_A_WORKSPACE: u32 = 3;
 const FAILURES_TO_MOVE_EVERYONE: u32 = 4;
 /// The pause doubles this often, from five seconds to eighty.
 const MOST_DOUBLINGS: u32 = 4;
-/// A probe is taken to be well when it has run for twice as long as the last failure took, and this.
+/// A probe is taken to be well when it has run for twice as long as the last failure took, plus this margin.
 const PROBE_MARGIN: Duration = Duration::from_secs(2);
 
-/// A stream is overdue after this long without its head. That leaves a hanging upstream within 10 s.
+/// A stream is overdue after this long without its head, so that traffic leaves a hanging upstream
+/// within 10 s.
 pub(crate) const STREAM_HEAD_DUE: Duration = Duration::from_secs(8);
 
 /// How far a reply had come when it failed or succeeded.

@@ -29,7 +29,8 @@ use crate::verdict::{Basis, ScopeKind};
 const SECOND: Duration = Duration::from_secs(1);
 /// Our idea of a reading's time may be off by this much.
 const TIMING_ERROR: Duration = Duration::from_millis(250);
-/// This is added after a request that needed the whole bucket, since the next may travel faster.
+/// After a request that needed the whole bucket, the copy is set back by this much refill, because the
+/// next request may reach the upstream faster.
 const JITTER_GUARD: Duration = Duration::from_millis(40);
 /// An inferred burst of this length or more is taken to be the usual minute.
 const NEARLY_A_MINUTE: Duration = Duration::from_secs(50);

@@ -21,7 +21,8 @@ const CREDIT: i64 = 512;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct StatedLimit {
     belief: Belief,
-    /// The limit is far below what we knew before, so it is tested often however long it lasts.
+    /// The limit is below the one that we knew before. It may be an incident, so it is tested often
+    /// until it has lasted for ten minutes.
     has_fallen: bool,
 }
 

@@ -1,4 +1,7 @@
-//! The pacer: its parts, its settings, and what a host may read of it. `life` has a request's life.
+//! The pacer: its parts, its settings, and what a host may read of it.
+//!
+//! `life` follows a request from its arrival, and `charge` ends it. `batches` does both for message
+//! batches, and `standing` reads the limits and the spend of one scope.
 
 mod batches;
 mod charge;
@@ -29,6 +32,7 @@ use crate::survey::Survey;
 use crate::threads::Threads;
 use crate::upstream_health::{UpstreamHealth, UpstreamResults};
 
+/// The index of the prompt cache holds at most this many entries.
 const CACHE_ENTRIES: usize = 400_000;
 /// An exchange reports this many members that have no request, so that it stays short.
 const MEMBERS_PER_EXCHANGE: usize = 128;

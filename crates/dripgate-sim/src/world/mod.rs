@@ -56,7 +56,7 @@ enum CallEvent {
     ReadStatus,
 }
 
-/// One strategy before its own copy of the providers. It holds only the calls that are open.
+/// A run of one strategy against its own copy of the providers. It holds only the calls that are open.
 pub struct Simulation<'a> {
     setup: Setup,
     strategy: Strategy,
