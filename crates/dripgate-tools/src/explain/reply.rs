@@ -4,7 +4,7 @@ use std::fmt;
 
 use dripgate_core::{Cause, Origin, Throttle, Verdict};
 use dripgate_wire::classify::classify;
-use dripgate_wire::refusal::detail_in;
+use dripgate_wire::refusal::{GATEWAY_SIGNATURE, detail_in};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde_json::json;
 
@@ -118,7 +118,7 @@ impl Reply {
     }
 
     pub fn verdict(&self, throttle: Option<&Throttle>) -> Option<Verdict> {
-        let is_ours = self.message.contains("Refused by dripgate");
+        let is_ours = self.message.contains(GATEWAY_SIGNATURE);
         let origin = if is_ours { Origin::Gateway } else { Origin::Upstream };
         let classified = throttle.map(|throttle| Verdict { origin, ..throttle.verdict() });
         let named = classified.filter(|verdict| verdict.cause != Cause::Unknown);

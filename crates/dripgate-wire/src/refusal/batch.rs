@@ -10,7 +10,7 @@ use crate::format::{counted, grouped};
 /// Words the answer to a batch that does not fit under a limit of `scope`.
 pub fn batch_refusal(scope: ScopeKind, excess: BatchExcess, context: &RefusalContext) -> ApiError {
     let whose = context.name_of(scope);
-    let mut error = match excess {
+    let error = match excess {
         BatchExcess::Budget { cap, needed, left } => {
             let costs = if cap.period == BudgetPeriod::Month {
                 "could cost up to"
@@ -42,8 +42,5 @@ pub fn batch_refusal(scope: ScopeKind, excess: BatchExcess, context: &RefusalCon
             }
         }
     };
-    if context.speaker == Speaker::Gateway {
-        error.message.push_str(" Refused by dripgate.");
-    }
-    error
+    context.signed(error)
 }

@@ -18,6 +18,10 @@ use crate::format::{grouped, time_span};
 use crate::headers::timestamp;
 use crate::model_list::ModelList;
 
+/// Each of the gateway's refusals ends with this sentence, by which `explain` tells it from the provider's.
+pub const GATEWAY_SIGNATURE: &str = "Refused by dripgate";
+const ZERO_LIMIT: &str = "The limit is set to zero";
+
 /// Whose request is refused, and by whom.
 #[derive(Clone, Copy, Debug)]
 pub struct RefusalContext<'a> {
@@ -78,7 +82,7 @@ pub fn refusal(obstacle: &Obstacle, now: Time, context: &RefusalContext) -> ApiE
         }
         Rule::SpendHeld { cap } => retryable(wording.spend_held(cap)),
         Rule::UpstreamSaid { cause, limit } => {
-            let message = wording.told(cause, limit);
+            let message = wording.upstream_said(cause, limit);
             match cause {
                 Cause::Overloaded if !is_gateway => ApiError::overloaded(),
                 Cause::Overloaded => {
@@ -97,13 +101,8 @@ pub fn refusal(obstacle: &Obstacle, now: Time, context: &RefusalContext) -> ApiE
             error.message += &format!(" It has room again in {}.", time_span(wait));
         }
     }
-    if is_gateway {
-        error.message.push_str(" Refused by dripgate.");
-    }
-    error
+    context.signed(error)
 }
-
-const ZERO_LIMIT: &str = "The limit is set to zero";
 
 /// Reads the verdict's detail back from the `message` of one of the gateway's refusals.
 pub fn detail_in(message: &str) -> Option<Detail> {
@@ -131,14 +130,20 @@ pub fn model_refusal(
         Some(name) => format!("The model {:?} is not allowed", format!("{name:.200}")),
         None => "Fallbacks that the server chooses are not allowed".to_owned(),
     };
-    let mut message = format!("{asked} for {}. Allowed: {allowed}.", context.name_of(scope));
-    if context.speaker == Speaker::Gateway {
-        message.push_str(" Refused by dripgate.");
-    }
-    ApiError { should_retry: Some(false), ..ApiError::new(StatusCode::FORBIDDEN, message) }
+    let message = format!("{asked} for {}. Allowed: {allowed}.", context.name_of(scope));
+    let error = ApiError::new(StatusCode::FORBIDDEN, message);
+    context.signed(ApiError { should_retry: Some(false), ..error })
 }
 
 impl RefusalContext<'_> {
+    /// Ends the message with [`GATEWAY_SIGNATURE`], if it is the gateway that refuses.
+    fn signed(&self, mut error: ApiError) -> ApiError {
+        if self.speaker == Speaker::Gateway {
+            error.message += &format!(" {GATEWAY_SIGNATURE}.");
+        }
+        error
+    }
+
     /// Names a scope as it reads within a sentence.
     fn name_of(&self, scope: ScopeKind) -> String {
         let RefusalContext { org, workspace, key, user, .. } = self;
@@ -283,7 +288,7 @@ impl Wording<'_> {
         )
     }
 
-    fn told(&self, cause: Cause, limit: Option<Limit>) -> String {
+    fn upstream_said(&self, cause: Cause, limit: Option<Limit>) -> String {
         let on = limit.map(|limit| format!(" on {}", self.unit(limit))).unwrap_or_default();
         let reason = match cause {
             Cause::Quota => format!("has reached its rate limit{on}"),
