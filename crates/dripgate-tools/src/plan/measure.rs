@@ -39,12 +39,10 @@ pub fn measure(
     }
     let chosen = match wanted.map(|model| Some(model.pool.as_str())) {
         Some(pool) if pools.contains_key(&pool) => Some(pool),
-        // A model that the trace lacks asks about moving the largest part of the traffic to it.
+        // Whoever names a model that the trace lacks wants to move traffic to it, so the pool with
+        // the most requests is measured.
         Some(_) => pools.iter().max_by_key(|(_, totals)| totals.requests).map(|(pool, _)| *pool),
-        None => pools
-            .keys()
-            .copied()
-            .max_by(|a, b| pools[a].load(source).total_cmp(&pools[b].load(source))),
+        None => most_loaded(&pools, source),
     };
     let totals =
         chosen.and_then(|pool| pools.remove(&pool)).context("the trace holds no request")?;
@@ -66,6 +64,26 @@ pub fn measure(
         notes.push(note.to_owned());
     }
     Ok(totals.measured(notes))
+}
+
+/// Returns the key of the pool that needs the largest share of its limits. The requests for unknown
+/// models have no limits to compare, so they are chosen only if there are no others.
+fn most_loaded<'a>(
+    pools: &BTreeMap<Option<&'a str>, PoolTotals>,
+    source: &LimitSource,
+) -> Option<Option<&'a str>> {
+    let known = pools.iter().filter_map(|(pool, totals)| {
+        let workload = totals.workload()?;
+        Some((*pool, share_of_limits(&workload, source)))
+    });
+    let most = known.max_by(|(_, one), (_, other)| one.total_cmp(other));
+    most.map(|(pool, _)| pool).or(pools.keys().next().copied())
+}
+
+/// The share of its tightest limit that `workload` needs.
+fn share_of_limits(workload: &Workload, source: &LimitSource) -> f64 {
+    let capacity = Capacity::of(workload, source);
+    capacity.load(capacity.binding(workload.volume), workload.volume)
 }
 
 /// The sums over one pool's requests, which are added in time order.
@@ -113,13 +131,6 @@ impl PoolTotals {
         Some(Workload { model: model?, tokens, max_tokens, volume, concurrency: None })
     }
 
-    /// The share of its tightest limit that the pool needs. It is negative for unknown models, so that any known pool comes first.
-    fn load(&self, source: &LimitSource) -> f64 {
-        let Some(workload) = self.workload() else { return -1.0 };
-        let capacity = Capacity::of(&workload, source);
-        capacity.load(capacity.binding(workload.volume), workload.volume)
-    }
-
     fn describe_as_left_out(&self, source: &LimitSource) -> String {
         let requests = counted(self.requests, "request");
         let Some(workload) = self.workload() else {
@@ -131,7 +142,7 @@ impl PoolTotals {
             "Left out {requests} for the pool of {}, which needs {} of its own limits, and adds {} a month under the \
              same spend cap. Plan it with --model {}.",
             workload.model.display_name,
-            percent(self.load(source)),
+            percent(share_of_limits(&workload, source)),
             money(monthly),
             workload.model.id,
         )
