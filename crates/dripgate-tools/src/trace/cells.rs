@@ -2,7 +2,7 @@
 
 use dripgate_core::Tokens;
 
-use super::fields::{Field, Meaning};
+use super::fields::{Field, Meaning, may_name_a_latency};
 use super::quoted;
 use super::times::LEAST_UNIX_TIME;
 
@@ -94,13 +94,9 @@ impl Cell {
 
     /// A small number under a name such as `request_time` is often a latency, and a date alone has no time of day.
     fn is_doubtful_time(&self) -> bool {
-        let may_be_latency = || {
-            let name = self.name.to_ascii_lowercase();
-            name.contains("time") && !["start", "arriv", "stamp"].iter().any(|it| name.contains(it))
-        };
         self.meaning.field == Field::Time
             && match self.text.parse::<f64>() {
-                Ok(number) => number < LEAST_UNIX_TIME && may_be_latency(),
+                Ok(number) => number < LEAST_UNIX_TIME && may_name_a_latency(&self.name),
                 Err(_) => !self.text.contains(':'),
             }
     }

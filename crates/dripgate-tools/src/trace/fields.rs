@@ -181,6 +181,13 @@ pub(super) fn is_unread_object(key: &str) -> bool {
     UNREAD_OBJECTS.contains(&letters(key).as_str())
 }
 
+/// Whether the name of a time, such as `request_time`, could as well be that of a duration.
+pub(super) fn may_name_a_latency(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let names_a_moment = ["start", "arriv", "stamp"].iter().any(|part| name.contains(part));
+    name.contains("time") && !names_a_moment
+}
+
 fn letters(name: &str) -> String {
     name.chars().filter(|c| c.is_alphanumeric()).map(|c| c.to_ascii_lowercase()).collect()
 }
