@@ -52,9 +52,13 @@ fn parse_choice<T: Copy>(
     let found = choices.into_iter().find(|&choice| text.trim().eq_ignore_ascii_case(name(choice)));
     found.ok_or_else(|| {
         let names @ [first, second, third] = choices.map(name);
-        let hint = nearest(text, names).map(|near| format!("; did you mean `{near}`?"));
-        format!("expected `{first}`, `{second}` or `{third}`{}", hint.unwrap_or_default())
+        format!("expected `{first}`, `{second}` or `{third}`{}", did_you_mean(text, names))
     })
+}
+
+/// Returns the clause that ends a message about a `wrong` name. It is empty if no name is near.
+pub(super) fn did_you_mean<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(wrong, names).map(|near| format!("; did you mean `{near}`?")).unwrap_or_default()
 }
 
 /// Returns the name that `wrong` is most likely a slip for, or the first of several as likely.

@@ -66,7 +66,8 @@ impl ApiError {
     }
 }
 
-fn kind_of(status: StatusCode) -> &'static str {
+/// Returns the `error.type` that the API gives with `status`.
+pub(crate) fn kind_of(status: StatusCode) -> &'static str {
     match status.as_u16() {
         401 => "authentication_error",
         402 => "billing_error",

@@ -4,7 +4,6 @@
 use std::fmt;
 
 use bytes::Bytes;
-use http::StatusCode;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -31,8 +30,7 @@ impl ObjectWriter {
         let copier = MemberCopier { object: &mut object, keep };
         if input.deserialize_map(copier).and_then(|()| input.end()).is_err() {
             // serde's own message is not used, because it could quote the body.
-            let message = "The request body must be a JSON object.";
-            return Err(ApiError::new(StatusCode::BAD_REQUEST, message));
+            return Err(ApiError::invalid("The request body must be a JSON object."));
         }
         Ok(object)
     }

@@ -7,7 +7,7 @@ use dripgate_wire::catalog::{Catalog, Model, UNKNOWN_POOL, is_route_pool};
 use dripgate_wire::model_list::{ModelList, entry_covers};
 
 use crate::diagnostic::{Diagnostic, KeyPath};
-use crate::values::nearest;
+use crate::values::{did_you_mean, nearest};
 use crate::{ConfiguredLimits, METERS, MeterKey, NamedLimits, raw};
 
 /// Reads the limits in the table of any scope.
@@ -39,8 +39,8 @@ pub fn warn_of_unknown_models(
     let entries = configured.models.iter().flat_map(|list| &list.0);
     let unknown = entries.filter(|entry| !known().any(|name| entry_covers(entry, catalog, name)));
     let warn = |entry: &String| {
-        let hint = nearest(entry, known()).map(|near| format!("; did you mean `{near}`?"));
-        format!("{at}.models: `{entry}` covers no model of the catalog{}", hint.unwrap_or_default())
+        let hint = did_you_mean(entry, known());
+        format!("{at}.models: `{entry}` covers no model of the catalog{hint}")
     };
     unknown.map(warn).collect()
 }

@@ -9,7 +9,7 @@ use super::limits::unknown_model;
 use crate::Upstream;
 use crate::diagnostic::{Diagnostic, KeyPath};
 use crate::raw::{self, ModelId};
-use crate::values::nearest;
+use crate::values::did_you_mean;
 
 /// Files the `models` entries under the ids of their models, so that any alias finds them. A model
 /// that the catalog lacks keeps its name. So does a platform's spelling, since one model may be
@@ -29,8 +29,7 @@ pub fn models(
     for (name, ModelId(upstream_name)) in entries.unwrap_or_default() {
         let known = catalog.model(&name);
         if known.is_none() {
-            let near = nearest(&name, catalog.models().iter().flat_map(Model::names));
-            let hint = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+            let hint = did_you_mean(&name, catalog.models().iter().flat_map(Model::names));
             warnings.push(format!("{}: unknown model{hint}", at.key(&name)));
         }
         let id = match known {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::ensure;
-use dripgate_config::UsageError;
+use dripgate_config::{DEFAULT_NAME, UsageError};
 use dripgate_sim::{Call, USUAL_MODEL, WorkspaceSetup};
 use dripgate_wire::estimate::Prompt;
 use dripgate_wire::format::counted;
@@ -12,7 +12,6 @@ use super::run_setup::RunSetup;
 use crate::trace::{BLOCK_TOKENS, TraceRecord};
 
 const MAX_WORKSPACES: usize = 1_000;
-const DEFAULT_WORKSPACE: &str = "default";
 
 /// What the command line says of the calls.
 #[derive(Default)]
@@ -157,6 +156,6 @@ fn default_workspace<'a>(
         }
         (Some(name), _) => Ok(name),
         (None, Some([only])) => Ok(&only.at_gateway.name),
-        (None, _) => Ok(DEFAULT_WORKSPACE),
+        (None, _) => Ok(DEFAULT_NAME),
     }
 }

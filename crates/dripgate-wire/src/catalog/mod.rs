@@ -263,7 +263,8 @@ impl Catalog {
     }
 }
 
-fn fast_pool(pool: &str) -> String {
+/// Names the pool that the models of `pool` draw on in fast mode.
+pub(crate) fn fast_pool(pool: &str) -> String {
     format!("{pool}-fast")
 }
 

@@ -11,7 +11,7 @@ use super::provider::Provider;
 use super::requests::{self, CloudBody, InboundRoute, OutboundRequest, USER_PROFILE};
 use super::{aws, bedrock_runtime, replies};
 use crate::catalog::Model;
-use crate::error::ApiError;
+use crate::error::{ApiError, kind_of};
 use crate::headers::text;
 use crate::model_names::undated;
 use crate::object::ObjectWriter;
@@ -110,7 +110,7 @@ impl Provider for BedrockMantle {
 
     fn encode_reply(&self, reply: &mut Response<Bytes>, _: Option<&InboundRoute>, _quota: &str) {
         if let Some(throttle) = replies::rate_limit_in(reply) {
-            let kind = ApiError::new(reply.status(), "").kind;
+            let kind = kind_of(reply.status());
             let error = json!({"type": kind, "message": throttling_message(&throttle)});
             replies::set_json_body(reply, &json!({"type": "error", "error": error}));
         }

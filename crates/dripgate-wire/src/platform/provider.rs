@@ -8,7 +8,7 @@ use super::description::{AccountAddress, Capabilities, CredentialChain, Vocabula
 use super::event_stream::{EventsToSse, SseToEvents};
 use super::requests::{self, InboundRoute, OutboundRequest};
 use super::{betas, data, replies};
-use crate::catalog::Model;
+use crate::catalog::{Model, fast_pool};
 use crate::error::ApiError;
 use crate::feature::{Feature, Features};
 use crate::headers::{self, REQUEST_ID};
@@ -108,7 +108,7 @@ pub trait Provider: Sync {
     fn quota_pool(&self, model: &Model, fast: bool, region: Option<&str>) -> String {
         let pool = self.standard_quota_pool(model, region);
         if fast && model.fast_mode && self.features().contains(Feature::FastMode) {
-            format!("{pool}-fast")
+            fast_pool(pool)
         } else {
             pool.to_owned()
         }

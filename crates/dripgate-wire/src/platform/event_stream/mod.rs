@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use self::frames::{Frame, FrameError};
 use super::replies::without_account_details;
-use crate::error::{ApiError, OVERLOADED};
+use crate::error::{ApiError, OVERLOADED, kind_of};
 use crate::short_reply::error_message;
 use crate::tap::sse::Framer;
 
@@ -174,8 +174,8 @@ fn write_chunk(out: &mut Vec<u8>, event: &[u8]) {
 }
 
 fn write_exception(out: &mut Vec<u8>, event: &Value) {
-    let is_it = |status| event["error"]["type"] == ApiError::new(status, "").kind;
-    let known = EXCEPTIONS.iter().find(|&&(_, status)| is_it(status));
+    let is_reported = |status| event["error"]["type"] == kind_of(status);
+    let known = EXCEPTIONS.iter().find(|&&(_, status)| is_reported(status));
     let name = known.map_or("internalServerException", |&(name, _)| name);
     write_frame(out, "exception", name, &json!({"message": error_message(event)}));
 }
