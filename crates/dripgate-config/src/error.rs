@@ -77,7 +77,8 @@ impl ConfigError {
     }
 }
 
-/// Text from a web page or a word processor has characters that look like those of TOML, or like nothing.
+/// Points out a character on the line that is invisible or only looks like one of TOML's, because
+/// text from a web page or a word processor often has them.
 fn name_odd_character(diagnostic: Diagnostic, text: &str, offset: usize) -> Diagnostic {
     let line_start =
         text.get(..offset).and_then(|before| before.rfind('\n')).map_or(0, |at| at + 1);

@@ -4,11 +4,11 @@ use std::sync::LazyLock;
 
 use dripgate_core::{Cause, Level, Snapshot, Throttle, Verdict};
 use dripgate_wire::classify::known_phrase;
+use dripgate_wire::format::grouped;
 use dripgate_wire::headers;
 use regex_lite::Regex;
 
 use super::reply::{Reply, VERDICT_HEADER};
-use dripgate_wire::format::grouped;
 
 const MAX_QUOTES: usize = 4;
 

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use dripgate_core::{Cause, Verdict};
 use dripgate_wire::catalog::Catalog;
+use dripgate_wire::format::counted;
 use http::StatusCode;
 
 use super::evidence::evidence;
 use super::reply::{Location, Reply};
 use super::{Explanation, Finding, MAX_FINDINGS};
-use dripgate_wire::format::counted;
 
 /// Replies with equal keys have one cause and one cure, so they make one finding.
 #[derive(PartialEq)]

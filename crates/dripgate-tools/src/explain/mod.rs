@@ -1,8 +1,8 @@
 //! Says why requests were throttled, from what people have at hand.
 //!
 //! `paste` and `har` rebuild replies, which the gateway's own classifier then judges. Where it
-//! has no answer, `wordings` may. `log` reads the verdicts of a request log. No reader copies free text to the output, so a key or a prompt
-//! in the input stays there.
+//! has no answer, `wordings` may. `log` reads the verdicts of a request log. No reader copies free
+//! text to the output, so a key or a prompt in the input stays there.
 
 mod evidence;
 mod grouping;

@@ -4,12 +4,12 @@ use std::fmt;
 
 use dripgate_core::{Cause, Origin, Throttle, Verdict};
 use dripgate_wire::classify::classify;
+use dripgate_wire::format::grouped;
 use dripgate_wire::refusal::{GATEWAY_SIGNATURE, detail_in};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde_json::json;
 
 use super::wordings::Wording;
-use dripgate_wire::format::grouped;
 
 pub const VERDICT_HEADER: &str = "dripgate-verdict";
 /// A real reply has about twenty headers that bear on limits, so this bound loses none.
@@ -34,7 +34,7 @@ pub struct Reply {
     /// The error's `details.error_code`.
     pub code: Option<&'static str>,
     pub message: String,
-    /// What the message, or else the text around it, is known by.
+    /// A known wording in the message or in the text around it, for when the classifier names no cause.
     pub wording: Option<Wording>,
 }
 

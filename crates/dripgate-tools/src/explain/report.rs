@@ -4,10 +4,10 @@ use std::fmt;
 
 use dripgate_core::{Cause, Limit, Origin};
 use dripgate_wire::advice::{advice, meaning};
+use dripgate_wire::format::hanging;
 use serde_json::{Value, json};
 
 use super::{Explanation, Finding, Pattern};
-use dripgate_wire::format::hanging;
 
 impl Explanation {
     pub fn to_json(&self) -> Value {

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
+use dripgate_config::{Config, Org, Upstream, UsageError};
 use dripgate_core::{Limits, PoolId, RampPolicy, RateLimits};
 use dripgate_pacer::{OrgSettings, Quota, WorkspaceSettings};
 use dripgate_sim::{ProviderSetup, Setup, Strategy, WorkspaceSetup};
 use dripgate_wire::catalog::{Catalog, Model, Tier};
 use dripgate_wire::platform::Platform;
-
-use dripgate_config::{Config, Org, Upstream, UsageError};
 
 /// What flags say of the provider. Each takes the place of what a configuration says.
 #[derive(Clone, Copy, Debug, Default)]

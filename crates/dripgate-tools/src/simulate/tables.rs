@@ -12,7 +12,7 @@ use dripgate_wire::format::grouped;
 
 use super::{Comparison, printable};
 
-/// Of the limits that an operator has set, so many are stated.
+/// The text lists only this many of the operator's limits, because each workspace may have its own.
 const MAX_STATED_CAPS: usize = 8;
 
 pub(super) struct Table {
@@ -174,7 +174,7 @@ fn list_limits(usage: &PoolUsage) -> String {
     limits.join(", ")
 }
 
-pub(super) fn unit(limit: Limit) -> String {
+fn unit(limit: Limit) -> String {
     limit.name().to_uppercase()
 }
 

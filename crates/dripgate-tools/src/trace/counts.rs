@@ -18,7 +18,7 @@ pub(super) struct PromptSize {
 pub(super) struct PromptReader {
     /// An input has been smaller than its row's cached tokens, so it cannot include them.
     has_excluded_cache: bool,
-    /// An input has been read as including its row's cached tokens, for the sake of a total.
+    /// An input has been read as including its row's cached tokens, because the total says so.
     has_included_cache: bool,
     /// An input has been read as excluding cached tokens that it was large enough to include.
     has_assumed_exclusion: bool,

@@ -106,7 +106,7 @@ impl CsvRows {
                 return Err(at_next("a quote is opened and never closed".into()));
             }
             let cells = || self.cells.iter().map(<[u8]>::trim_ascii);
-            // A repeated header is skipped, because joining files leaves one at each seam.
+            // A repeated header is skipped, because each of several joined files begins with one.
             if cells().all(<[u8]>::is_empty) || cells().eq(&self.header.names) {
                 continue;
             }

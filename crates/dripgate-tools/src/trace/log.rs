@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use dripgate_core::Tokens;
 use dripgate_wire::catalog::is_route_pool;
+use dripgate_wire::request_log::LogLine;
 
 use super::cells::name;
 use super::times::time_of;
 use super::{Row, TraceRecord};
-use dripgate_wire::request_log::LogLine;
 
 /// The sums over the lines so far, from which the tokens of unserved requests are estimated.
 #[derive(Default)]

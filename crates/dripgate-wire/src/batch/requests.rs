@@ -24,7 +24,7 @@ use crate::request::MAX_BODY_BYTES;
 /// A request lies within the body's object and the list of requests.
 const REQUEST_DEPTH: usize = 2;
 const LONGEST_CUSTOM_ID: usize = 64;
-/// This leaves room for deep indentation before each of the most requests.
+/// The outline may have this many bytes, so that even a full batch can be deeply indented.
 const LONGEST_OUTLINE: usize = 8 << 20;
 const EXPECTED_BODY: &str =
     "The request body must be a JSON object, whose `requests` is a list of objects.";

@@ -10,7 +10,7 @@ use crate::objects::ObjectId;
 use crate::tap;
 use crate::usage::Usage;
 
-/// A longer line is not read, as the tap reads no longer reply.
+/// A line holds one reply, so it has the same bound as a reply that the tap reads.
 const LONGEST_LINE: usize = tap::MAX_JSON_REPLY;
 
 /// The result of one request.

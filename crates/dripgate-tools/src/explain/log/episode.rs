@@ -11,11 +11,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use dripgate_core::{Cause, Limit, Verdict};
+use dripgate_wire::format::{counted, grouped};
+use dripgate_wire::request_log::LogLine;
 use jiff::Timestamp;
 
 use crate::explain::Finding;
-use dripgate_wire::format::{counted, grouped};
-use dripgate_wire::request_log::LogLine;
 
 /// A bucket holds one minute's worth, so no burst keeps it empty for this many minutes.
 const SUSTAINED_MINUTES: usize = 5;
@@ -180,13 +180,13 @@ impl Traffic {
 
 /// The traffic that drew on one limit, in requests or in prompt tokens, whichever is nearer to the
 /// limit's own unit.
-struct Demand<'a> {
+struct OfferedTraffic<'a> {
     traffic: &'a BTreeMap<i64, Traffic>,
     in_tokens: bool,
     log_start: i64,
 }
 
-impl Demand<'_> {
+impl OfferedTraffic<'_> {
     fn at(&self, minute: i64) -> u64 {
         let traffic = self.traffic.get(&minute).copied().unwrap_or_default();
         if self.in_tokens { traffic.prompt_tokens } else { traffic.requests }
@@ -213,17 +213,17 @@ struct Episode {
 }
 
 impl Episode {
-    fn of(minutes: &[(i64, ThrottleCounts)], demand: &Demand) -> Option<Episode> {
+    fn of(minutes: &[(i64, ThrottleCounts)], offered: &OfferedTraffic) -> Option<Episode> {
         let &(first, _) = minutes.first()?;
         let &(last, _) = minutes.last()?;
         Some(Episode {
             first,
             minutes: minutes.len(),
             throttled: ThrottleCounts::sum(minutes.iter().map(|(_, throttled)| throttled)),
-            baseline: demand.baseline_before(first),
+            baseline: offered.baseline_before(first),
             // The minute before counts too, as a burst at its end is throttled in the next.
-            peak: (first - 1..=last).map(|minute| demand.at(minute)).max()?,
-            is_open: demand.traffic.range(last + 1..).next().is_none(),
+            peak: (first - 1..=last).map(|minute| offered.at(minute)).max()?,
+            is_open: offered.traffic.range(last + 1..).next().is_none(),
         })
     }
 
@@ -269,12 +269,12 @@ pub fn findings(
 ) -> Vec<Finding> {
     let in_tokens = matches!(key.verdict.limit, Some(Limit::Itpm | Limit::Tpm))
         && traffic.values().any(|minute| minute.prompt_tokens > 0);
-    let demand = Demand { traffic, in_tokens, log_start };
+    let offered = OfferedTraffic { traffic, in_tokens, log_start };
     let minutes: Vec<(i64, ThrottleCounts)> =
         throttled.iter().map(|(&minute, &throttled)| (minute, throttled)).collect();
     let mut by_pattern = BTreeMap::<_, Vec<Episode>>::new();
     let runs = minutes.chunk_by(|(earlier, _), (later, _)| *later == earlier + 1);
-    for episode in runs.filter_map(|run| Episode::of(run, &demand)) {
+    for episode in runs.filter_map(|run| Episode::of(run, &offered)) {
         by_pattern.entry(episode.pattern(key.verdict.cause)).or_default().push(episode);
     }
     let unit = if in_tokens { "prompt tokens" } else { "requests" };

@@ -8,19 +8,20 @@ use std::io::{BufRead, Read};
 
 use dripgate_core::{Detail, Verdict};
 use dripgate_wire::classify::classify;
+use dripgate_wire::format::{counted, grouped};
+use dripgate_wire::request_log::LogLine;
 use http::{HeaderMap, StatusCode};
 
 pub use self::episode::Pattern;
 use self::episode::{LimitKey, ThrottleCounts, Traffic, TrafficKey};
 use super::grouping::StatusCounts;
 use super::{Error, Explanation, MAX_FINDINGS};
-use dripgate_wire::format::{counted, grouped};
-use dripgate_wire::request_log::LogLine;
 
 /// A real line is under 1 KiB, so a line this long is not from a request log.
 const MAX_LINE: u64 = 64 << 10;
-/// These two bound the memory: the entries of all tables by minute, and the number of such tables.
+/// The tables by minute may have this many entries together, which bounds the memory.
 const MAX_MINUTES: u64 = 1_000_000;
+/// There may be this many tables by minute, because each holds its own names.
 const MAX_SERIES: usize = 10_000;
 const MAX_NAME: usize = 64;
 

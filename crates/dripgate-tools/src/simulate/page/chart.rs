@@ -11,7 +11,8 @@ use dripgate_wire::format::grouped;
 use super::Escaped;
 use crate::simulate::tables::span;
 
-/// Seconds between the marks of the time axis. Beyond these, days are doubled.
+/// The marks of the time axis are one of these numbers of seconds apart. A longer run has steps of
+/// half a day, doubled until its marks fit.
 const TIME_STEPS: [u64; 14] =
     [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1_200, 3_600, 10_800, 21_600];
 const MAX_TIME_MARKS: u64 = 5;
@@ -102,7 +103,7 @@ impl ChartSection {
         let length = all().map(|timeline| timeline.bins.len()).max().unwrap_or(1);
         let top = match self.unit {
             ChartUnit::Share => 1.0,
-            // Half of the top is labelled, and a count has no halves.
+            // The middle of the axis has a label, so the top is at least 2 to keep that label whole.
             ChartUnit::Count(_) => {
                 round_up(all().map(|timeline| self.peak(timeline)).fold(2.0, f64::max))
             }
