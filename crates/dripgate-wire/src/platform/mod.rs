@@ -31,7 +31,6 @@ use std::fmt;
 use std::str::FromStr;
 
 use dripgate_core::{RateLimits, Reservation};
-use serde::Deserialize;
 
 use crate::catalog::Model;
 use crate::feature::Features;
@@ -45,8 +44,7 @@ pub use requests::{InboundRoute, OutboundRequest, WORKSPACE_ID, has_later_versio
 macro_rules! platforms {
     ($($(#[$attribute:meta])* $variant:ident => $provider:path,)*) => {
         /// A provider, as the configuration and the command line name it.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
-        #[serde(try_from = "String")]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Platform {
             $($(#[$attribute])* $variant,)*
         }
@@ -133,13 +131,5 @@ impl FromStr for Platform {
         let is_named = |platform: &Platform| text.trim().eq_ignore_ascii_case(platform.name());
         let expected = || format!("expected one of {}", Self::ALL.map(Self::name).join(", "));
         Platform::ALL.into_iter().find(is_named).ok_or_else(expected)
-    }
-}
-
-impl TryFrom<String> for Platform {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Platform, String> {
-        text.parse()
     }
 }
