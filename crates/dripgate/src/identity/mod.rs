@@ -159,11 +159,6 @@ impl Identity {
         keys.filter_map(|key| current_key(&directory, &managed, &key.digest)).collect()
     }
 
-    /// The key with this digest, with the status that it has now.
-    pub fn key(&self, digest: &KeyDigest) -> Option<Arc<ApiKey>> {
-        current_key(&self.directory(), &self.managed.read(), digest)
-    }
-
     /// Finds the first of the presented `keys` that is good, with its workspace.
     fn find_key(
         &self,
