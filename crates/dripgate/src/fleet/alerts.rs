@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::alert_call::{AlertsAnswer, AlertsCall};
-use super::keys::prefix;
+use super::keys::fleet_wide_key;
 use super::replica::Replica;
 use super::store::{LazyScript, Script};
 
@@ -30,8 +30,7 @@ impl SharedAlerts {
             "alerts_lease": ALERTS_LEASE,
             "sender_lease": SENDER_LEASE,
         });
-        let keys =
-            ["alerts", "alert_sender", "alerts_told"].map(|name| format!("{}:{name}", prefix("*")));
+        let keys = ["alerts", "alert_sender", "alerts_told"].map(fleet_wide_key);
         let (is_sender, had_no_sender, others, version, newer_told) =
             self.0.store.run(&SCRIPT, &keys, argument.to_string().as_bytes()).await?;
         Ok(AlertsAnswer { is_sender, had_no_sender, others, version, newer_told })

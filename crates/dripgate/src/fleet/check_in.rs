@@ -8,7 +8,7 @@ use dripgate_pacer::{LimitKey, OverrideChanges, Overrides};
 use serde_json::json;
 
 use super::exchange::ReplicaName;
-use super::keys::prefix;
+use super::keys::fleet_wide_key;
 use super::store::{LazyScript, Script, Store};
 
 static SCRIPT: LazyScript = LazyScript::new(|| Script::new(include_str!("check_in.lua")));
@@ -52,8 +52,7 @@ pub(super) async fn send(store: &Store, check_in: &CheckIn<'_>) -> anyhow::Resul
         "all_overrides": check_in.all_overrides.map(by_field),
         "changes": by_field(check_in.changes),
     });
-    // No organization can have the name `*`.
-    let keys = ["replicas", "overrides"].map(|name| format!("{}:{name}", prefix("*")));
+    let keys = ["replicas", "overrides"].map(fleet_wide_key);
     let (replicas, old_replicas, previous_run, version, fields): (
         u32,
         u32,

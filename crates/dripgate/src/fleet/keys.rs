@@ -5,3 +5,9 @@
 pub(super) fn prefix(org: &str) -> String {
     format!("dripgate:1:{{{org}}}")
 }
+
+/// The key of something that belongs to the whole fleet. It cannot be taken for an organization's,
+/// because no organization can have the name `*`.
+pub(super) fn fleet_wide_key(name: &str) -> String {
+    format!("{}:{name}", prefix("*"))
+}

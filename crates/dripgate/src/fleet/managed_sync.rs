@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use super::keys::prefix;
+use super::keys::fleet_wide_key;
 use super::link::{ManagedCall, Task};
 use super::replica::Replica;
 use super::store::{LazyScript, Script};
@@ -115,7 +115,7 @@ impl ManagedSync {
         let written = |entry: &Entry| json!({ "name": entry.name(), "rank": entry.rank(), "json": entry.to_json() });
         let entries: Vec<_> = entries.iter().map(written).collect();
         let argument = json!({ "entries": entries, "seen": self.seen, "most": ENTRIES_PER_CALL });
-        let keys = ["managed", "managed_changes"].map(|name| format!("{}:{name}", prefix("*")));
+        let keys = ["managed", "managed_changes"].map(fleet_wide_key);
         let (has_lost_data, changes): (bool, Vec<Vec<String>>) =
             self.replica.store.run(&SCRIPT, &keys, argument.to_string().as_bytes()).await?;
         let mut news = Vec::new();

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use super::keys::prefix;
+use super::keys::fleet_wide_key;
 use super::replica::Replica;
 use super::store::{LazyScript, Script};
 use crate::ledger::Unshared;
@@ -118,7 +118,7 @@ impl ObjectSync {
         });
         let names =
             ["objects", "object_changes", "object_expiry", "object_readers", "objects_refilling"];
-        let keys = names.map(|name| format!("{}:{name}", prefix("*")));
+        let keys = names.map(fleet_wide_key);
         let (has_lost_data, is_refilling, has_more, seen, news): (
             bool,
             bool,
