@@ -5,7 +5,8 @@ use dripgate_wire::catalog::{
     BATCHES_POOL, COUNT_TOKENS_POOL, Catalog, FILES_POOL, Model, UNKNOWN_POOL, is_route_pool,
 };
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+
+use crate::api_ids;
 
 pub(super) const MODEL_GROUP: &str = "model_group";
 /// The pool of each route, with the type of its group.
@@ -89,11 +90,11 @@ impl<'a> LimitGroup<'a> {
 
     /// The id of an organization's entry for this group.
     pub fn entry_id(&self, org: &str) -> String {
-        stable_id("rl", &format!("{org}\0{}", self.pool))
+        api_ids::rate_limit(org, self.pool)
     }
 
     pub fn describe(&self) -> Value {
-        let mut group = json!({ "type": self.kind(), "id": stable_id("rlg", self.pool) });
+        let mut group = json!({ "type": self.kind(), "id": api_ids::rate_limit_group(self.pool) });
         let names: Vec<&str> = self.models.iter().map(|model| &*model.display_name).collect();
         match self.pool {
             pool if is_route_pool(pool) => {}
@@ -110,9 +111,4 @@ impl<'a> LimitGroup<'a> {
         }
         Some(self.models.iter().flat_map(|model| model.names()).collect())
     }
-}
-
-/// The id follows from the name, so it is the same after a restart and on every replica.
-fn stable_id(prefix: &str, name: &str) -> String {
-    format!("{prefix}_{}", hex::encode(&Sha256::digest(name)[..12]))
 }

@@ -9,14 +9,11 @@ use dripgate_wire::error::ApiError;
 use http::{HeaderMap, StatusCode};
 
 use super::{not_found, workspace_id};
-use crate::api_ids;
+use crate::api_ids::{self, ORGANIZATION_HEADER};
 use crate::identity::WorkspaceAccess;
 use crate::instance::Instance;
 use crate::managed::ApiKey;
 use crate::server::caller;
-
-/// This header narrows the top-level key to one organization.
-const ORGANIZATION_HEADER: &str = "anthropic-organization-id";
 
 pub(super) struct Visibility {
     /// The list is never empty, and the workspaces of one organization are next to each other.
@@ -30,6 +27,7 @@ impl Visibility {
         let keys = caller::keys(headers);
         let is_top_level = instance.config().admin_key.is_some_and(|key| keys.contains(&Some(key)));
         let mut workspaces = workspaces_visible_to(instance, keys)?;
+        // The header narrows the top-level key to one organization.
         if let Some(named) = headers.get(ORGANIZATION_HEADER) {
             workspaces.retain(|workspace| {
                 *named == *workspace.org_name

@@ -46,7 +46,7 @@ use crate::request::{self, Arrival, CallerOptions, Queued, Refusal};
 use crate::server::{Payload, Request, Response, Upload, caller, reply};
 
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
-const ORGANIZATION_ID: HeaderName = HeaderName::from_static("anthropic-organization-id");
+const ORGANIZATION_ID: HeaderName = HeaderName::from_static(api_ids::ORGANIZATION_HEADER);
 const WORKSPACE_ID: HeaderName = HeaderName::from_static("anthropic-workspace-id");
 /// The lengths of answers that no directive sets, in tokens.
 const USUAL_OUTPUT: RangeInclusive<u64> = 20..=200;

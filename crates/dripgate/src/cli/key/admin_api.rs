@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use url::Url;
 
+use crate::api_ids::ORGANIZATION_HEADER;
 use crate::cli::{UsageError, remote};
 use crate::me;
 
@@ -148,7 +149,7 @@ impl AdminApi {
             .request(method, format!("{base}/v1/organizations/{route}"))
             .bearer_auth(&self.key);
         if let Some(org) = &self.org {
-            request = request.header("anthropic-organization-id", org);
+            request = request.header(ORGANIZATION_HEADER, org);
         }
         if let Some(body) = body {
             request = request.header(CONTENT_TYPE, "application/json").body(body.to_string());
