@@ -2,7 +2,7 @@
 
 use dripgate_config::{NamedLimits, Role};
 use dripgate_core::{Meter, Tokens};
-use dripgate_pacer::{Quota, Workspace};
+use dripgate_pacer::{LimitKey, OverrideChanges, Quota, Workspace};
 use dripgate_wire::catalog::{BATCHES_POOL, Catalog, UNKNOWN_POOL};
 use dripgate_wire::error::ApiError;
 use serde::Deserialize;
@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 use super::groups::{GROUP_TYPES, LimitGroup, Limiter};
 use super::{JsonResult, not_found, parse_body, workspace_id};
 use crate::instance::Instance;
-use crate::ledger::{LimitKey, OverrideChanges};
 use crate::server::query::{MAX_PAGE_SIZE, Query, matches_filter};
 
 #[derive(Deserialize)]

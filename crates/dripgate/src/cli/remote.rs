@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, Limited};
 use url::Url;
 
 use super::UsageError;
-use crate::transport::client_builder_for;
+use crate::transport::{client_builder_for, root_cause};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const LARGEST_ANSWER: usize = 256 << 20;
@@ -36,7 +36,7 @@ pub async fn send(
     request: reqwest::RequestBuilder,
 ) -> anyhow::Result<http::Response<Bytes>> {
     let response = request.send().await.map_err(|error| {
-        let cause = anyhow::Error::from(error).root_cause().to_string();
+        let cause = root_cause(&error);
         anyhow!("cannot read {url}: {cause}; is `dripgate serve` running there?")
     })?;
     let (head, body) = http::Response::from(response).into_parts();

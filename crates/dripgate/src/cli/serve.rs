@@ -4,9 +4,7 @@ use std::path::Path;
 
 use super::daemon::ListenArgs;
 use crate::service::Options;
-use dripgate_config::{Config, Role, Target};
-
-const USUAL_FILE: &str = "dripgate.toml";
+use dripgate_config::{Config, DEFAULT_PATH, Role, Target};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,10 +20,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let target =
         args.upstream.map(|text| super::parse_upstream("--upstream", &text)).transpose()?;
     let mut fallback = Config::in_front_of(target.unwrap_or(Target::Emulator), None);
-    if Path::new(USUAL_FILE).is_file() {
+    if Path::new(DEFAULT_PATH).is_file() {
         fallback
             .warnings
-            .push(format!("{USUAL_FILE} is not read; to use it, add --config {USUAL_FILE}"));
+            .push(format!("{DEFAULT_PATH} is not read; to use it, add --config {DEFAULT_PATH}"));
     }
     args.listen_args.serve(Options::new(Role::Gateway), fallback, Ok, describe)
 }
