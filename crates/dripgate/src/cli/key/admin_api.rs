@@ -2,8 +2,8 @@
 
 use anyhow::{Context, bail};
 use dripgate_wire::format::printable;
-use http::Method;
 use http::header::CONTENT_TYPE;
+use http::{Method, StatusCode};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -144,6 +144,7 @@ impl AdminApi {
     ) -> anyhow::Result<T> {
         let url = &self.url;
         let base = self.base();
+        let is_list = method == Method::GET;
         let mut request = self
             .client
             .request(method, format!("{base}/v1/organizations/{route}"))
@@ -161,12 +162,20 @@ impl AdminApi {
                 .with_context(|| format!("{url} is not dripgate's"));
         }
         let error: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+        // The Admin API has every list that is asked for here, unless the organization is unknown.
+        let lacks_admin_api = |message: &str| {
+            is_list && status == StatusCode::NOT_FOUND && !message.starts_with(ORGANIZATION_HEADER)
+        };
         match error["error"]["message"].as_str() {
             _ if matches!(status.as_u16(), 401 | 403) => {
                 bail!(
                     "{url} answered {status}; {KEY_VARIABLE} must hold an `admin_key` of its configuration"
                 )
             }
+            Some(message) if lacks_admin_api(message) => bail!(
+                "{url} answered {status}, so it has no Admin API; start the gateway with --config \
+                 and a file that sets `admin_key`"
+            ),
             Some(message) => bail!("{url} answered {status}: {}", printable(message)),
             None => bail!("{url} answered {status}; is that the gateway's `listen` address?"),
         }

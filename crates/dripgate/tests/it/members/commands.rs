@@ -132,10 +132,11 @@ async fn the_key_command_names_the_cause_of_a_failure() {
     for _ in 0..2 {
         deployment.key_command(&["create", "twin"]);
     }
-    let failures: [(&str, &[&str], &str); 6] = [
+    let failures: [(&str, &[&str], &str); 7] = [
         ("", &["list"], "DRIPGATE_ADMIN_KEY"),
         ("first", &["list"], "must hold an `admin_key`"),
         ("admin", &["create", "n", "--workspace", "prod"], "only acme/dev"),
+        ("admin", &["list", "--org", "other"], "no such organization"),
         ("admin", &["create", " "], "a key's name has 1 to"),
         ("admin", &["create", "n", "--expires", "2099-01-01 09:00"], "such as 90d"),
         ("admin", &["revoke", "twin"], "give one of their ids"),
@@ -147,6 +148,17 @@ async fn the_key_command_names_the_cause_of_a_failure() {
             "{output:?}"
         );
     }
+}
+
+#[test]
+fn the_key_command_says_when_the_gateway_has_no_admin_key() {
+    let gateway = Process::start(&["serve"]);
+    let dir = TempDir::new().unwrap();
+    let mut create = command(dir.path());
+    create.args(["key", "create", "ann", "--url", &gateway.url]);
+    let output = create.env("DRIPGATE_ADMIN_KEY", "admin").output().unwrap();
+    let error = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && error.contains("sets `admin_key`"), "{output:?}");
 }
 
 #[tokio::test]
