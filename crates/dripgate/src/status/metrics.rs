@@ -308,7 +308,7 @@ fn write_rows<'a>(
 ) -> fmt::Result {
     for (labels, value) in rows {
         let present = labels.into_iter().filter(|(_, text)| !text.is_empty());
-        let labels: Vec<_> = present.map(|(name, text)| (name, printable(text))).collect();
+        let labels: Vec<_> = present.map(|(name, text)| (name, escaped_label(text))).collect();
         write(&mut family.encode_family(&labels)?, value)?;
     }
     Ok(())
@@ -316,7 +316,7 @@ fn write_rows<'a>(
 
 /// A caller chooses an unknown model's name, so it may hold control characters. Those are escaped
 /// and not replaced, and so is a backslash, because two names must never become one series.
-fn printable(text: &str) -> Cow<'_, str> {
+fn escaped_label(text: &str) -> Cow<'_, str> {
     // The format has an escape of its own for a line feed.
     let needs_escape = |each: char| each == '\\' || (each.is_control() && each != '\n');
     if !text.contains(needs_escape) {

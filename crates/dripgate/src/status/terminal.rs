@@ -13,7 +13,8 @@ use super::report::{
 
 const BAR_WIDTH: usize = 20;
 const MAX_ROWS: usize = 20;
-const MAX_THROTTLES: usize = 5;
+/// Waits, failures and throttles each come with advice, so fewer of them are shown.
+const MAX_ADVISED_ITEMS: usize = 5;
 
 /// Returns `text` with nothing left in it that a terminal or a log would act on.
 pub fn printable_text(text: &str) -> String {
@@ -78,11 +79,11 @@ impl fmt::Display for StatusReport {
         if !self.failures.is_empty() {
             writeln!(f, "\nRecent failures")?;
         }
-        write_list(f, "failures", &self.failures, MAX_THROTTLES, write_failure)?;
+        write_list(f, "failures", &self.failures, MAX_ADVISED_ITEMS, write_failure)?;
         if !self.throttles.is_empty() {
             writeln!(f, "\nRecent throttles")?;
         }
-        write_list(f, "throttles", &self.throttles, MAX_THROTTLES, write_throttle)
+        write_list(f, "throttles", &self.throttles, MAX_ADVISED_ITEMS, write_throttle)
     }
 }
 
@@ -131,7 +132,7 @@ fn write_waits(f: &mut fmt::Formatter, workspaces: &[WorkspaceStatus]) -> fmt::R
     if !held.is_empty() {
         writeln!(f, "\nWaiting now")?;
     }
-    write_list(f, "workspaces", &held, MAX_THROTTLES, |f, (each, held_by)| {
+    write_list(f, "workspaces", &held, MAX_ADVISED_ITEMS, |f, (each, held_by)| {
         let requests = counted(each.waiting as u64, "request");
         let head =
             format!("{}/{}: {requests}, for {}", each.org, each.workspace, held_by.description);

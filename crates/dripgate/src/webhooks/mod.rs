@@ -130,9 +130,11 @@ impl Notifier {
         }
         self.file.write_if_changed(&self.state).await;
         // The sender may have died with the store, and a second message is better than none.
-        let patience = LEASES_ALONE * self.instance.config().store_lease;
-        let is_alone =
-            self.fleet.as_ref().is_some_and(|fleet| fleet.is_cut_off_from_sender_for(patience));
+        let longest_silence = LEASES_ALONE * self.instance.config().store_lease;
+        let is_alone = self
+            .fleet
+            .as_ref()
+            .is_some_and(|fleet| fleet.is_cut_off_from_sender_for(longest_silence));
         let of_store =
             self.state.firing.iter().filter(|alert| is_alone && alert.subject.name == "store");
         self.receivers.tell(webhooks, &Firing::of(of_store.cloned()), &mut self.told_alone).await;

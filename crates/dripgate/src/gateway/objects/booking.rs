@@ -63,7 +63,7 @@ impl Bookings {
         self.start_with(id, true)
     }
 
-    fn start_with(self: &Arc<Self>, id: &str, estimates: bool) -> Booking {
+    fn start_with(self: &Arc<Self>, id: &str, is_estimate: bool) -> Booking {
         if self.objects.unbooked(id).is_none() {
             return std::future::ready(Ok(())).boxed().shared();
         }
@@ -72,7 +72,7 @@ impl Bookings {
             let bookings = self.clone();
             let id = id.to_owned();
             let task = tokio::spawn(async move {
-                let outcome = bookings.book(&id, estimates).await;
+                let outcome = bookings.book(&id, is_estimate).await;
                 bookings.under_way.lock().remove(&id);
                 outcome.map_err(|error| format!("{error:#}"))
             });
@@ -83,7 +83,7 @@ impl Bookings {
         booking.clone()
     }
 
-    async fn book(&self, id: &str, estimates: bool) -> anyhow::Result<()> {
+    async fn book(&self, id: &str, is_estimate: bool) -> anyhow::Result<()> {
         let _turn = self.turns.acquire().await?;
         // Another replica may have booked the batch since the last sync, which saves reading it.
         self.objects.sync(None).await?;
@@ -94,7 +94,7 @@ impl Bookings {
         );
         let mut tally =
             Tally::new(&batch, self.objects.instance.identity.directory().catalog.clone());
-        if estimates {
+        if is_estimate {
             tally.estimate_all();
         } else {
             self.read_results(&mut tally).await?;

@@ -69,9 +69,11 @@ impl ObjectCall {
         home: Option<Arc<str>>,
     ) -> Result<(Queued, Parts), Box<Response>> {
         let ObjectCall { head, principal, options, record } = self;
-        let patience = caller_timeout(&head.headers).map(|timeout| timeout / 2);
-        let max_wait = principal.workspace().settings.max_wait;
-        let max_wait = patience.map_or(max_wait, |patience| patience.min(max_wait));
+        let mut max_wait = principal.workspace().settings.max_wait;
+        if let Some(timeout) = caller_timeout(&head.headers) {
+            // The other half of the caller's time is left for the answer.
+            max_wait = max_wait.min(timeout / 2);
+        }
         let mut request = ModelRequest { home, max_wait, ..ModelRequest::of_api(api) };
         options.apply_to(&mut request);
         match Queued::submit(instance, Arrival { principal, location: None, request, record }) {
