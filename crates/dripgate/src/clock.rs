@@ -1,4 +1,4 @@
-//! The one place where the time is read.
+//! The time that limits, budgets and the ledger follow.
 //!
 //! The pacer needs a time that never runs backward, because a step back would stop every refill.
 //! Months and the ledger need the calendar, which the machine's clock can change in either direction.

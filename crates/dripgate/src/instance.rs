@@ -201,6 +201,7 @@ impl Instance {
     /// Tells the observers of a request that has ended.
     pub fn report(&self, record: &mut Record) {
         record.duration = self.clock().now() - record.arrived;
+        // Observers read the id as a field, so it is made up now if the request has none yet.
         record.id();
         for observer in &self.observers {
             observer.ended(record);

@@ -134,7 +134,8 @@ impl Selection<'_> {
         page: &ReportPage,
     ) -> anyhow::Result<UsageRows> {
         let mut by_key = UsageRows::new();
-        // The keys come first, so that the totals hold all that they do.
+        // The keys are read first, so that a request which ends in between cannot make them exceed
+        // the totals.
         if self.by_key || !self.api_key_ids.is_empty() {
             by_key = usage::read_live(instance, org, Breakdown::Key, page.period()).await?;
         }

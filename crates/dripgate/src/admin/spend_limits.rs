@@ -22,7 +22,7 @@ use crate::managed::{
 };
 use crate::server::query::{Query, matches_filter};
 
-/// This is a billion dollars.
+/// The largest amount that a limit may have, which is a billion dollars.
 const MOST_CENTS: u64 = 100_000_000_000;
 
 /// The provider's SDKs do not know this scope, so its limits are listed only on request.

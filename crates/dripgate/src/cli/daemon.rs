@@ -134,8 +134,8 @@ fn run_in_runtime<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::R
     let most = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
-    // A thread serves many times the largest published quota, and idle ones cost wake-ups. The
-    // other cores are for the ledger and for large bodies.
+    // Half of the cores get a worker thread, because one thread serves many times the largest published
+    // quota and idle ones cost wake-ups. The other cores are for the ledger and for large bodies.
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     // tokio reads this variable itself.

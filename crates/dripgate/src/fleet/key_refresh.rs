@@ -13,7 +13,8 @@ use crate::managed::KeyStatus;
 
 const PERIOD: Duration = Duration::from_secs(1);
 
-/// The keys take turns, so that very many of them load the store no more than this many do.
+/// Only this many keys are refreshed in one period, so that the load on the store does not grow with
+/// the number of keys.
 const KEYS_PER_PERIOD: usize = 128;
 
 pub(super) async fn run(replica: Arc<Replica>) {

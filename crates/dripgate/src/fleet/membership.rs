@@ -123,7 +123,8 @@ async fn follow_reloads(replica: Arc<Replica>, tasks: TaskTracker) {
     }
 }
 
-/// A failure is made good by the next round, and the other tasks report the store's state.
+/// Publishes usage until the replica leaves. A failure is only a debug event, because the next round
+/// makes it good and the other tasks report the store's state.
 async fn publish_usage(replica: Arc<Replica>, mut publisher: Publisher) {
     loop {
         let is_last = replica.leaving.is_cancelled();

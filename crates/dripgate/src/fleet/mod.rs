@@ -4,8 +4,7 @@
 //! `store`, `exchange`, `check_in`, `usage` and `alerts` are the way to the store and the form of what lies
 //! there. `org_sync`, `heartbeat`, `managed_sync`, `object_sync`, `key_refresh` and `usage_publisher` are
 //! the tasks that decide what to say and when, `link` is how requests reach those tasks, and `membership`
-//! starts and stops them. Before that,
-//! `restore` gives a ledger back what only the store still has.
+//! starts and stops them. Before that, `restore` gives a ledger back what only the store still has.
 
 mod alert_call;
 mod alerts;

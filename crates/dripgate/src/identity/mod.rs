@@ -42,7 +42,8 @@ pub enum UnlistedKeyMeans {
 pub struct Identity {
     unlisted_key_means: UnlistedKeyMeans,
     directory: ArcSwap<Directory>,
-    /// Whoever changes a key here must then [say so](Identity::note_change).
+    /// Whoever changes a key here must then call [`Identity::note_change`], so that the requests which
+    /// wait under that key are checked again.
     pub managed: RwLock<Managed>,
     unlisted: Mutex<UnlistedKeys>,
     /// Counts the reloads and the changes to keys.
@@ -101,7 +102,7 @@ impl Identity {
         self.note_change();
     }
 
-    /// Has the requests that are uploading or waiting identified again.
+    /// Makes the requests that are uploading or waiting identify their callers again.
     pub fn note_change(&self) {
         self.generation.fetch_add(1, Ordering::SeqCst);
         self.changed.send_replace(());

@@ -52,7 +52,7 @@ impl NewObjects {
         }
     }
 
-    /// Has `object` stored as soon as that is possible. It counts on this replica at once.
+    /// Queues `object` to be stored. This replica finds it at once, even while the ledger fails.
     pub fn note(&self, object: Object) {
         let mut unstored = self.unstored.lock();
         let is_news = match unstored.get(&object.id) {

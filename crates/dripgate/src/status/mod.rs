@@ -48,7 +48,7 @@ pub struct Status {
     api_url: String,
     /// Readers take turns, so that many of them cost no more than one thread.
     monitor: Arc<tokio::sync::Mutex<Monitor>>,
-    /// Readers of the ledger take turns too.
+    /// Readers of the spend history take turns too, because each one queries the ledger.
     ledger_turn: tokio::sync::Mutex<()>,
     comparison: Mutex<Vec<ComparedRow>>,
     is_draining: AtomicBool,

@@ -121,7 +121,8 @@ impl UsageReport {
             let batches = if month == this_month { &unbooked[..] } else { &[] };
             let read = |breakdown, period| usage::read(config, role, &org.name, breakdown, period);
             let days = month.period().days();
-            // The detail comes first, so that the totals hold all that it does.
+            // The detail is read first, so that a request which ends in between cannot make the
+            // parts exceed their total.
             let detail = match by {
                 SplitBy::Model => UsageRows::new(),
                 SplitBy::Key => read(Breakdown::Key, Period::Days(days)).await?,

@@ -65,7 +65,7 @@ impl FleetSender {
                 .then(|| serde_json::to_string(told).unwrap_or_default()),
             is_leaving,
         };
-        // The alert `store` reports a failure.
+        // A failure is not logged here, because the alert `store` reports it.
         let Ok(answer) = self.store.exchange(call).await else { return };
         let AlertsAnswer { is_sender, had_no_sender, others, version, newer_told } = answer;
         self.last_answer = Instant::now();

@@ -32,7 +32,8 @@ use crate::supervisor::supervised;
 const ROUND_EVERY: Duration = Duration::from_secs(1);
 /// A webhook gets no further notice in a round after this long, so that what it has got is soon saved.
 const SENDING_TIME: Duration = Duration::from_secs(1);
-/// A replica that is not the sender speaks for itself once it has been cut off for this many leases.
+/// A replica that is not the sender sends its own `store` alert once it has been cut off for this many
+/// leases.
 const LEASES_ALONE: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);

@@ -245,7 +245,7 @@ impl Batches {
         ))
     }
 
-    /// Has the batch booked at `time`, also if no request comes then.
+    /// Schedules the booking of a batch for `time`. A timer does it, because no request may come then.
     fn end_at(self: &Arc<Self>, state: &mut State, time: Time, id: &str) {
         state.running.insert((time, id.to_owned()));
         let batches = self.clone();

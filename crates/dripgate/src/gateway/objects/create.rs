@@ -18,7 +18,7 @@ use crate::objects::{release_batch, unavailable};
 use crate::ownership::{Object, State};
 use crate::server::{Response, Upload, reply};
 
-/// The API still describes a file for 30 days after it has expired.
+/// The API still describes a file for 30 days after it has expired, so its record is kept a day longer.
 const EXPIRED_FILE_KEPT: Duration = Duration::from_hours(31 * 24);
 
 pub(super) async fn create(

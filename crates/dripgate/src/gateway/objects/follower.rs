@@ -55,7 +55,7 @@ impl Follower {
         }
     }
 
-    /// It never returns.
+    /// Looks at every unbooked batch once in each [`PERIOD`]. It never returns.
     pub async fn run(mut self) {
         let instance = self.objects.instance.clone();
         loop {

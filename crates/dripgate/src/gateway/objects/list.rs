@@ -16,7 +16,8 @@ use crate::ownership::Object;
 use crate::server::object_replies::{MOST_IDS, PageRequest, Selection};
 use crate::server::{Response, reply};
 
-/// An object that was deleted past the gateway still has a record. A page skips this many rounds of those.
+/// An object that was deleted directly at its upstream still has a record, which a page must skip. So
+/// records are read in rounds until the page is full, but in no more rounds than this.
 const MOST_ROUNDS: usize = 50;
 
 pub(super) async fn list(routes: &ObjectRoutes, api: ObjectApi, call: ObjectCall) -> Response {

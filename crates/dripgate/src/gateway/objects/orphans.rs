@@ -46,7 +46,8 @@ impl OrphanSearch {
         OrphanSearch { objects, own_calls, bookings, custom_id_sums: Mutex::default() }
     }
 
-    /// Call this when no creation is unanswered.
+    /// Drops what the results of candidates have shown, which is of use only while some creation is
+    /// still unanswered.
     pub fn forget_candidates(&self) {
         self.custom_id_sums.lock().clear();
     }
@@ -81,7 +82,8 @@ impl OrphanSearch {
         self.objects.store(orphan.into_iter().chain([record.deleted(now)]).collect()).await
     }
 
-    /// Such a batch may already be at the upstream, and has no owner until its creation is answered.
+    /// Whether a batch of the same size as `submitted` is still being created. It may already be at the
+    /// upstream without an owner, and must not be taken for the orphan.
     fn is_one_alike_being_created(&self, now: Time, submitted: &UnbookedBatch) -> bool {
         self.objects.all_unbooked().iter().any(|other| {
             other.object.state == State::Submitted

@@ -17,6 +17,7 @@ pub(super) struct Tally<'a> {
     catalog: Arc<Catalog>,
     users_by_custom_id: HashMap<u64, usize>,
     pub usage: BatchUsage,
+    /// The objects that the results have made, and whose owner is not stored yet.
     pub made: Vec<ObjectId>,
     pub lines: u64,
     pub custom_id_sum: u64,

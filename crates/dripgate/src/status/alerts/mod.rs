@@ -20,7 +20,7 @@ use crate::clock::timestamp;
 
 /// Evidence decays this many times as fast as it builds up.
 const DECAY_FACTOR: u32 = 3;
-/// One report speaks for no more than this, however long ago the last one was.
+/// One report adds no more evidence than this, however long ago the last one was.
 const LONGEST_STEP: Duration = Duration::from_secs(10);
 /// An alert from before a restart starts with this evidence, so it has a minute to show its symptom again.
 const RESTORED_EVIDENCE: Duration = Duration::from_mins(3);

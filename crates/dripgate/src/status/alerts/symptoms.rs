@@ -1,4 +1,4 @@
-//! What in one report speaks for each alert.
+//! Finds the symptoms of each alert in one report.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -19,7 +19,8 @@ const SUSTAINED: Duration = Duration::from_mins(2);
 /// A falling bucket matters when it would be empty within this many minutes.
 const HORIZON_MINUTES: f64 = 5.0;
 const RAMP_WINDOW_MINUTES: u64 = 10;
-/// One refused minute is how a ramp is learned, and a second is how its step is.
+/// Learning a ramp takes one minute with refusals and learning its step takes another, so only a
+/// third raises the alert.
 const RAMP_REFUSED_MINUTES: usize = 3;
 
 /// Errors matter from this share of an organization's requests in a minute, and from this number.

@@ -1,7 +1,8 @@
 //! The one sentence that heads the dashboard and `dripgate status`.
 //!
 //! It names the first of these that is true: requests fail, an upstream fails, requests wait, most callers are at
-//! fault, a bucket binds, requests have just been refused, a cap is spent, a part of the gateway fails, or all is well.
+//! fault, a shared bucket binds, requests have just been refused, a workspace's own bucket binds, a cap is spent, a
+//! part of the gateway fails, or all is well.
 
 use std::time::Duration;
 
@@ -67,7 +68,7 @@ impl Situation<'_> {
         (is_outage || are_many).then(|| self.failed(failure, errors))
     }
 
-    /// Strangers and mistakes cause some of these at all times, so they count only if they are most requests.
+    /// Wrong keys and bad requests occur at all times, so they are named only if they are most requests.
     fn callers_faults(&self) -> Option<Summary> {
         let failure = self.current_failures().find(|failure| failure.is_callers_fault)?;
         let rejected = self.last_minute.ended(Outcome::Rejected);
