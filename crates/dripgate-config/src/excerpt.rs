@@ -52,8 +52,8 @@ fn safe_length(line: &str) -> usize {
     let key_end = code.len() - code.trim_start().len() + key.len();
     let parts: Vec<&str> = key.trim_start_matches('[').split('.').collect();
     match parts[..] {
-        _ if parts.contains(&"limits") || parts.contains(&"quota") => code.len(),
-        [.., last] if is_harmless(last) && !code.contains('{') => code.len(),
+        _ if parts.contains(&"limits") || parts.contains(&"quota") => harmless_length(code),
+        [.., last] if is_harmless(last) && !code.contains('{') => harmless_length(code),
         [.., last] if is_harmless(last) || SECRET_KEYS.contains(&last) => key_end,
         [
             "orgs" | "upstreams" | "models" | "url" | "ramp" | "launch" | "per_key" | "per_user",
@@ -61,6 +61,16 @@ fn safe_length(line: &str) -> usize {
         ] => key_end,
         _ => 0,
     }
+}
+
+/// A line may go on with other keys, as if it were in braces. It is safe up to the first of those that is not harmless.
+fn harmless_length(code: &str) -> usize {
+    let ends_key = |&at: &usize| code[at..].starts_with('=') || code[at..].starts_with(": ");
+    let mut later_keys = code.match_indices(['=', ':']).map(|(at, _)| at).filter(ends_key).skip(1);
+    let is_harmless_at = |&at: &usize| {
+        code[..at].trim_end().rsplit([' ', ',', '{', '.']).next().is_some_and(is_harmless)
+    };
+    later_keys.find(|at| !is_harmless_at(at)).unwrap_or(code.len())
 }
 
 fn is_harmless(key: &str) -> bool {

@@ -73,6 +73,7 @@ impl FromStr for StoreAddress {
         let (scheme, layout_name) = scheme.split_once('+').unwrap_or((scheme, ""));
         let (user_info, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (rest, fragment) = rest.split_at(rest.find('#').unwrap_or(rest.len()));
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
         let (layout, database) = parse_layout(layout_name, path, query)?;
         if matches!(layout, StoreLayout::Standalone) && hosts.contains(',') {
@@ -89,7 +90,7 @@ impl FromStr for StoreAddress {
             if lacks_port && matches!(layout, StoreLayout::Sentinel { .. }) {
                 host = format!("{host}:{SENTINEL_PORT}");
             }
-            let url = Url::parse(&format!("{scheme}://{user_info}@{host}/{database}"));
+            let url = Url::parse(&format!("{scheme}://{user_info}@{host}/{database}{fragment}"));
             let url = url.map_err(|_| EXPECTED)?;
             nodes.push(parse_node(&url).ok_or(EXPECTED)?);
             first_login.get_or_insert(parse_login(&url).ok_or(EXPECTED)?);
@@ -241,6 +242,8 @@ mod tests {
         assert_eq!(node("REDIS://[::1]:7"), StoreNode::Tcp { host: "::1".into(), port: 7 });
         assert_eq!(node("valkeys://db"), tls(false));
         assert_eq!(node("rediss://db/#insecure"), tls(true));
+        assert_eq!(node("rediss+cluster://db,other#insecure"), tls(true));
+        assert_eq!(node("rediss+sentinel://db:6379/main#insecure"), tls(true));
         #[cfg(unix)]
         assert_eq!(node("unix://localhost/run/db.sock"), StoreNode::Unix("/run/db.sock".into()));
     }

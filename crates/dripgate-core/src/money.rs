@@ -27,6 +27,11 @@ impl Money {
         in_range.then(|| Money((dollars * 1e6).round() as u64 * 1_000))
     }
 
+    /// The amount for JSON and for plans. Sums are made of the exact amounts.
+    pub fn as_dollars(self) -> f64 {
+        self.0 as f64 / NANOS_PER_DOLLAR as f64
+    }
+
     pub const fn as_nanos(self) -> u64 {
         self.0
     }

@@ -3,7 +3,7 @@
 //! Requests that would all write the same large prefix form a group. One of them, the leader, goes
 //! first. The followers are delayed until the leader's reply begins, and then read what it wrote. A
 //! follower never waits for more than half of its `max_wait`, so the other half is left for the
-//! limits. If the leader ends before its reply begins, the first follower takes its place.
+//! limits. If the leader ends before its reply begins, the most urgent follower takes its place.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -120,8 +120,8 @@ impl Warming {
         groups.flat_map(|group| group.followers).collect()
     }
 
-    /// Hands the groups of `leader`, which has ended without a reply, to their first followers that
-    /// still wait. Returns the new leaders.
+    /// Hands the groups of `leader`, which has ended without a reply, to their most urgent followers
+    /// that still wait. Returns the new leaders.
     pub fn on_leader_gone(
         &mut self,
         leader: Ticket,
@@ -131,15 +131,16 @@ impl Warming {
         let mut successors = Vec::new();
         for prefix in prefixes {
             let Some(mut group) = self.take_group(leader, prefix.key) else { continue };
-            while let Some(follower) = group.followers.pop_front() {
-                if still_waits(follower.ticket) {
-                    group.leader = follower.ticket;
-                    group.leader_sent_at = None;
-                    self.groups.insert(prefix.key, group);
-                    successors.push(follower.ticket);
-                    break;
-                }
-            }
+            let followers = group.followers.iter().enumerate();
+            let waiting = followers.filter(|(_, follower)| still_waits(follower.ticket));
+            let most_urgent = waiting.min_by_key(|(_, follower)| follower.priority);
+            let Some((index, &successor)) = most_urgent else { continue };
+            group.followers.remove(index);
+            group.leader = successor.ticket;
+            group.leader_priority = successor.priority;
+            group.leader_sent_at = None;
+            self.groups.insert(prefix.key, group);
+            successors.push(successor.ticket);
         }
         successors
     }

@@ -9,6 +9,15 @@ pub fn printable(name: &str) -> String {
     name.escape_debug().to_string().replace("\\'", "'").replace("\\\"", "\"")
 }
 
+/// Returns `text` with nothing left in it that a terminal or a log would act on.
+pub fn printable_text(text: &str) -> String {
+    // The other characters break a line or change the direction of what follows.
+    let is_acted_on = |each: char| {
+        each.is_control() || matches!(each, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.replace(is_acted_on, "\u{fffd}")
+}
+
 /// Writes a number with commas between the thousands.
 pub fn grouped(number: u64) -> String {
     match number {

@@ -13,6 +13,8 @@ use crate::thread::{MessageId, ThreadError};
 
 /// The API takes a file of this many bytes. Its "MB" is read in the sense that allows more.
 pub const MAX_FILE_BYTES: u64 = 500 << 20;
+/// The form around a file may take this much. The number is our own.
+pub const MAX_FORM_BYTES: u64 = 64 << 10;
 /// Ids are stored, so their length is bounded. No real id is nearly this long.
 pub const LONGEST_ID: usize = 128;
 pub const CONTAINER_LIFETIME: Duration = Duration::from_hours(30 * 24);

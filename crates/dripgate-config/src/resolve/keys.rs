@@ -38,10 +38,11 @@ pub fn name_of(
         }
         return Ok(name.to_owned());
     }
-    Ok(match (&table.env, &table.file) {
-        (Some(variable), _) => variable.clone(),
-        (_, Some(path)) => path.clone(),
+    Ok(match table.env.as_ref().or(table.file.as_ref()) {
+        // The Admin API would take such a name for the id of an issued key.
+        Some(place) if place.starts_with(ISSUED_KEY_PREFIX) => format!("key-{place}"),
+        Some(place) => place.clone(),
         // The name is shown in logs and on pages, so it holds no part of the digest.
-        _ => format!("key-{}", hex::encode(&Sha256::digest(digest()?.to_string())[..6])),
+        None => format!("key-{}", hex::encode(&Sha256::digest(digest()?.to_string())[..6])),
     })
 }

@@ -32,6 +32,12 @@ fn a_key_without_a_name_gets_one_that_shows_nothing_of_its_secret() {
 }
 
 #[test]
+fn a_name_that_follows_from_a_variable_is_never_that_of_an_issued_key() {
+    let config = gateway(&format!("{WORKSPACE}\nkeys = [{{ env = 'apikey_CI_KEY' }}]"));
+    assert_eq!(config.orgs[0].workspaces[0].keys[0].name, "key-apikey_CI_KEY");
+}
+
+#[test]
 fn an_expiry_is_the_same_with_and_without_quotes() {
     for expires in ["2027-03-01", "'2027-03-01'", "2027-02-28T15:00:00Z", "2027-03-01T00:00:00"] {
         let config = gateway(&format!(

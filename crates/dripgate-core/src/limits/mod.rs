@@ -1,7 +1,8 @@
 //! The limits that an operator configures, one rule to a file.
 //!
 //! A rule has a `check`, which says what stands in a request's way, and beside it `terms`, which
-//! state the same comparison for a fleet's store. `profile` is no rule: it holds what replies have shown
+//! state the same comparison for a fleet's store. `batches` needs none, because each replica knows of
+//! every batch. `profile` is no rule: it holds what replies have shown
 //! of a scope's traffic, which the rules use to size a request.
 
 mod batches;

@@ -150,7 +150,7 @@ impl LimitSource {
 }
 
 fn dollars(money: Money) -> f64 {
-    money.as_nanos() as f64 / 1e9
+    money.as_dollars()
 }
 
 impl Plan {

@@ -16,7 +16,7 @@ mod trace_mapper;
 use std::fmt;
 
 use dripgate_sim::scenario::{NamedRun, Scenario};
-use dripgate_wire::format::hanging;
+use dripgate_wire::format::{hanging, printable_text};
 
 pub use self::run_setup::{ProviderFlags, RunSetup};
 pub use self::runner::{TrafficSource, compare};
@@ -52,18 +52,13 @@ impl Comparison {
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}\n", printable(&self.title))?;
+        writeln!(f, "{}\n", printable_text(&self.title))?;
         for paragraph in &self.setup {
-            writeln!(f, "{}", hanging("", &printable(paragraph)))?;
+            writeln!(f, "{}", hanging("", &printable_text(paragraph)))?;
         }
         for table in self.tables() {
             write!(f, "\n{table}")?;
         }
         Ok(())
     }
-}
-
-/// Replaces control characters, so that a name from a trace cannot move the terminal's cursor.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
 }

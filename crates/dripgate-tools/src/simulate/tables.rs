@@ -8,9 +8,9 @@ use comfy_table::{CellAlignment, presets};
 use dripgate_core::Limit;
 use dripgate_sim::scenario::NamedRun;
 use dripgate_sim::{PoolUsage, QuotaUsed, Report, WorkspaceReport};
-use dripgate_wire::format::grouped;
+use dripgate_wire::format::{grouped, printable_text};
 
-use super::{Comparison, printable};
+use super::Comparison;
 
 /// The text lists only this many of the operator's limits, because each workspace may have its own.
 const MAX_STATED_CAPS: usize = 8;
@@ -95,7 +95,7 @@ impl Comparison {
         }
         rows.sort_by_key(|row| &row.workspace.name);
         let mut columns = vec![
-            text_column("workspace", rows.iter().map(|row| printable(&row.workspace.name))),
+            text_column("workspace", rows.iter().map(|row| printable_text(&row.workspace.name))),
             text_column("run", rows.iter().map(|row| row.run.into())),
         ];
         let workspaces: Vec<_> = rows.iter().map(|row| row.workspace).collect();

@@ -8,11 +8,12 @@
 //! and hold no request that was not shown. An upstream can be sent them before the batch is admitted.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::mem;
 
 use http::StatusCode;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::{MAX_BATCH_BYTES, MAX_REQUESTS, hash_of_custom_id};
@@ -63,11 +64,9 @@ struct RequestFields<'a> {
 
 #[derive(Deserialize)]
 struct Outline {
-    requests: Vec<Placeholder>,
+    /// Each item is a map, because serde would also read a struct from a list.
+    requests: Vec<BTreeMap<String, IgnoredAny>>,
 }
-
-#[derive(Deserialize)]
-struct Placeholder {}
 
 impl BatchSplitter {
     /// Refuses a body of this `length`, if the API would.
@@ -272,6 +271,7 @@ mod tests {
             (r#"{"requests":[]}"#.into(), "at least 1"),
             (format!("[[{one}]]"), "must be a JSON object"),
             (format!(r#"{{"requests":[{one},7]}}"#), "list of objects"),
+            (format!(r#"{{"x":[{one}],"requests":[[]]}}"#), "list of objects"),
             (format!(r#"{{"requests":[],"requests":[{one}]}}"#), "list of objects"),
             (format!(r#"{{"requests":[{one},{one}]}}"#), "requests.1.custom_id: must be unique"),
             (r#"{"requests":[{"custom_id":"a b","params":{}}]}"#.into(), "1 to 64"),

@@ -3,6 +3,7 @@
 mod model;
 
 use std::collections::{BTreeMap, HashMap};
+use std::iter;
 use std::sync::LazyLock;
 
 use dripgate_core::{Money, RateLimits};
@@ -152,8 +153,14 @@ impl Catalog {
     /// Returns this catalog with models added or changed. A new pool gets each tier's lowest
     /// limits.
     pub fn with_models(mut self, patches: BTreeMap<String, ModelPatch>) -> Catalog {
+        let named_pools: HashMap<String, String> = patches
+            .iter()
+            .filter_map(|(name, patch)| Some((name.clone(), patch.pool.clone()?)))
+            .collect();
         for (name, mut patch) in patches {
-            // `pool` may name any model of the pool.
+            // `pool` may name any model of the pool, also one that a later patch puts there.
+            let chain = iter::successors(patch.pool.as_ref(), |pool| named_pools.get(*pool));
+            patch.pool = chain.take(named_pools.len() + 1).last().cloned();
             if let Some(peer) = patch.pool.as_deref().and_then(|pool| self.model(pool)) {
                 patch.pool = Some(peer.pool.clone());
             }
@@ -287,6 +294,14 @@ mod tests {
         assert_eq!(pool_name(catalog, "claude-sonnet-4-5"), pool);
         assert_eq!(pool_name(catalog, "claude-sonnet-4-6"), pool);
         assert_ne!(pool_name(catalog, "claude-sonnet-5"), pool);
+    }
+
+    #[test]
+    fn a_pool_may_name_a_model_that_is_described_later() {
+        let patches = "a.pool = 'b'\nb.pool = 'claude-sonnet-4-6'\nc.pool = 'd'\nd.pool = 'c'";
+        let catalog = Catalog::built_in().clone().with_models(toml::from_str(patches).unwrap());
+        assert_eq!(pool_name(&catalog, "a"), pool_name(&catalog, "claude-sonnet-4-6"));
+        assert_eq!(pool_name(&catalog, "c"), pool_name(&catalog, "d"));
     }
 
     #[test]

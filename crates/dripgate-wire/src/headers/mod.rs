@@ -150,6 +150,12 @@ pub fn is_repeat(headers: &HeaderMap) -> bool {
     text(headers, "x-stainless-retry-count").is_some_and(|count| count != "0")
 }
 
+/// Returns how long a request may wait in the queue, if its workspace allows `max_wait`. Half of the
+/// caller's own timeout is left for the answer.
+pub fn longest_wait(headers: &HeaderMap, max_wait: Duration) -> Duration {
+    caller_timeout(headers).map_or(max_wait, |timeout| max_wait.min(timeout / 2))
+}
+
 /// Reads how long an official SDK says that it will wait for its answer.
 pub fn caller_timeout(headers: &HeaderMap) -> Option<Duration> {
     let names = ["x-stainless-timeout", "x-stainless-read-timeout"];

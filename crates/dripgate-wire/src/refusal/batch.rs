@@ -28,11 +28,13 @@ pub fn batch_refusal(scope: ScopeKind, excess: BatchExcess, context: &RefusalCon
         }
         BatchExcess::Requests { most, needed, enqueued } => {
             let can_fit = needed <= most;
+            // A name comes last, since its text must not be taken for the cause.
             let message = format!(
-                "This batch of {} would exceed the limit of {} enqueued batch requests for {whose}, \
-                 which has {} enqueued. {}",
+                "This batch of {} would exceed the limit of {} enqueued batch requests (org: {}). \
+                 The limit is that of {whose}, which has {} enqueued. {}",
                 counted(needed, "request"),
                 grouped(most),
+                context.org,
                 grouped(enqueued),
                 if can_fit { "Try again when a batch has ended." } else { "Send a smaller batch." },
             );

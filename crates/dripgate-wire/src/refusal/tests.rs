@@ -139,3 +139,13 @@ fn a_spent_cap_says_when_access_returns_but_asks_for_no_wait() {
         }
     }
 }
+
+#[test]
+fn a_name_does_not_choose_the_cause_of_a_refused_batch() {
+    let excess = dripgate_core::BatchExcess::Requests { most: 5, needed: 3, enqueued: 4 };
+    let causes = [ScopeKind::User, ScopeKind::Key, ScopeKind::Workspace].map(|scope| {
+        let error = batch_refusal(scope, excess, &context(Speaker::Gateway));
+        classify(error.status, &HeaderMap::new(), &error.body("req_1")).unwrap().cause
+    });
+    assert_eq!(causes, [causes[2]; 3]);
+}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::block::{CacheControl, Digest, extend_bounded, push_bounded};
+use super::block::{CacheControl, Digest, MAX_BLOCKS, extend_bounded, push_bounded};
 use super::content::{Content, Message, read_content};
 use super::json::{ObjectReader, Shape, Text, Value, WalkResult};
 use super::segment::Segment;
@@ -35,6 +35,8 @@ const FREE_KEYS: [&str; 5] =
     ["anthropic_beta", "anthropic_version", "context_management", "service_tier", "stop_sequences"];
 /// A request may name this many models beside its own.
 const MOST_OTHER_MODELS: usize = 16;
+/// Room is made for the blocks as if each had this many bytes, because growing their list would copy it.
+const USUAL_BLOCK_BYTES: usize = 512;
 const SAMPLING_KEYS: [&str; 3] = ["temperature", "top_k", "top_p"];
 
 #[derive(Default)]
@@ -199,6 +201,10 @@ impl<'a> ObjectReader<'a> for Body {
             }
             (b"messages", Shape::Objects) => {
                 let count = self.request.messages.insert(0);
+                layout
+                    .messages
+                    .blocks
+                    .reserve((value.bytes_left() / USUAL_BLOCK_BYTES).min(MAX_BLOCKS));
                 value.for_each_segment::<Message>(|segment| {
                     *count += segment.messages;
                     layout.add_messages(segment);

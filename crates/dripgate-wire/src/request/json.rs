@@ -126,6 +126,11 @@ impl<'a> Value<'_, 'a> {
         Ok(text)
     }
 
+    /// The value has at most this many bytes.
+    pub fn bytes_left(&self) -> usize {
+        self.cursor.rest.len()
+    }
+
     pub fn skip(self) -> WalkResult<()> {
         self.cursor.skip()
     }

@@ -24,21 +24,22 @@ local bodies, reply, keys, users, turn = {}
 function init(args)
   reply, keys, users, turn = args[1], tonumber(args[2]), tonumber(args[3]), tonumber(args[5])
   for number = 1, tonumber(args[4]) do
-    local body = io.open("body" .. number):read("*a")
-    bodies[number] = {}
-    for piece in (body .. "CONVERSATION"):gmatch("(.-)CONVERSATION") do
-      table.insert(bodies[number], piece)
+    local text, pieces = io.open("body" .. number):read("*a"), {}
+    for piece in (text .. "CONVERSATION"):gmatch("(.-)CONVERSATION") do
+      table.insert(pieces, piece)
     end
+    bodies[number] = { pieces = pieces, first = pieces[1], length = #text }
   end
 end
 function request()
   turn = turn + 1
-  local body = table.concat(bodies[turn % #bodies + 1], string.format("%012d", turn / #bodies))
+  local body = bodies[turn % #bodies + 1]
   local user = string.format("dripgate-user: %020d@mail.example.com\r\n", turn * 7919 % math.max(users, 1))
-  return "POST /v1/messages HTTP/1.1\r\nhost: 127.0.0.1\r\naccept: application/json\r\n"
+  body.pieces[1] = "POST /v1/messages HTTP/1.1\r\nhost: 127.0.0.1\r\naccept: application/json\r\n"
     .. "content-type: application/json\r\nanthropic-version: 2026-10-21\r\nx-reply: " .. reply
     .. "\r\nx-api-key: key-" .. turn % keys .. "\r\n" .. (users > 0 and user or "")
-    .. "content-length: " .. #body .. "\r\n\r\n" .. body
+    .. "content-length: " .. body.length .. "\r\n\r\n" .. body.first
+  return table.concat(body.pieces, string.format("%012d", turn / #bodies))
 end
 function done(summary, latency)
   local errors = summary.errors

@@ -18,7 +18,7 @@ use dripgate_config::Role;
 use dripgate_pacer::Workspace;
 use dripgate_wire::error::ApiError;
 use dripgate_wire::headers::http_date;
-use http::header::DATE;
+use http::header::{DATE, USER_AGENT};
 use http::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -31,15 +31,18 @@ use crate::server::query::Query;
 use crate::server::{BodyBudget, Payload, Request, Response, reply};
 
 const PREFIX: &str = "/v1/organizations/";
+pub const KEY_COMMAND_AGENT: &str = "dripgate-key";
 
 type JsonResult = Result<Value, ApiError>;
 
-/// Whether a request for `path` is ours to answer. A gateway with no admin key treats it as any
-/// other route of its upstream.
-pub fn takes(instance: &Instance, path: &str) -> bool {
-    path.starts_with(PREFIX)
+/// Whether `request` is ours to answer. A gateway with no admin key treats it as any other route of
+/// its upstream, unless it comes from `dripgate key`, whose admin key no upstream may see.
+pub fn takes(instance: &Instance, request: &Request) -> bool {
+    let is_from_key_command =
+        || request.headers().get(USER_AGENT).is_some_and(|agent| agent == KEY_COMMAND_AGENT);
+    request.uri().path().starts_with(PREFIX)
         && match instance.role {
-            Role::Gateway => instance.config().has_admin_key(),
+            Role::Gateway => instance.config().has_admin_key() || is_from_key_command(),
             Role::Emulator => instance.config().platform.capabilities().admin_api,
         }
 }

@@ -93,7 +93,8 @@ pub(super) async fn update(
     let group = group.ok_or_else(|| not_found(format!("rate_limit_id: {entry_id}")))?;
     let UpdateBody { limits } =
         parse_body(body, r#"{"limits": [{"type": T, "value": N or null}]}"#)?;
-    instance.set_overrides(&override_changes(workspace, &group, &limits)?).committed().await;
+    let changes = override_changes(workspace, &group, &limits)?;
+    // The lines come first, because a caller who hangs up ends this function at its next wait.
     for LimitUpdate { limiter, value } in limits {
         let Workspace { org_name: org, settings, .. } = workspace;
         let workspace = &settings.name;
@@ -101,6 +102,7 @@ pub(super) async fn update(
         let done = value.map_or("cleared".to_owned(), |value| format!("set to {value}"));
         tracing::info!("Admin API: {limiter} of {org}/{workspace} for {pool} {done}");
     }
+    instance.set_overrides(&changes).committed().await;
     let limits =
         workspace_limits(instance, workspace, &limits_in_force(instance, workspace), &group, false);
     Ok(workspace_entry(workspace, &group, limits))

@@ -73,7 +73,7 @@ pub(super) async fn usage(
         workspace_ids: query.all("workspace_ids"),
         api_key_ids: query.all("api_key_ids"),
     };
-    let page = ReportPage::of(query, &Width::UTC, instance.clock().now())?;
+    let page = ReportPage::of(query, &Width::UTC, instance.clock().calendar_now())?;
     let totals = selection.sum(instance, visibility, &page).await?;
     Ok(page.to_json(|start| totals.get(&start).into_iter().flatten().map(usage_result).collect()))
 }
@@ -91,7 +91,7 @@ pub(super) async fn cost(
         by_model: groups.contains(&"description"),
         ..Selection::default()
     };
-    let page = ReportPage::of(query, &[Width::Day], instance.clock().now())?;
+    let page = ReportPage::of(query, &[Width::Day], instance.clock().calendar_now())?;
     let totals = selection.sum(instance, visibility, &page).await?;
     let catalog = &instance.identity.directory().catalog.clone();
     Ok(page.to_json(|start| totals.get(&start).map_or(json!([]), |totals| costs(catalog, totals))))

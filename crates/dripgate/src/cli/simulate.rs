@@ -14,11 +14,11 @@ use dripgate_core::{MINUTE, RateLimits, Tokens};
 use dripgate_sim::Strategy;
 use dripgate_sim::scenario::Scenario;
 use dripgate_tools::simulate::{
-    CallFlags, Comparison, ProviderFlags, RunSetup, TrafficSource, compare, printable,
+    CallFlags, Comparison, ProviderFlags, RunSetup, TrafficSource, compare,
 };
 use dripgate_tools::trace::{Trace, TraceRecord, has_trace_extension};
 use dripgate_wire::catalog::Tier;
-use dripgate_wire::format::grouped;
+use dripgate_wire::format::{grouped, printable_text};
 use dripgate_wire::platform::Platform;
 
 use super::number::{count, limit, positive};
@@ -124,7 +124,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     };
     for note in &comparison.notes {
         // A closed standard error must not keep the answer from being printed.
-        let _ = writeln!(io::stderr(), "note: {}", printable(note));
+        let _ = writeln!(io::stderr(), "note: {}", printable_text(note));
     }
     if args.json {
         print(format_args!("{:#}\n", comparison.to_json()))?;

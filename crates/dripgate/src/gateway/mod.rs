@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use dripgate_config::Target;
 use dripgate_wire::error::ApiError;
-use dripgate_wire::headers::{caller_timeout, is_repeat};
+use dripgate_wire::headers::{is_repeat, longest_wait};
 use dripgate_wire::protocol::{Endpoint, Operation, Protocol, RouteMatch};
 use http::StatusCode;
 use http::request::Parts;
@@ -136,11 +136,7 @@ impl Gateway {
         operation: Operation,
     ) -> Result<(Payload, ReadRequest), ApiError> {
         let payload = Payload::read(upload, &head.headers, &principal.access.body_budget).await?;
-        let mut max_wait = principal.workspace().settings.max_wait;
-        if let Some(timeout) = caller_timeout(&head.headers) {
-            // The other half of the caller's time is left for the answer.
-            max_wait = max_wait.min(timeout / 2);
-        }
+        let max_wait = longest_wait(&head.headers, principal.workspace().settings.max_wait);
         let mut read =
             request::read(&self.instance, &payload, protocol, operation, max_wait).await?;
         // Under a caller's own credential, the upstream keeps objects apart by itself.

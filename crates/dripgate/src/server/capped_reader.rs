@@ -8,9 +8,10 @@
 //! Small reads would cost a long request many system calls. So once a read comes back full, the
 //! reader fetches [`READ_AHEAD`] bytes at a time into a buffer of its own, and serves hyper from
 //! that. The invariants are that every byte is handed on in order, and that this buffer holds no
-//! memory while it is empty.
+//! memory once the socket has nothing more.
 
 use std::io::{self, IoSlice};
+use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -53,15 +54,19 @@ impl<S: AsyncRead + Unpin> AsyncRead for CappedReader<S> {
             return Poll::Ready(Ok(()));
         }
         if buffered.is_empty() {
-            let mut fetched = BytesMut::with_capacity(READ_AHEAD);
+            // The buffer is used again, unless the socket has nothing.
+            let mut fetched = mem::take(buffered);
+            fetched.reserve(READ_AHEAD);
             ready!(poll_read_buf(Pin::new(socket), cx, &mut fetched))?;
             *buffered = fetched;
         }
         let length = buffered.len().min(capped.remaining_mut());
         capped.put(buffered.take(length));
         if buffered.is_empty() {
-            *buffered = BytesMut::new();
             *is_reading_ahead = length == MAX_READ;
+        }
+        if !*is_reading_ahead {
+            *buffered = BytesMut::new();
         }
         Poll::Ready(Ok(()))
     }

@@ -81,7 +81,7 @@ impl Api {
         use_usual_path(&mut request);
         match &*self {
             _ if only_opens_connection(&request) => Response::new(reply::whole("")),
-            _ if admin::takes(&instance, request.uri().path()) => {
+            _ if admin::takes(&instance, &request) => {
                 Box::pin(admin::handle(&instance, request)).await
             }
             Api::Gateway(gateway) => gateway.handle(request).await,

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use dripgate_config::Upstream;
 use dripgate_pacer::Survey;
+use dripgate_wire::format::printable_text;
 
 use super::alerts::{AlertChange, Alerts, OtherReadings, SHORTAGE};
 use super::history::BucketHistory;
 use super::intake::Intake;
 use super::report::{AlertSubject, StatusReport, UpstreamStatus};
-use super::terminal::printable_text;
 use super::traffic::TrafficTotals;
 use super::{budgets, compose};
 use crate::instance::Instance;

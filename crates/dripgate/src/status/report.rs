@@ -376,7 +376,7 @@ impl From<UseInFlight> for CurrentUse {
 
 impl Dollars {
     pub fn as_f64(self) -> f64 {
-        self.0.as_nanos() as f64 / 1e9
+        self.0.as_dollars()
     }
 }
 

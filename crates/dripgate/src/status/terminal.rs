@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::fmt;
 
 use comfy_table::{CellAlignment, Table, presets};
-use dripgate_wire::format::{counted, grouped, hanging};
+use dripgate_wire::format::{counted, grouped, hanging, printable_text};
 
 use super::report::{
     BucketStatus, CurrentUse, PoolStatus, RecentFailure, RecentThrottle, SpendStatus, StatusReport,
@@ -15,15 +15,6 @@ const BAR_WIDTH: usize = 20;
 const MAX_ROWS: usize = 20;
 /// Waits, failures and throttles each come with advice, so fewer of them are shown.
 const MAX_ADVISED_ITEMS: usize = 5;
-
-/// Returns `text` with nothing left in it that a terminal or a log would act on.
-pub fn printable_text(text: &str) -> String {
-    // The other characters break a line or change the direction of what follows.
-    let is_acted_on = |each: char| {
-        each.is_control() || matches!(each, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    text.replace(is_acted_on, "\u{fffd}")
-}
 
 /// Lays out columns with no rules. Those from `first_figure` on are aligned to the right.
 pub fn table<const N: usize>(

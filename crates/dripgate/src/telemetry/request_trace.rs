@@ -221,7 +221,7 @@ fn gen_ai_attributes(record: &Record, model: &str) -> Vec<KeyValue> {
         count("gen_ai.usage.cache_read.input_tokens", tokens.cache_read),
         count("gen_ai.usage.cache_write.input_tokens", tokens.cache_write),
         count("gen_ai.usage.output_tokens", tokens.output),
-        KeyValue::new("dripgate.cost_usd", record.cost.as_nanos() as f64 / 1e9),
+        KeyValue::new("dripgate.cost_usd", record.cost.as_dollars()),
     ];
     attributes.extend(record.max_tokens.map(|most| count("gen_ai.request.max_tokens", most)));
     attributes

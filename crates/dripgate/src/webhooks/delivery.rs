@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use dripgate_config::{Webhook, WebhookFormat};
+use dripgate_wire::format::printable_text;
 use http::StatusCode;
 use http::header::{CONTENT_TYPE, USER_AGENT};
 use serde_json::{Value, json};
@@ -10,7 +11,6 @@ use url::Url;
 
 use super::told::{Notice, NoticeState};
 use crate::status::report::{Alert, AlertSubject};
-use crate::status::terminal::printable_text;
 use crate::transport::{client_builder_for, root_cause};
 
 const TIMEOUT: Duration = Duration::from_secs(5);

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use dripgate_config::Webhook;
+use dripgate_wire::format::printable_text;
 use futures_util::future::join_all;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -182,7 +183,7 @@ impl Receivers {
                 Err(Undelivered { cause, is_final: true }) => {
                     tracing::warn!(
                         "the {webhook} refuses the alert {}: {cause}",
-                        notice.alert.subject
+                        printable_text(&notice.alert.subject.to_string())
                     );
                 }
                 Err(Undelivered { cause, .. }) => return Sent { done, failure: Some(cause) },

@@ -99,3 +99,24 @@ fn a_leader_that_its_own_limit_holds_keeps_no_other_workspace_waiting() {
     let other = harness.submit(free, with_cold_prefix(1));
     assert_eq!((harness.admitted_at(held), harness.admitted_at(other)), (None, Some(secs(0))));
 }
+
+#[test]
+fn an_urgent_call_does_not_follow_the_low_priority_call_that_has_become_the_leader() {
+    for arrives_before_leader_leaves in [true, false] {
+        let mut harness = Harness::new(itpm(600_000));
+        let low = harness.add_workspace(with_priority(Priority::Low));
+        let urgent = harness.add_workspace(with_priority(Priority::High));
+        harness.submit(urgent, request(600_000, secs(0)));
+        let leader = harness.submit(urgent, with_cold_prefix(1));
+        let follower = harness.submit(low, with_cold_prefix(1));
+        let early =
+            arrives_before_leader_leaves.then(|| harness.submit(urgent, with_cold_prefix(1)));
+        harness.engine.withdraw(harness.now, leader);
+        let second = early.unwrap_or_else(|| harness.submit(urgent, with_cold_prefix(1)));
+        harness.advance(secs(3));
+        assert_eq!(
+            [second, follower].map(|ticket| harness.admitted_at(ticket).is_some()),
+            [true, false]
+        );
+    }
+}

@@ -2,14 +2,15 @@
 
 use anyhow::{Context, bail};
 use dripgate_wire::format::printable;
-use http::header::CONTENT_TYPE;
-use http::{Method, StatusCode};
+use http::Method;
+use http::header::{CONTENT_TYPE, USER_AGENT};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use url::Url;
 
+use crate::admin::KEY_COMMAND_AGENT;
 use crate::api_ids::ORGANIZATION_HEADER;
 use crate::cli::{UsageError, remote};
 use crate::me;
@@ -144,10 +145,10 @@ impl AdminApi {
     ) -> anyhow::Result<T> {
         let url = &self.url;
         let base = self.base();
-        let is_list = method == Method::GET;
         let mut request = self
             .client
             .request(method, format!("{base}/v1/organizations/{route}"))
+            .header(USER_AGENT, KEY_COMMAND_AGENT)
             .bearer_auth(&self.key);
         if let Some(org) = &self.org {
             request = request.header(ORGANIZATION_HEADER, org);
@@ -162,20 +163,13 @@ impl AdminApi {
                 .with_context(|| format!("{url} is not dripgate's"));
         }
         let error: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-        // The Admin API has every list that is asked for here, unless the organization is unknown.
-        let lacks_admin_api = |message: &str| {
-            is_list && status == StatusCode::NOT_FOUND && !message.starts_with(ORGANIZATION_HEADER)
-        };
         match error["error"]["message"].as_str() {
             _ if matches!(status.as_u16(), 401 | 403) => {
                 bail!(
-                    "{url} answered {status}; {KEY_VARIABLE} must hold an `admin_key` of its configuration"
+                    "{url} answered {status}; {KEY_VARIABLE} must hold an `admin_key` of its configuration, \
+                     and a gateway has no Admin API until its file sets `admin_key`"
                 )
             }
-            Some(message) if lacks_admin_api(message) => bail!(
-                "{url} answered {status}, so it has no Admin API; start the gateway with --config \
-                 and a file that sets `admin_key`"
-            ),
             Some(message) => bail!("{url} answered {status}: {}", printable(message)),
             None => bail!("{url} answered {status}; is that the gateway's `listen` address?"),
         }

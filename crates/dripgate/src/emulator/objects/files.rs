@@ -7,7 +7,9 @@ use std::time::Duration;
 use dripgate_core::Time;
 use dripgate_pacer::{ModelRequest, Workspace};
 use dripgate_wire::error::ApiError;
-use dripgate_wire::objects::{Action, MAX_FILE_BYTES, ObjectApi, ObjectKind, file_too_large};
+use dripgate_wire::objects::{
+    Action, MAX_FILE_BYTES, MAX_FORM_BYTES, ObjectApi, ObjectKind, file_too_large,
+};
 use futures_util::stream;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
@@ -29,8 +31,6 @@ const MOST_FILES: usize = 100_000;
 const ORGANIZATION_BYTES: u64 = 1 << 40;
 const LIFETIME_SECONDS: RangeInclusive<u64> = 3_600..=7_776_000;
 const LONGEST_NAME: usize = 255;
-/// The form around a file may take this much.
-const FORM_BYTES: u64 = 64 << 10;
 
 pub(super) struct Files {
     instance: Arc<Instance>,
@@ -151,7 +151,7 @@ fn describe(id: &str, file: &File) -> Value {
 }
 
 async fn read_form(head: &Parts, upload: Upload, now: Time) -> Result<File, ApiError> {
-    if upload.declared_length() > MAX_FILE_BYTES + FORM_BYTES {
+    if upload.declared_length() > MAX_FILE_BYTES + MAX_FORM_BYTES {
         return Err(file_too_large());
     }
     let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
@@ -163,8 +163,8 @@ async fn read_form(head: &Parts, upload: Upload, now: Time) -> Result<File, ApiE
         Ok::<_, ApiError>(upload.chunk_by(deadline).await?.map(|chunk| (chunk, upload)))
     });
     let sizes = SizeLimit::new()
-        .whole_stream(MAX_FILE_BYTES + FORM_BYTES)
-        .per_field(FORM_BYTES)
+        .whole_stream(MAX_FILE_BYTES + MAX_FORM_BYTES)
+        .per_field(MAX_FORM_BYTES)
         .for_field("file", MAX_FILE_BYTES);
     let mut form =
         Multipart::with_constraints(chunks, boundary, Constraints::new().size_limit(sizes));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use dripgate_core::{ReadAt, Snapshot};
 use dripgate_pacer::ModelRequest;
 use dripgate_wire::error::ApiError;
-use dripgate_wire::headers::caller_timeout;
+use dripgate_wire::headers::longest_wait;
 use dripgate_wire::objects::ObjectApi;
 use dripgate_wire::protocol::Operation;
 use http::StatusCode;
@@ -69,11 +69,7 @@ impl ObjectCall {
         home: Option<Arc<str>>,
     ) -> Result<(Queued, Parts), Box<Response>> {
         let ObjectCall { head, principal, options, record } = self;
-        let mut max_wait = principal.workspace().settings.max_wait;
-        if let Some(timeout) = caller_timeout(&head.headers) {
-            // The other half of the caller's time is left for the answer.
-            max_wait = max_wait.min(timeout / 2);
-        }
+        let max_wait = longest_wait(&head.headers, principal.workspace().settings.max_wait);
         let mut request = ModelRequest { home, max_wait, ..ModelRequest::of_api(api) };
         options.apply_to(&mut request);
         match Queued::submit(instance, Arrival { principal, location: None, request, record }) {

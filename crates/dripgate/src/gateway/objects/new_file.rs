@@ -6,15 +6,15 @@ use bytes::Bytes;
 use dripgate_pacer::{Unservable, Workspace};
 use dripgate_wire::error::ApiError;
 use dripgate_wire::feature::Feature;
-use dripgate_wire::objects::{MAX_FILE_BYTES, file_too_large};
+use dripgate_wire::objects::{MAX_FILE_BYTES, MAX_FORM_BYTES, file_too_large};
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::outgoing::BodySource;
 use crate::server::Upload;
 
-/// The form around a file may take this much. The upstream checks the file's own size.
-const LONGEST_BODY: u64 = MAX_FILE_BYTES + (64 << 10);
+/// The upstream checks the file's own size.
+const LONGEST_BODY: u64 = MAX_FILE_BYTES + MAX_FORM_BYTES;
 
 pub(super) struct NewFile {
     upload: Upload,

@@ -152,11 +152,13 @@ async fn the_key_command_names_the_cause_of_a_failure() {
 
 #[test]
 fn the_key_command_says_when_the_gateway_has_no_admin_key() {
-    let gateway = Process::start(&["serve"]);
+    // The emulator would take any admin key, so the command would succeed if it were forwarded.
+    let upstream = Process::start(&["emulate"]);
+    let gateway = Process::start(&["serve", "--upstream", &upstream.url]);
     let dir = TempDir::new().unwrap();
-    let mut create = command(dir.path());
-    create.args(["key", "create", "ann", "--url", &gateway.url]);
-    let output = create.env("DRIPGATE_ADMIN_KEY", "admin").output().unwrap();
+    let mut list = command(dir.path());
+    list.args(["key", "list", "--url", &gateway.url]);
+    let output = list.env("DRIPGATE_ADMIN_KEY", "admin").output().unwrap();
     let error = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && error.contains("sets `admin_key`"), "{output:?}");
 }
