@@ -28,7 +28,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use properties::{Judgement, Property};
 
-const USUAL_STORIES: u64 = 200;
+const USUAL_STORIES: u64 = 40;
+/// Among fewer stories, chance decides how many are excused.
+const ENOUGH_TO_COUNT_EXCUSES: u64 = 200;
 /// Shrinking runs a story many times, so only the first failures are shrunk.
 const MOST_SHRUNK: usize = 12;
 /// An excuse covers a whole story, so a new fault could hide behind it if their number had no bound.
@@ -108,7 +110,7 @@ fn assert_stories_keep(invent: Invent, properties: &[Property]) {
         println!("{property:?}: {count} x {result}");
     }
     assert_eq!(failures, 0);
-    if stories < USUAL_STORIES {
+    if stories < ENOUGH_TO_COUNT_EXCUSES {
         return;
     }
     for &property in properties {

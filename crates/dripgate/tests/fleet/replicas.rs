@@ -11,7 +11,7 @@ use dripgate_core::Money;
 use futures_util::future::join_all;
 use jiff::tz::TimeZone;
 use serde_json::Value;
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::harness::{Call, Process, client, eventually};
 use crate::server::Server;
@@ -33,10 +33,10 @@ pub struct Replicas {
     _emulator: Process,
 }
 
-/// Each test runs five processes or more, so tests take turns to keep from starving each other.
-pub async fn turn() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::const_new(());
-    TURN.lock().await
+/// Each test runs five processes or more, so only a few run at once, to keep from starving each other.
+pub async fn turn() -> SemaphorePermit<'static> {
+    static TURNS: Semaphore = Semaphore::const_new(4);
+    TURNS.acquire().await.unwrap()
 }
 
 impl Replicas {
