@@ -131,11 +131,7 @@ impl LimitSource {
     }
 
     fn limits(&self, model: &Model) -> RateLimits {
-        let catalog = Catalog::built_in();
-        let published = match (self.base_tier(), catalog.pool(&model.pool)) {
-            (Some(tier), Some(pool)) => catalog.tier_limits(tier, pool),
-            _ => self.platform.default_quota(model, None),
-        };
+        let published = self.platform.published_limits(Catalog::built_in(), model, self.tier, None);
         self.stated.or(published)
     }
 

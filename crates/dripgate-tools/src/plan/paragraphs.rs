@@ -193,10 +193,10 @@ impl Plan {
             LaunchAdvice::NotApplicable => return None,
             LaunchAdvice::NotNeeded => {
                 "Through dripgate, this load can start all at once. It stays under the provider's limit on how fast \
-                 traffic may grow, by our assumed figures."
+                 traffic may grow, by our assumed numbers."
             }
             LaunchAdvice::NotFound => {
-                "The provider limits how fast traffic may grow. By our assumed figures, every schedule that was tried \
+                "The provider limits how fast traffic may grow. By our assumed numbers, every schedule that was tried \
                  meets that limit. dripgate learns it from the first 429, and slows down to it."
             }
             LaunchAdvice::Staged(schedule) => {
@@ -204,7 +204,7 @@ impl Plan {
                 let stops_short = schedule.steps.last() < Some(&Share::ALL);
                 let why = " It stops short of 100%, which would release a minute's burst at once.";
                 return Some(format!(
-                    "The provider limits how fast traffic may grow, and by our assumed figures this load cannot start all \
+                    "The provider limits how fast traffic may grow, and by our assumed numbers this load cannot start all \
                      at once. To raise it over {}, give your organization its tier or limits in dripgate.toml, and \
                      your workspace the line below.{}",
                     span(reached.as_secs_f64() / 60.0),

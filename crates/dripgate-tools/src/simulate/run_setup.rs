@@ -122,15 +122,8 @@ impl ProviderFlags {
         catalog: &Catalog,
         model: &Model,
     ) -> Limits {
-        let published = match catalog.pool(&model.pool) {
-            Some(pool) if platform.capabilities().tiers => {
-                catalog.tier_limits(self.tier.unwrap_or(Tier::Start), pool)
-            }
-            _ => {
-                let region = upstream.and_then(|upstream| upstream.address.region.as_deref());
-                platform.default_quota(model, region)
-            }
-        };
+        let region = upstream.and_then(|upstream| upstream.address.region.as_deref());
+        let published = platform.published_limits(catalog, model, self.tier, region);
         let configured = upstream.map_or(RateLimits::NONE, |upstream| {
             upstream.pacer_settings().configured_limits(Quota::Model { model, fast: false })
         });

@@ -32,7 +32,7 @@ use std::str::FromStr;
 
 use dripgate_core::{RateLimits, Reservation};
 
-use crate::catalog::Model;
+use crate::catalog::{Catalog, Model, Tier};
 use crate::feature::Features;
 pub use betas::{listed_betas, refused_beta};
 pub use description::{AccountAddress, Capabilities, CredentialChain, Vocabulary};
@@ -111,6 +111,23 @@ impl Platform {
 
     pub fn default_quota(self, model: &Model, region: Option<&str>) -> RateLimits {
         self.provider().default_quota(model, region)
+    }
+
+    /// Returns the limits of `tier` on a platform that has tiers, and else the default quota. Without a `tier`
+    /// the lowest is meant.
+    pub fn published_limits(
+        self,
+        catalog: &Catalog,
+        model: &Model,
+        tier: Option<Tier>,
+        region: Option<&str>,
+    ) -> RateLimits {
+        match catalog.pool(&model.pool) {
+            Some(pool) if self.capabilities().tiers => {
+                catalog.tier_limits(tier.unwrap_or(Tier::Start), pool)
+            }
+            _ => self.default_quota(model, region),
+        }
     }
 
     pub fn locations(self) -> impl Iterator<Item = &'static str> {

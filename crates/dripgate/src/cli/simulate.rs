@@ -54,7 +54,7 @@ pub struct Args {
     /// Also write a page with charts
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
-    /// Print the figures as JSON
+    /// Print the results as JSON
     #[arg(long)]
     json: bool,
 }
@@ -112,7 +112,7 @@ struct SetupFlags {
     /// Its limit on output tokens a minute
     #[arg(long, value_name = "N", value_parser = limit)]
     otpm: Option<u64>,
-    /// Give the provider a ramp limit, with assumed figures, and start cold
+    /// Give the provider a ramp limit, with assumed numbers, and start cold
     #[arg(long)]
     ramp: bool,
 }

@@ -71,7 +71,7 @@ impl Display for HtmlPage<'_> {
         glossary::write(f, comparison)?;
         writeln!(
             f,
-            "<footer>Point at a step of a chart for its figures.</footer>
+            "<footer>Point at a step of a chart for its numbers.</footer>
 </main>
 </html>"
         )
