@@ -4,19 +4,31 @@
 
 use dripgate_wire::catalog::Catalog;
 use dripgate_wire::protocol::{Protocol, ask_for_usage};
-use dripgate_wire::request::ScanError;
+use dripgate_wire::request::{ScanCache, ScanError, scan_with};
 use serde::de::IgnoredAny;
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     for protocol in Protocol::ALL {
         check(protocol, body);
     }
+    check_cache(body);
     if Protocol::ChatCompletions.scan(body, None).is_ok()
         && let Ok(asking) = ask_for_usage(body)
     {
         assert!(Protocol::ChatCompletions.scan(&asking, None).is_ok());
     }
 });
+
+/// Puts `item` into the first segment of a list, and scans that with an empty cache and again with a filled one.
+fn check_cache(item: &[u8]) {
+    let padding = format!(r#",{{"content":"{}"}},"#, "x".repeat(8 << 10));
+    let body = [br#"{"messages":["#, item, padding.as_bytes(), item, b"]}"].concat();
+    let cache = ScanCache::new(std::array::from_fn(|index| (index * index % 251) as u8));
+    let scan = |cache| format!("{:?}", scan_with(&body, cache));
+    let expected = scan(None);
+    assert_eq!(scan(Some(&cache)), expected);
+    assert_eq!(scan(Some(&cache)), expected);
+}
 
 fn check(protocol: Protocol, body: &[u8]) {
     let text = str::from_utf8(body);

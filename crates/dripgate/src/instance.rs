@@ -32,7 +32,7 @@ pub struct Instance {
     pub pacer: LivePacer,
     pub accounting: Accounting,
     pub new_objects: NewObjects,
-    pub scan_cache: Arc<ScanCache>,
+    pub scan_cache: ScanCache,
     pub observers: Vec<Arc<dyn Observer>>,
     /// The Admin API changes one managed setting at a time, since each change starts from the last.
     pub admin_turn: tokio::sync::Mutex<()>,
@@ -64,7 +64,7 @@ impl Instance {
             pacer,
             accounting,
             new_objects: NewObjects::default(),
-            scan_cache: Arc::new(ScanCache::new(rand::random())),
+            scan_cache: ScanCache::new(rand::random()),
             observers,
             admin_turn: tokio::sync::Mutex::default(),
             merging: Mutex::default(),

@@ -144,6 +144,17 @@ impl Body {
         extend_bounded(&mut self.request.layout.tools.blocks, &segment.blocks);
     }
 
+    fn read_messages(&mut self, list: Value) -> WalkResult<()> {
+        let layout = &mut self.request.layout;
+        let likely_blocks = list.bytes_left() / USUAL_BLOCK_BYTES;
+        layout.messages.blocks.reserve(likely_blocks.min(MAX_BLOCKS));
+        let count = self.request.messages.insert(0);
+        list.for_each_segment::<Message>(|segment| {
+            *count += segment.messages;
+            layout.add_messages(segment);
+        })
+    }
+
     fn read_thread(&mut self, thread: ThreadField) {
         // Whatever else it says, a request that names an earlier message may bring in its history.
         let wanted = thread.previous.map_or(ThreadUse::Create, ThreadUse::Continue);
@@ -183,8 +194,12 @@ impl<'a> ObjectReader<'a> for Body {
     /// Nulls are read because a null also counts as a repeat of its key.
     const READS_NULLS: bool = true;
 
-    fn read(&mut self, key: &[u8], value: Value<'_, 'a>) -> WalkResult<()> {
+    fn read(&mut self, key: &[u8], mut value: Value<'_, 'a>) -> WalkResult<()> {
         self.note_key(key);
+        if self.first_error.is_some() {
+            // A body that repeats a short list many times would cost a lookup for each.
+            value.stop_using_cache();
+        }
         let layout = &mut self.request.layout;
         match (key, value.shape) {
             (_, Shape::Null) => value.skip()?,
@@ -199,17 +214,7 @@ impl<'a> ObjectReader<'a> for Body {
             (b"system", _) => {
                 read_content(value, |block| push_bounded(&mut layout.system.blocks, block))?;
             }
-            (b"messages", Shape::Objects) => {
-                let count = self.request.messages.insert(0);
-                layout
-                    .messages
-                    .blocks
-                    .reserve((value.bytes_left() / USUAL_BLOCK_BYTES).min(MAX_BLOCKS));
-                value.for_each_segment::<Message>(|segment| {
-                    *count += segment.messages;
-                    layout.add_messages(segment);
-                })?;
-            }
+            (b"messages", Shape::Objects) => self.read_messages(value)?,
             (b"cache_control", _) => layout.automatic = Some(value.object::<CacheControl>()?.ttl),
             (b"container", shape) => {
                 self.request.needs |= Feature::Containers.into();

@@ -126,6 +126,11 @@ impl<'a> Value<'_, 'a> {
         Ok(text)
     }
 
+    /// Reads this value, and the rest of the body, without the cache.
+    pub fn stop_using_cache(&mut self) {
+        self.cursor.cache = None;
+    }
+
     /// The value has at most this many bytes.
     pub fn bytes_left(&self) -> usize {
         self.cursor.rest.len()
@@ -166,8 +171,10 @@ impl<'a> Value<'_, 'a> {
             let ids_before = cursor.ids_read;
             let segment = cursor.segment::<R>()?;
             take(&segment);
+            // Every id must reach the check of its owner, and the cache must hold no text.
+            let has_names = cursor.ids_read > ids_before || !segment.other_models.is_empty();
             if let Some((cache, key)) = slot
-                && cursor.ids_read == ids_before
+                && !has_names
             {
                 cache.insert(key, &start[..start.len() - cursor.rest.len()], segment);
             }

@@ -5,12 +5,13 @@
 //! a conversation is cut in the same places each time. A segment is looked up by a hash of that many
 //! bytes, and is used only if a hash of its other bytes matches too.
 //!
-//! The invariant is that a scan gives the same result with the cache as without. The hashes have a
-//! secret, so that a caller cannot make up two segments that pass for each other. The cache holds no
-//! text: a segment that names an object or a model is not kept.
+//! The invariant is that a scan gives the same result with the cache as without. The hash is not
+//! cryptographic, so it has a secret that no caller sees, and workspaces share no entries. The cache holds
+//! no text.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use dripgate_core::ScopeId;
 use twox_hash::XxHash3_128;
 
 use super::block::Block;
@@ -26,13 +27,20 @@ const CAPACITY_BYTES: usize = 32 << 20;
 /// This allows for an entry's place in a table that may be half empty.
 const TABLE_BYTES_PER_ENTRY: usize = 96;
 
+/// One workspace's view of a table that all workspaces share.
 pub struct ScanCache {
+    table: Arc<Table>,
+    workspace: ScopeId,
+}
+
+struct Table {
     secret: [u8; ScanCache::SECRET_BYTES],
     segments: Mutex<Generations<Key, Arc<KnownSegment>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Key {
+    workspace: ScopeId,
     list: List,
     hash_of_start: u128,
 }
@@ -56,12 +64,21 @@ impl ScanCache {
 
     /// `secret` must be random.
     pub fn new(secret: [u8; ScanCache::SECRET_BYTES]) -> ScanCache {
-        ScanCache { secret, segments: Mutex::new(Generations::new(CAPACITY_BYTES)) }
+        let table = Table { secret, segments: Mutex::new(Generations::new(CAPACITY_BYTES)) };
+        ScanCache { table: Arc::new(table), workspace: ScopeId::default() }
+    }
+
+    pub fn for_workspace(&self, workspace: ScopeId) -> ScanCache {
+        ScanCache { table: self.table.clone(), workspace }
     }
 
     /// Returns the key of the segment with which `json` begins, unless `json` is too short for one.
     pub(super) fn key(&self, list: List, json: &[u8]) -> Option<Key> {
-        Some(Key { list, hash_of_start: self.hash(json.get(..SHORTEST)?) })
+        Some(Key {
+            workspace: self.workspace,
+            list,
+            hash_of_start: self.hash(json.get(..SHORTEST)?),
+        })
     }
 
     /// Returns the segment with which `json` begins, if it is known.
@@ -72,7 +89,7 @@ impl ScanCache {
 
     /// Keeps the `segment` that has been read from all of `json`.
     pub(super) fn insert(&self, key: Key, json: &[u8], segment: Segment) {
-        if (SHORTEST..=LONGEST).contains(&json.len()) && segment.other_models.is_empty() {
+        if (SHORTEST..=LONGEST).contains(&json.len()) {
             let hash_of_rest = self.hash(&json[SHORTEST..]);
             let known = KnownSegment { segment, length: json.len(), hash_of_rest };
             self.lock().insert(key, Arc::new(known));
@@ -80,16 +97,18 @@ impl ScanCache {
     }
 
     fn hash(&self, bytes: &[u8]) -> u128 {
-        XxHash3_128::oneshot_with_secret(&self.secret, bytes).expect("the secret is long enough")
+        XxHash3_128::oneshot_with_secret(&self.table.secret, bytes)
+            .expect("the secret is long enough")
     }
 
     fn lock(&self) -> MutexGuard<'_, Generations<Key, Arc<KnownSegment>>> {
-        self.segments.lock().unwrap_or_else(PoisonError::into_inner)
+        self.table.segments.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use dripgate_core::{Engine, ScopePolicy};
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
     use serde_json::{Value, json};
@@ -132,6 +151,7 @@ mod tests {
         fn a_conversation_that_grows_and_changes_is_scanned_as_without_the_cache(
             blocks in prop::collection::vec(block(), 0..6),
             steps in prop::collection::vec((message(), 0..30_usize), 1..15),
+            is_indented: bool,
         ) {
             let cache = cache();
             let mut messages = Vec::new();
@@ -140,7 +160,8 @@ mod tests {
                     Some(earlier) => *earlier = message,
                     None => messages.push(message),
                 }
-                let body = json!({"tools": blocks, "system": blocks, "messages": messages}).to_string();
+                let body = json!({"tools": blocks, "system": blocks, "messages": messages});
+                let body = if is_indented { format!("{body:#}") } else { body.to_string() };
                 let [with, without] = [Some(&cache), None].map(|cache| scan_with(body.as_bytes(), cache));
                 prop_assert_eq!(format!("{with:?}"), format!("{without:?}"));
             }
@@ -156,6 +177,11 @@ mod tests {
             scan_with(format!(r#"{{"messages":[{message}]}}"#).as_bytes(), Some(&cache)).unwrap();
 
             let key = cache.key(List::Messages, message.as_bytes()).unwrap();
+            let workspace =
+                Engine::new(0, Default::default()).add_organization(ScopePolicy::default());
+            assert!(
+                cache.for_workspace(workspace).key(List::Messages, message.as_bytes()) != Some(key)
+            );
             assert_eq!(cache.get(key, message.as_bytes()).is_some(), is_kept);
             assert!(cache.get(key, message.replace("file_1", "file_2").as_bytes()).is_none());
         }

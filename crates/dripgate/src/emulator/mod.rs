@@ -178,9 +178,15 @@ impl Emulator {
 
         let catalog = self.instance.identity.directory().catalog.clone();
         let max_wait = principal.workspace().settings.max_wait;
-        let mut read =
-            request::read(&self.instance, &payload, route.protocol, route.operation, max_wait)
-                .await?;
+        let mut read = request::read(
+            &self.instance,
+            principal,
+            &payload,
+            route.protocol,
+            route.operation,
+            max_wait,
+        )
+        .await?;
         validation::check(translator.provider, headers, &read)?;
         let wanted =
             validation::read_conversation(&payload, route.protocol, headers, &read.request).await?;

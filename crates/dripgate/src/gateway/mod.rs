@@ -138,7 +138,8 @@ impl Gateway {
         let payload = Payload::read(upload, &head.headers, &principal.access.body_budget).await?;
         let max_wait = longest_wait(&head.headers, principal.workspace().settings.max_wait);
         let mut read =
-            request::read(&self.instance, &payload, protocol, operation, max_wait).await?;
+            request::read(&self.instance, principal, &payload, protocol, operation, max_wait)
+                .await?;
         // Under a caller's own credential, the upstream keeps objects apart by itself.
         let named = &read.request.named;
         if !named.is_empty() && !principal.access.forwards_credentials {

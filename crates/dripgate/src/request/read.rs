@@ -11,6 +11,7 @@ use dripgate_wire::price::Modifiers;
 use dripgate_wire::protocol::{Operation, Protocol};
 use dripgate_wire::request::ScannedRequest;
 
+use crate::identity::Principal;
 use crate::instance::Instance;
 use crate::server::Payload;
 
@@ -30,6 +31,7 @@ pub struct ReadRequest {
 /// Scans the body of a request that was posted to the route of `operation`.
 pub async fn read(
     instance: &Instance,
+    principal: &Principal,
     payload: &Payload,
     protocol: Protocol,
     operation: Operation,
@@ -37,7 +39,7 @@ pub async fn read(
 ) -> Result<ReadRequest, ApiError> {
     let bytes = payload.raw.len().max(payload.decoded.len()) as u64;
     let catalog = instance.identity.directory().catalog.clone();
-    let cache = instance.scan_cache.clone();
+    let cache = instance.scan_cache.for_workspace(principal.workspace().id);
     let scan = move |body: &[u8]| {
         let scanned = protocol
             .scan(body, Some(&cache))

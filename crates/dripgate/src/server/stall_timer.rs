@@ -17,9 +17,16 @@ pub struct StallTimer {
 }
 
 impl StallTimer {
-    /// Call this while no piece is ready. It is ready itself once the wait has lasted `longest_wait`.
-    pub fn poll_stalled(&mut self, cx: &mut Context<'_>, longest_wait: Duration) -> Poll<()> {
-        let deadline = *self.waiting_since.get_or_insert_with(Instant::now) + longest_wait;
+    /// Call this while no piece is ready. It is ready itself once the wait has lasted `longest_wait`, or at the
+    /// `end` that the whole body may have. Each call for one body must give the same two.
+    pub fn poll_stalled(
+        &mut self,
+        cx: &mut Context<'_>,
+        longest_wait: Duration,
+        end: Option<Instant>,
+    ) -> Poll<()> {
+        let end_of_wait = *self.waiting_since.get_or_insert_with(Instant::now) + longest_wait;
+        let deadline = end.map_or(end_of_wait, |end| end.min(end_of_wait));
         let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
         loop {
             ready!(timer.as_mut().poll(cx));
@@ -32,5 +39,31 @@ impl StallTimer {
 
     pub fn note_piece(&mut self) {
         self.waiting_since = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use tokio::time::timeout;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn rings_after_one_whole_wait_or_at_the_end_of_the_body() {
+        let seconds = Duration::from_secs;
+        for (end, expected) in [(600, 70), (45, 45)] {
+            let start = Instant::now();
+            let mut timer = StallTimer::default();
+            let end = Some(start + seconds(end));
+            for _piece in 0..2 {
+                let stalled = poll_fn(|cx| timer.poll_stalled(cx, seconds(30), end));
+                assert!(timeout(seconds(20), stalled).await.is_err());
+                timer.note_piece();
+            }
+            poll_fn(|cx| timer.poll_stalled(cx, seconds(30), end)).await;
+            assert_eq!(start.elapsed(), seconds(expected));
+        }
     }
 }

@@ -54,19 +54,20 @@ impl Upload {
         poll_fn(|cx| self.poll_chunk(cx)).await
     }
 
-    /// As [`Upload::chunk`], for a body that must not stall. It also fails if a chunk comes after `deadline`.
+    /// As [`Upload::chunk`], for a body that must not stall and must have ended by `deadline`.
     pub async fn chunk_by(&mut self, deadline: Instant) -> Result<Option<Bytes>, ApiError> {
-        let stalled = || ApiError::new(StatusCode::REQUEST_TIMEOUT, "The request body stalled.");
-        let chunk = poll_fn(|cx| match self.poll_chunk(cx) {
-            Poll::Ready(chunk) => Poll::Ready(Ok(chunk)),
-            Poll::Pending => {
-                self.stall_timer.poll_stalled(cx, STALL_TIMEOUT).map(|()| Err(stalled()))
-            }
-        });
-        let chunk =
-            chunk.await?.map_err(|_| ApiError::invalid("The request body was cut short."))?;
-        self.stall_timer.note_piece();
-        if Instant::now() > deadline { Err(stalled()) } else { Ok(chunk) }
+        poll_fn(|cx| {
+            let Poll::Ready(chunk) = self.poll_chunk(cx) else {
+                ready!(self.stall_timer.poll_stalled(cx, STALL_TIMEOUT, Some(deadline)));
+                return Poll::Ready(Err(ApiError::new(
+                    StatusCode::REQUEST_TIMEOUT,
+                    "The request body stalled.",
+                )));
+            };
+            self.stall_timer.note_piece();
+            Poll::Ready(chunk.map_err(|_| ApiError::invalid("The request body was cut short.")))
+        })
+        .await
     }
 
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {

@@ -140,7 +140,7 @@ impl HttpBody for ReplyBody {
             frame = Pin::new(&mut this.body).poll_frame(cx);
         }
         let Poll::Ready(frame) = frame else {
-            ready!(this.stall_timer.poll_stalled(cx, this.longest_silence));
+            ready!(this.stall_timer.poll_stalled(cx, this.longest_silence, None));
             let message = format!("nothing came for {:?}", this.longest_silence);
             return Poll::Ready(Some(Err(io::Error::new(io::ErrorKind::TimedOut, message))));
         };

@@ -96,7 +96,9 @@ async fn call(instance: Arc<Instance>, key: &str) {
     let max_wait = principal.workspace().settings.max_wait;
     let protocol = Protocol::Messages;
     let ReadRequest { mut request, .. } =
-        request::read(&instance, &payload, protocol, Operation::Message, max_wait).await.unwrap();
+        request::read(&instance, &principal, &payload, protocol, Operation::Message, max_wait)
+            .await
+            .unwrap();
     request.prompt = request.prompt.scaled_to(CALL_TOKENS);
     let record = Record {
         workspace: Some(principal.workspace().clone()),
