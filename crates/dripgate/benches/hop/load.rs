@@ -18,7 +18,7 @@ pub const RUN_TIME: Duration = Duration::from_secs(2);
 
 /// The script for `wrk`. Its arguments are the kind of reply, the numbers of keys, of users and of bodies to go
 /// through, and the number of requests that earlier runs have sent. Users come in a scattered order. Each round of
-/// the bodies puts its own number in the place of their marks, and so makes them a new conversation.
+/// the bodies puts its own number in the place of their marks, and so makes them a new conversation, under the next key.
 const SCRIPT: &str = r#"
 local bodies, reply, keys, users, turn = {}
 function init(args)
@@ -34,12 +34,13 @@ end
 function request()
   turn = turn + 1
   local body = bodies[turn % #bodies + 1]
+  local conversation = math.floor(turn / #bodies)
   local user = string.format("dripgate-user: %020d@mail.example.com\r\n", turn * 7919 % math.max(users, 1))
   body.pieces[1] = "POST /v1/messages HTTP/1.1\r\nhost: 127.0.0.1\r\naccept: application/json\r\n"
     .. "content-type: application/json\r\nanthropic-version: 2026-10-21\r\nx-reply: " .. reply
-    .. "\r\nx-api-key: key-" .. turn % keys .. "\r\n" .. (users > 0 and user or "")
+    .. "\r\nx-api-key: key-" .. conversation % keys .. "\r\n" .. (users > 0 and user or "")
     .. "content-length: " .. body.length .. "\r\n\r\n" .. body.first
-  return table.concat(body.pieces, string.format("%012d", turn / #bodies))
+  return table.concat(body.pieces, string.format("%012d", conversation))
 end
 function done(summary, latency)
   local errors = summary.errors
