@@ -88,6 +88,7 @@ impl Attempt {
     pub fn evidence(&self) -> Evidence {
         Evidence {
             workspace: self.demand.workspace,
+            members: self.demand.members,
             sent_at: self.sent_at,
             is_retry: self.is_retry,
         }

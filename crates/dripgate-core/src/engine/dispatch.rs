@@ -13,13 +13,12 @@ use crate::request::{Decision, PositionSet};
 use crate::scopes::Ahead;
 use crate::time::Time;
 use crate::upstream::Precedence;
-use crate::verdict::ScopeKind;
 
 /// A request is overdue when it has been first for twice the wait that was predicted, plus this much.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// A flow that an upstream holds up while other workspaces may pass is checked at least this often,
-/// since what frees it may be another workspace's reply.
+/// A flow or a user that an upstream holds up while others may pass is checked at least this often,
+/// since what frees it may be the reply to one of those others.
 const RECHECK_PAUSED_FLOW: Duration = Duration::from_millis(250);
 
 /// What became of a fair queue's first request.
@@ -145,10 +144,10 @@ impl Engine {
             self.queue.pause(flow, demand.members, own.scope, own.until);
             return Some(TurnResult::Moved);
         }
-        if result.upstream.holds_only_this_workspace {
+        if !result.upstream.reach.is_shared() {
             let soon = now + RECHECK_PAUSED_FLOW;
             let until = result.check_again().map_or(soon, |at| at.min(soon));
-            self.queue.pause(flow, demand.members, ScopeKind::Workspace, Some(until));
+            self.queue.pause(flow, demand.members, result.upstream.reach, Some(until));
             return Some(TurnResult::Moved);
         }
         let fair_queue = &mut self.queue.fair_queues[id];

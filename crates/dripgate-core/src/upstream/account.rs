@@ -62,7 +62,7 @@ impl Account {
             basis: learned.basis(now),
         };
         let check_again = Some(learned.next_rise(now));
-        Some(Blocker { obstacle, check_again, is_only_for_workspace: false })
+        Some(Blocker { obstacle, check_again, reach: ScopeKind::Upstream })
     }
 
     /// Takes a slot for a request that uses the model.

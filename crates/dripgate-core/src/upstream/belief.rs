@@ -9,7 +9,7 @@
 //! | `mirrored_bucket` | pool | headers | the next headers | as it refills |
 //! | `stated_limit` | pool | a 429 that states the limit | requests served beyond it | after a test |
 //! | `hidden_workspace_limit` | pool | the `tokens` headers | headers that show more room | after ten minutes |
-//! | `unshown_limit`, with its `learned_rate` | workspace or pool | 429s that no bucket explains | other workspaces being served | the pace doubles |
+//! | `unshown_limit`, with its `learned_rate` | user, workspace or pool | 429s that no bucket explains | other workspaces being served | the pace doubles |
 //! | `learned_concurrency` | account | a concurrency 429 | a request served beyond it | its rise doubles |
 //! | `learned_ramp` | pool | a ramp 429 | requests served while it is closed | at the rate limit |
 //! | `health` | workspace, pool or account | errors and silence | a request that is served | it is probed |
@@ -31,7 +31,7 @@
 
 use std::time::Duration;
 
-use crate::ids::ScopeId;
+use crate::ids::{Members, ScopeId};
 use crate::time::{MINUTE, Time};
 use crate::verdict::Basis;
 
@@ -49,6 +49,7 @@ pub(super) const FORGOTTEN_AFTER: Duration = MINUTE.saturating_mul(5);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Evidence {
     pub workspace: ScopeId,
+    pub members: Members,
     pub sent_at: Time,
     /// A request that fails again says more about itself than about the upstream.
     pub is_retry: bool,

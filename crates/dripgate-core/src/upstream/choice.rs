@@ -16,7 +16,7 @@ use crate::meter::Load;
 use crate::policy::Priority;
 use crate::request::PositionSet;
 use crate::time::Time;
-use crate::verdict::Obstacle;
+use crate::verdict::{Obstacle, ScopeKind};
 
 /// The upstream pools that may serve one request, in order of preference.
 #[derive(Clone, Copy)]
@@ -25,7 +25,7 @@ pub(crate) struct Candidates<'a> {
     pub excluded: PositionSet,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Choice {
     /// The pool that has room, or else the one at which the request waits.
     pub pool: Option<UpstreamPoolId>,
@@ -33,8 +33,8 @@ pub(crate) struct Choice {
     pub obstacle: Option<Obstacle>,
     /// When the choice is worth making again.
     pub check_again: Option<Time>,
-    /// Another workspace might find room where this request has found none, and must not wait for it.
-    pub holds_only_this_workspace: bool,
+    /// Requests outside this scope might find room where this one has found none, and must not wait for it.
+    pub reach: ScopeKind,
 }
 
 /// The room that an upstream pool keeps for a waiting request which has fewer upstreams than others.
@@ -94,11 +94,11 @@ impl Candidates<'_> {
         let failed_by = demand.preference.failed_by;
         let others = self.iter().filter(|&pool| Some(pool) != failed_by);
         let last = self.iter().filter(|&pool| Some(pool) == failed_by);
-        let mut soonest = Choice::default();
+        let mut soonest = Choice::NONE;
         for pool in others.chain(last).filter(|&pool| !chooser.avoids(pool)) {
             let Some(blocker) = chooser.blocker_at(pool) else { return Choice::of(pool) };
             soonest.check_again_by(blocker.check_again);
-            soonest.holds_only_this_workspace |= blocker.is_only_for_workspace;
+            soonest.reach = soonest.reach.min(blocker.reach);
             if soonest.obstacle.is_none_or(|known| blocker.obstacle.clears_before(&known)) {
                 soonest.pool = Some(pool);
                 soonest.obstacle = Some(blocker.obstacle);
@@ -115,16 +115,20 @@ impl Candidates<'_> {
             } else {
                 return Choice::of(pool);
             }
-            soonest.holds_only_this_workspace |=
-                upstreams.shared_outage(now, pool, demand.workspace).is_none();
+            if upstreams.shared_outage(now, pool, demand.workspace).is_none() {
+                soonest.reach = soonest.reach.min(ScopeKind::Workspace);
+            }
         }
         soonest
     }
 }
 
 impl Choice {
+    const NONE: Choice =
+        Choice { pool: None, obstacle: None, check_again: None, reach: ScopeKind::Upstream };
+
     fn of(pool: UpstreamPoolId) -> Choice {
-        Choice { pool: Some(pool), ..Choice::default() }
+        Choice { pool: Some(pool), ..Choice::NONE }
     }
 
     fn check_again_by(&mut self, time: Option<Time>) {
@@ -177,7 +181,7 @@ impl Chooser<'_> {
             pool: Some(cached_at),
             obstacle: Some(blocker.obstacle),
             check_again: Some(blocker.check_again.map_or(room_at, |at| at.min(room_at))),
-            holds_only_this_workspace: blocker.is_only_for_workspace,
+            reach: blocker.reach,
         })
     }
 }

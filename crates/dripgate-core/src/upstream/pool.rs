@@ -35,7 +35,8 @@ pub(super) struct Blocker {
     pub obstacle: Obstacle,
     /// When the request may be able to go. For a guess, that can be as a probe before it has cleared.
     pub check_again: Option<Time>,
-    pub is_only_for_workspace: bool,
+    /// Requests outside this scope of the held one may find room. `Upstream` says that none will.
+    pub reach: ScopeKind,
 }
 
 /// Whom a 429 is known to concern.
@@ -219,7 +220,7 @@ impl UpstreamPool {
         self.input_ramp.add(account.their_time(now), load[Meter::Input]);
         self.input_ramp.on_sent(account.their_time(now));
         self.output_ramp.on_sent(account.their_time(now));
-        self.unshown_limit.on_sent(now, demand.workspace, load);
+        self.unshown_limit.on_sent(now, demand, load);
         self.health.on_sent(now, demand);
         self.cache_prediction.on_sent(now);
         if let Some(cold_start) = &mut self.cold_start {
@@ -420,7 +421,7 @@ struct Blockers<'a> {
 impl Blockers<'_> {
     fn add_shared(&mut self, obstacle: Obstacle, check_again: Time) {
         let check_again = Some(check_again);
-        self.add(Some(Blocker { obstacle, check_again, is_only_for_workspace: false }));
+        self.add(Some(Blocker { obstacle, check_again, reach: ScopeKind::Upstream }));
     }
 
     fn add(&mut self, blocker: Option<Blocker>) {
@@ -438,7 +439,7 @@ impl Blockers<'_> {
         self.longest = Some(Blocker {
             obstacle: longer.obstacle,
             check_again: timed.filter_map(|blocker| blocker.check_again).max(),
-            is_only_for_workspace: old.is_only_for_workspace || new.is_only_for_workspace,
+            reach: old.reach.min(new.reach),
         });
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! A 429 that names a rate limit may concern the whole pool, so the rate is measured over all of it.
 //! That rate holds only the workspace that was refused, until a second one is. It narrows again when
-//! one workspace alone is refused at several tests in a row.
+//! one workspace alone is refused at several tests in a row. Within a workspace, the same holds for each
+//! *sender*, which is one user under one key.
 //!
 //! A 429 that names no limit may be about that request alone: a beta feature, or a schema that must be
 //! compiled. It therefore slows nobody until most attempts are failing. If all of those come from one
@@ -18,11 +19,11 @@ use super::belief::{Affected, Evidence, FORGOTTEN_AFTER, FailureRun};
 use super::learned_rate::{LearnedRate, UnshownThrottle};
 use super::pool::{Blocker, ThrottleReach};
 use crate::demand::Demand;
-use crate::ids::ScopeId;
+use crate::ids::{Members, ScopeId};
 use crate::meter::{Load, Meter};
 use crate::policy::Priority;
 use crate::time::Time;
-use crate::verdict::{Basis, Limit};
+use crate::verdict::{Basis, Limit, ScopeKind};
 
 /// So many 429s without a reason, close together, are more than the fault of single requests.
 const REFUSALS_TO_PACE: u32 = 4;
@@ -48,14 +49,21 @@ struct Paced {
     affected: Affected,
     /// Whose 429s the pace was learned from. Only they are held to it.
     learned_from: Affected,
-    /// The workspace that was refused last.
-    last_refused: ScopeId,
-    /// The tests of the rate in a row at which only that workspace has been refused.
-    rounds_alone: u32,
+    /// If the pace was learned from one sender's 429s, only that sender is held to it.
+    only_sender: Option<Members>,
+    refused_workspace: LastRefused<ScopeId>,
+    refused_sender: LastRefused<Members>,
     since: Time,
     /// The input of the request that was last refused, if the limit counts input.
     refused_input: Option<i64>,
     rate: LearnedRate,
+}
+
+#[derive(Debug)]
+struct LastRefused<T> {
+    who: T,
+    /// The tests of the rate in a row at which nobody else has been refused.
+    rounds_alone: u32,
 }
 
 #[derive(Debug)]
@@ -69,9 +77,27 @@ struct Unserved {
     unanswered: u32,
 }
 
+impl<T: PartialEq> LastRefused<T> {
+    fn new(who: T) -> LastRefused<T> {
+        LastRefused { who, rounds_alone: 0 }
+    }
+
+    /// Notes a refusal, and says whether lately nobody but `who` has been refused.
+    fn note(&mut self, who: T, is_test_of_rate: bool) -> bool {
+        if self.who != who {
+            *self = LastRefused::new(who);
+        } else if is_test_of_rate {
+            self.rounds_alone = self.rounds_alone.saturating_add(1);
+        }
+        self.rounds_alone >= ROUNDS_TO_SINGLE_OUT
+    }
+}
+
 impl Paced {
-    fn holds(&self, workspace: ScopeId, load: Load) -> bool {
-        self.counts(workspace, load) && self.learned_from.includes(workspace)
+    fn holds(&self, demand: &Demand, load: Load) -> bool {
+        self.counts(demand.workspace, load)
+            && self.learned_from.includes(demand.workspace)
+            && self.only_sender.is_none_or(|sender| sender == demand.members)
     }
 
     /// Those who are not yet held count too, so that the rate is right for them once they are.
@@ -81,17 +107,15 @@ impl Paced {
         self.affected.includes(workspace) && !is_far_smaller
     }
 
-    /// Narrows the pace to `workspace` if lately it alone is refused. It could otherwise take every
-    /// probe, and so keep up the belief that holds the others.
-    fn count_refusal(&mut self, workspace: ScopeId, sent_at: Time) {
-        if self.last_refused != workspace {
-            self.last_refused = workspace;
-            self.rounds_alone = 0;
-        } else if self.rate.is_tested_by(sent_at) {
-            self.rounds_alone = self.rounds_alone.saturating_add(1);
-        }
-        if self.rounds_alone >= ROUNDS_TO_SINGLE_OUT {
+    /// Narrows the pace to a workspace or a sender if lately it alone is refused. It could otherwise take
+    /// every probe, and so keep up the belief that holds the others.
+    fn count_refusal(&mut self, Evidence { workspace, members, sent_at, .. }: Evidence) {
+        let is_test_of_rate = self.rate.is_tested_by(sent_at);
+        if self.refused_workspace.note(workspace, is_test_of_rate) {
             self.learned_from = Affected::Workspace(workspace);
+        }
+        if self.refused_sender.note(members, is_test_of_rate) {
+            self.only_sender = Some(members);
         }
     }
 }
@@ -123,7 +147,7 @@ impl UnshownLimit {
             return ThrottleReach::Unknown;
         }
         if !matches!(named, None | Some(Limit::Other)) {
-            self.pace(now, workspace, Affected::Everyone, Affected::Workspace(workspace), refusal);
+            self.pace(now, evidence, Affected::Everyone, Affected::Workspace(workspace), refusal);
             if let Some(paced) = &mut self.paced {
                 let counts_input = matches!(named, Some(Limit::Itpm | Limit::Tpm));
                 paced.refused_input = counts_input.then_some(load[Meter::Input]);
@@ -132,12 +156,13 @@ impl UnshownLimit {
         }
         let run = *self.run.insert(FailureRun::extend(self.run, now, evidence));
         if run.is_conclusive(REFUSALS_TO_PACE) {
-            self.pace(now, workspace, run.affected, run.affected, refusal);
+            self.pace(now, evidence, run.affected, run.affected, refusal);
         }
         ThrottleReach::Unknown
     }
 
-    pub fn on_sent(&mut self, now: Time, workspace: ScopeId, load: Load) {
+    pub fn on_sent(&mut self, now: Time, demand: &Demand, load: Load) {
+        let workspace = demand.workspace;
         if let Some(unserved) = self.unserved.get_mut(&workspace) {
             unserved.unanswered = unserved.unanswered.saturating_add(1);
         }
@@ -152,7 +177,7 @@ impl UnshownLimit {
             && paced.counts(workspace, load)
         {
             paced.rate.count();
-            if paced.holds(workspace, load) {
+            if paced.holds(demand, load) {
                 paced.rate.take_turn(now);
             }
         }
@@ -183,18 +208,23 @@ impl UnshownLimit {
 
     pub fn check(&self, now: Time, demand: &Demand) -> Option<Blocker> {
         let paced = self.paced.as_ref()?;
-        if !paced.holds(demand.workspace, demand.load) {
+        if !paced.holds(demand, demand.load) {
             return None;
         }
         let (mut obstacle, next_send) = paced.rate.check(now, demand.priority != Priority::High)?;
-        let is_of_one_workspace = paced.learned_from != Affected::Everyone;
         if paced.affected != Affected::Everyone {
             // The failing requests of one workspace may have something in common that this one lacks.
             obstacle.basis = Basis::UnconfirmedGuess;
         }
-        // Another workspace may have a prompt that is small enough to pass.
-        let is_only_for_workspace = is_of_one_workspace || paced.refused_input.is_some();
-        Some(Blocker { obstacle, check_again: Some(next_send), is_only_for_workspace })
+        // After a refusal for input, another workspace may have a prompt that is small enough to pass.
+        let reach = if paced.only_sender.is_some() {
+            ScopeKind::User
+        } else if paced.learned_from != Affected::Everyone || paced.refused_input.is_some() {
+            ScopeKind::Workspace
+        } else {
+            ScopeKind::Upstream
+        };
+        Some(Blocker { obstacle, check_again: Some(next_send), reach })
     }
 
     fn is_singled_out(&self, workspace: ScopeId) -> bool {
@@ -226,7 +256,7 @@ impl UnshownLimit {
     fn pace(
         &mut self,
         now: Time,
-        refused: ScopeId,
+        evidence: Evidence,
         affected: Affected,
         source: Affected,
         refusal: &UnshownThrottle,
@@ -236,12 +266,14 @@ impl UnshownLimit {
             Some(paced) if affected == Affected::Everyone || paced.affected == affected => {
                 paced.affected = affected;
                 let learned_from = paced.learned_from.and(source);
-                if learned_from != paced.learned_from {
-                    // One workspace's 429s, however long they lasted, establish nothing for the others.
+                let earlier_sender =
+                    paced.only_sender.take_if(|sender| *sender != evidence.members);
+                if learned_from != paced.learned_from || earlier_sender.is_some() {
+                    // One workspace's or one sender's 429s, however long they lasted, establish nothing for the others.
                     paced.rate.forget_age();
                     paced.learned_from = learned_from;
                 }
-                paced.count_refusal(refused, refusal.sent_at);
+                paced.count_refusal(evidence);
                 paced.rate.on_refused(now, refusal);
             }
             _ => {
@@ -249,8 +281,9 @@ impl UnshownLimit {
                 self.paced = Some(Paced {
                     affected,
                     learned_from: source,
-                    last_refused: refused,
-                    rounds_alone: 0,
+                    only_sender: Some(evidence.members),
+                    refused_workspace: LastRefused::new(evidence.workspace),
+                    refused_sender: LastRefused::new(evidence.members),
                     since: now,
                     refused_input: None,
                     rate,

@@ -41,22 +41,26 @@ pub fn excuse(story: &Story, property: Property) -> Option<&'static str> {
     if property == Property::Honesty && limit_rises_during_an_outage(story) {
         return Some("a limit rises while the upstream gives no replies");
     }
-    if property == Property::Isolation
-        && let Some(neighbour) = story.neighbour
-        && first_limit_is_unknown(story)
-    {
-        if neighbour.callers.priority == Priority::High {
-            return Some(
-                "high priority is not paced to a limit that is neither shown nor configured",
-            );
-        }
-        if neighbour.has_own != OwnScope::Workspace
-            && neighbour.flaw == Some(Flaw::ThrottledForInput)
-        {
-            return Some("a member's 429s look like such a limit on its workspace");
-        }
+    let neighbour_is_urgent =
+        story.neighbour.is_some_and(|neighbour| neighbour.callers.priority == Priority::High);
+    if property == Property::Isolation && neighbour_is_urgent && first_limit_is_unknown(story) {
+        return Some("high priority is not paced to a limit that is neither shown nor configured");
     }
     None
+}
+
+/// Why a key or a user may harm its neighbours, if there is a reason. Each reason counts only while they
+/// fail no more than they would directly.
+pub fn excuse_for_member(story: &Story) -> Option<&'static str> {
+    let neighbour = story.neighbour.filter(|neighbour| neighbour.has_own != OwnScope::Workspace)?;
+    if first_limit_is_unknown(story) {
+        Some("a member floods a limit that is neither shown nor configured")
+    } else if neighbour.flaw == Some(Flaw::CausesServerError) && !story.upstreams[0].shows_limits()
+    {
+        Some("a member floods a platform without headers with requests that cause server errors")
+    } else {
+        None
+    }
 }
 
 /// Most calls must then fail either way. Directly, the small ones get through, and a bucket in debt

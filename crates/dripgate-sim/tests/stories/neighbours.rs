@@ -8,7 +8,7 @@ use dripgate_sim::{Call, Flaw, ProviderSetup, Setup, Strategy, Workers, Workspac
 use dripgate_wire::platform::Platform;
 
 use crate::journal::{count, failures, from, is_refusal, secs, wait_at};
-use crate::story::{Neighbour, Story, Upstream, Workspace};
+use crate::story::{Neighbour, OwnScope, Story, Upstream, Workspace};
 use crate::variation::varied;
 
 #[test]
@@ -35,6 +35,27 @@ fn bystanders_notice_nothing_of_429s_that_only_one_workspace_draws() {
         let failed = failures(&journal, story.neighbour_index());
         let early = failed.iter().filter(|failure| failure.at < story.length());
         assert!(early.map(|failure| failure.after).max().unwrap() < secs(20), "{}", story.seed);
+    }
+}
+
+#[test]
+fn a_workspace_loses_no_call_to_429s_that_only_one_of_its_members_draws() {
+    let callers = Workspace::unstreamed(Priority::Normal, 20);
+    let upstream = Upstream::cloud_with_quota(Platform::BedrockMantle);
+    for has_own in [OwnScope::Key, OwnScope::User] {
+        let story = Story {
+            neighbour: Some(Neighbour {
+                has_own,
+                ..Neighbour::flawed(callers, Flaw::AlwaysThrottled)
+            }),
+            ..Story::of(
+                std::slice::from_ref(&upstream),
+                &[Workspace::unstreamed(Priority::Normal, 150)],
+            )
+        };
+        for story in story.variations() {
+            assert_eq!(failures(&story.through_gateway(), 0), [], "{story}");
+        }
     }
 }
 

@@ -8,7 +8,8 @@ use dripgate_core::{MINUTE, Meter, Priority, ScopeKind};
 use dripgate_sim::{Fault, FaultPeriod, GatewayRefusal, Happened, Strategy};
 
 use crate::excuses::{
-    excuse, first_limit_is_unknown, has_unknown_limit, held_into_an_outage, no_quota_is_lost,
+    excuse, excuse_for_member, first_limit_is_unknown, has_unknown_limit, held_into_an_outage,
+    no_quota_is_lost,
 };
 use crate::journal::{failures, wait_at};
 use crate::status;
@@ -168,21 +169,33 @@ impl<'a> Runs<'a> {
             let added_failures =
                 failures(with, index).len().saturating_sub(failures(without, index).len());
             if added_failures > 0 {
-                return Judgement::Fails(format!(
-                    "{added_failures} more fail in workspace {index}"
-                ));
+                let is_no_worse =
+                    || failures(with, index).len() <= failures(&self.direct.journal, index).len();
+                match excuse_for_member(story) {
+                    Some(reason) if is_no_worse() => judgement = Judgement::Excused(reason),
+                    _ => {
+                        return Judgement::Fails(format!(
+                            "{added_failures} more fail in workspace {index}"
+                        ));
+                    }
+                }
+                continue;
             }
             let added_wait = wait_at(with, index, 99).saturating_sub(wait_at(without, index, 99));
             // High priority is promised no wait only against lower priorities.
             let is_urgent = workspace.priority == Priority::High
                 && neighbour.callers.priority != Priority::High;
             if is_urgent && added_wait >= Duration::from_millis(50) {
-                if !first_limit_is_unknown(story) {
-                    return Judgement::Fails(format!(
-                        "workspace {index} waits {added_wait:?} longer"
-                    ));
+                let unknown_limit = first_limit_is_unknown(story)
+                    .then_some("the limit is neither shown nor configured");
+                match unknown_limit.or(excuse_for_member(story)) {
+                    Some(reason) => judgement = Judgement::Excused(reason),
+                    None => {
+                        return Judgement::Fails(format!(
+                            "workspace {index} waits {added_wait:?} longer"
+                        ));
+                    }
                 }
-                judgement = Judgement::Excused("the limit is neither shown nor configured");
             } else if judgement == Judgement::DoesNotApply {
                 judgement = Judgement::Holds;
             }
