@@ -23,6 +23,8 @@ use crate::transport::root_cause;
 
 /// An unstreamed reply of up to this size is held back whole, so that its headers show its own charge.
 const MAX_HELD_BYTES: usize = 16 << 20;
+/// The events before a stream's first content are a hundred times smaller than this.
+const MAX_HELD_STREAM_BYTES: usize = 256 << 10;
 /// A stream's headers wait this long for its first event, which may be an overload to retry.
 const FIRST_EVENT_WAIT: Duration = Duration::from_secs(5);
 /// They then wait this long for its first content, because an overload may also follow the start.
@@ -233,10 +235,13 @@ impl MeteredBody {
     }
 
     async fn hold_until(&mut self, is_enough: impl Fn(&Tap, &[u8]) -> bool) -> io::Result<()> {
-        let mut length = 0;
-        while let Some(chunk) = self.read().await? {
+        let most = if self.tap.is_stream() { MAX_HELD_STREAM_BYTES } else { MAX_HELD_BYTES };
+        let mut length: usize = self.held.iter().map(Bytes::len).sum();
+        while length <= most
+            && let Some(chunk) = self.read().await?
+        {
             length += chunk.len();
-            let is_enough = length > MAX_HELD_BYTES || is_enough(&self.tap, &chunk);
+            let is_enough = is_enough(&self.tap, &chunk);
             self.held.push(chunk);
             if is_enough {
                 break;
@@ -279,5 +284,28 @@ impl MeteredBody {
         }
         let last = Bytes::from([passed, filter.finish()].concat());
         Ok(Some(last).filter(|last| !last.is_empty()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dripgate_wire::catalog::Tokenizer;
+    use dripgate_wire::protocol::Protocol;
+    use http::header::CONTENT_TYPE;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_stream_that_never_has_an_event_is_held_only_up_to_its_bound() {
+        let headers =
+            HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"))]);
+        let endless =
+            reply::streamed(stream::repeat_with(|| Ok(Bytes::from_static(&[b'x'; 1_000]))));
+        let mut body =
+            MeteredBody::new(endless, Protocol::Messages.tap(&headers, Tokenizer::Newer));
+        for _wait in 0..2 {
+            body.hold_until(|tap, _| tap.has_event()).await.unwrap();
+        }
+        assert_eq!(body.take_held().unwrap().len(), MAX_HELD_STREAM_BYTES.next_multiple_of(1_000));
     }
 }
