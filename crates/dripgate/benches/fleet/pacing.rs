@@ -17,8 +17,6 @@ const MEASURED: Duration = Duration::from_secs(180);
 const WORKERS: usize = 120;
 const ITPM: u64 = 600_000;
 const CONCURRENCY_CAP: u64 = 25;
-/// One slot for each replica is kept for chat.
-const USABLE_SLOTS: u64 = CONCURRENCY_CAP - 3;
 const BATCH_TOKENS: u64 = 2_500;
 const CHAT_TOKENS: u64 = 500;
 const CHAT_EVERY: Duration = Duration::from_secs(2);
@@ -78,9 +76,11 @@ async fn row(name: &str, binding: BindingLimit, with_chat: bool) {
             BindingLimit::Slots => (0..3).min_by_key(|&index| open[index].get()).unwrap(),
         };
         open[index].update(|count| count + 1);
-        let reply = Call { url: Call::to(&replicas[index].url).url, ..call.clone() }.send().await;
+        let call = Call { url: Call::to(&replicas[index].url).url, ..call.clone() };
+        // A call may wait for longer than a test's would be allowed to.
+        let reply = call.request().timeout(2 * (WARM_UP + MEASURED)).send().await.unwrap();
         open[index].update(|count| count - 1);
-        if reply.status == 200 && began.elapsed() >= WARM_UP {
+        if reply.status() == 200 && began.elapsed() >= WARM_UP {
             used.set(used.get() + if binding == BindingLimit::Itpm { tokens } else { 1 });
         }
     };
@@ -100,7 +100,7 @@ async fn row(name: &str, binding: BindingLimit, with_chat: bool) {
 
     let possible = match binding {
         BindingLimit::Itpm => ITPM * MEASURED.as_secs() / 60,
-        BindingLimit::Slots => USABLE_SLOTS * MEASURED.as_secs() / ANSWER_TIME.as_secs(),
+        BindingLimit::Slots => CONCURRENCY_CAP * MEASURED.as_secs() / ANSWER_TIME.as_secs(),
     };
     println!(
         "{name}: {:.1}% used; {}",
@@ -123,6 +123,8 @@ fn summarize_logs(replicas: &[Process], warmed_up_at: Timestamp) -> String {
     let retries: u64 =
         lines.iter().map(|line| line["attempts"].as_u64().unwrap().saturating_sub(1)).sum();
     let mut text = format!("{} served, {failed} refused, {retries} upstream 429s", served.len());
+    let longest = lines.iter().filter_map(|line| line["waited_ms"].as_f64()).fold(0.0, f64::max);
+    text += &format!("; the longest wait is {:.0} s", longest / 1e3);
     let chats = served.iter().filter(|line| line["workspace"] == "chat");
     let mut waits: Vec<_> = chats.map(|line| line["waited_ms"].as_f64().unwrap() as u64).collect();
     if !waits.is_empty() {
