@@ -26,3 +26,13 @@ pub const RESULTS_KEPT: Duration = Duration::from_hours(29 * 24);
 pub fn hash_of_custom_id(custom_id: &str) -> u64 {
     XxHash3_64::oneshot(custom_id.as_bytes())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_hash_of_a_custom_id_never_changes() {
+        assert_eq!(hash_of_custom_id("request-1"), 0x378a_5c79_d7a0_c29f);
+    }
+}
