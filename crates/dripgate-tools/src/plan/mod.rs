@@ -106,7 +106,7 @@ impl Workload {
     }
 
     fn dollars(&self) -> f64 {
-        dollars(self.cost())
+        self.cost().as_dollars()
     }
 
     /// The same prompts with `cache_read` of their tokens cached.
@@ -141,12 +141,8 @@ impl LimitSource {
         if self.tier.is_none() && self.has_stated_limits() {
             return None;
         }
-        Catalog::built_in().tier_spend_cap(self.base_tier()?).map(dollars)
+        Catalog::built_in().tier_spend_cap(self.base_tier()?).map(Money::as_dollars)
     }
-}
-
-fn dollars(money: Money) -> f64 {
-    money.as_dollars()
 }
 
 impl Plan {
@@ -189,7 +185,7 @@ impl Plan {
     /// What [`Plan::dollars`] would be through the Message Batches API, on a platform that has it.
     fn dollars_in_message_batches(&self) -> Option<f64> {
         let has_batches = self.source.platform.features().contains(Feature::Batches);
-        let each = dollars(price::in_batch(self.workload.cost()));
+        let each = price::in_batch(self.workload.cost()).as_dollars();
         Some(self.requests()? * each).filter(|_| has_batches)
     }
 
